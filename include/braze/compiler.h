@@ -1,0 +1,157 @@
+// Builds a graph of ATen operators and compiles it. No function here aborts, exits or prints.
+#ifndef BRAZE_COMPILER_H
+#define BRAZE_COMPILER_H
+
+#include "braze/runtime.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The builder functions copy their arguments. The first error sticks to the graph: later builder calls
+// return -1 and do nothing, and braze_compile reports it.
+typedef struct braze_graph braze_graph;
+
+// Handles into one graph. Tensors, calls and symbols are each numbered from 0 in order of creation.
+typedef int32_t braze_size;
+typedef int32_t braze_value;
+
+typedef enum braze_size_operator {
+    BRAZE_SIZE_ADD,
+    BRAZE_SIZE_MULTIPLY,
+    BRAZE_SIZE_FLOOR_DIVIDE,
+    BRAZE_SIZE_MODULO, // takes the divisor's sign
+    BRAZE_SIZE_MINIMUM,
+    BRAZE_SIZE_MAXIMUM,
+} braze_size_operator;
+
+// A number that is known only when the program runs.
+typedef struct braze_symbol {
+    // Inclusive bounds that the caller guarantees, and a typical value, which only steers speed.
+    int64_t minimum, maximum, example;
+    // A double instead of an integer. It can be an argument, but no part of a size.
+    bool real;
+    // Set by a call while the program runs, instead of by the caller before.
+    bool late;
+} braze_symbol;
+
+// A tensor as eager PyTorch would lay it out.
+typedef struct braze_type {
+    braze_dtype dtype;
+    int32_t rank;
+    const braze_size *sizes, *strides;
+    // Elements (of this dtype) from the start of the storage.
+    braze_size offset;
+    // The first tensor that has the same storage, or -1 if this is it.
+    braze_value base;
+} braze_type;
+
+typedef enum braze_argument_kind {
+    BRAZE_ARGUMENT_NONE,
+    BRAZE_ARGUMENT_BOOL,    // integer
+    BRAZE_ARGUMENT_INTEGER, // integer
+    BRAZE_ARGUMENT_REAL,    // real
+    BRAZE_ARGUMENT_STRING,  // string; also a device, layout or memory format, by its PyTorch name
+    BRAZE_ARGUMENT_DTYPE,   // integer: a braze_dtype
+    BRAZE_ARGUMENT_SIZE,    // integer: a braze_size, possibly a real symbol
+    BRAZE_ARGUMENT_TENSOR,  // integer: a braze_value
+    BRAZE_ARGUMENT_LIST,    // items, count
+    BRAZE_ARGUMENT_OPAQUE,  // anything else, which leaves the call to the host
+} braze_argument_kind;
+
+typedef struct braze_argument {
+    // As in the operator's schema; NULL inside a list.
+    const char *name;
+    braze_argument_kind kind;
+    int32_t count;
+    union {
+        int64_t integer;
+        double real;
+        const char *string;
+        const struct braze_argument *items;
+    };
+} braze_argument;
+
+typedef struct braze_operation {
+    // Such as "aten.add.Tensor". The graph is functional, except that "aten.copy_.default" may write a
+    // final value into an input.
+    const char *name;
+    // Those left at their default may be absent.
+    const braze_argument *arguments;
+    int32_t argument_count;
+    // The tensors returned, lists flattened, with anything that is not a tensor left out.
+    const braze_type *results;
+    int32_t result_count;
+    // Whether the call sets late symbols, which leaves it to the host.
+    bool defines_symbols;
+    // The user's file and line, for messages. May be NULL.
+    const char *source;
+} braze_operation;
+
+// Returns NULL when out of memory.
+braze_graph *braze_graph_create(void);
+void braze_graph_destroy(braze_graph *graph);
+
+braze_size braze_graph_constant(braze_graph *graph, int64_t value);
+braze_size braze_graph_symbol(braze_graph *graph, const braze_symbol *symbol);
+braze_size braze_graph_size(braze_graph *graph, braze_size_operator op, braze_size left, braze_size right);
+
+// A frozen input keeps its value from braze_program_prepare on, unless the graph itself writes to it.
+braze_value braze_graph_input(braze_graph *graph, const braze_type *type, bool frozen);
+// Returns the first result; the others follow it.
+braze_value braze_graph_call(braze_graph *graph, const braze_operation *operation);
+void braze_graph_output(braze_graph *graph, braze_value value);
+
+// Whether Braze lowers the operator itself. It may still leave a call with unusual arguments to the host.
+bool braze_operator_is_native(const char *name);
+
+// All zeros gives the defaults.
+typedef struct braze_options {
+    // Fail with BRAZE_UNSUPPORTED, listing the operators, instead of calling back into the host.
+    bool forbid_fallback;
+    // "x86-64-v4", "x86-64-v3", "aarch64" or "portable". NULL picks the best that this machine runs.
+    const char *target;
+} braze_options;
+
+// What a compilation did. It lives as long as the graph.
+typedef struct braze_metrics {
+    bool cache_hit;
+    // Kernel steps of one run, and those of braze_program_prepare.
+    int32_t kernels, prepare_kernels;
+    // The calls left to the host, by number.
+    const int32_t *fallback_calls;
+    int32_t fallback_count;
+    // Scratch memory that one run needs at the symbols' example values.
+    int64_t scratch_bytes;
+    // The phases that ran, in order.
+    const char *const *phase_names;
+    const double *phase_seconds;
+    int32_t phase_count;
+} braze_metrics;
+
+// Compiles with the C compiler named by $CC (default cc), through the cache in $BRAZE_CACHE_DIR (default
+// $XDG_CACHE_HOME/braze). The program does not refer to the graph. `metrics` may be NULL.
+braze_code braze_compile(braze_graph *graph, const braze_options *options, braze_program **program,
+                         const braze_metrics **metrics, braze_status *status);
+
+typedef enum braze_form {
+    BRAZE_FORM_IR,       // after the passes
+    BRAZE_FORM_SCHEDULE, // buffers and kernels
+    BRAZE_FORM_SOURCE,   // the generated C
+} braze_form;
+
+// The graph at one stage of compilation, as text that lives as long as the graph.
+braze_code braze_graph_describe(braze_graph *graph, const braze_options *options, braze_form form,
+                                const char **text, braze_status *status);
+
+// Runs the graph in the slow reference interpreter, which needs no C compiler. The host needs
+// braze_graph_slot_count slots. Of the options, only `forbid_fallback` matters.
+braze_code braze_graph_interpret(braze_graph *graph, const braze_options *options, const braze_run *run,
+                                 braze_status *status);
+int32_t braze_graph_slot_count(const braze_graph *graph);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

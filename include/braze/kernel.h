@@ -1,0 +1,117 @@
+// The contract between generated CPU kernels and the runtime. Stored programs depend on every layout
+// here: any change other than appending a routine needs a new BRAZE_KERNEL_ABI.
+#ifndef BRAZE_KERNEL_H
+#define BRAZE_KERNEL_H
+
+#include <stdint.h>
+
+#define BRAZE_KERNEL_ABI 1
+
+typedef struct braze_call braze_call;
+typedef struct braze_routines braze_routines;
+
+// One thread's view of one step. Every thread of the team calls the kernel once; the runtime waits for
+// all of them afterwards. Threads never wait for each other inside a kernel.
+struct braze_call {
+    void *const *buffers;
+    const int64_t *symbols;
+    const braze_routines *routines;
+    int32_t thread, threads;
+    // Shared by the team and zero when the step starts: add to it atomically to claim work.
+    int64_t *next_task;
+    // A kernel stores the number, from 1, of a check that failed.
+    int32_t *fault;
+    // This thread's memory, aligned to 64 bytes and valid until it asks again. On NULL the kernel
+    // returns at once; the runtime has noted the failure.
+    void *(*scratch)(const braze_call *call, int64_t bytes);
+};
+
+typedef void braze_kernel(const braze_call *call);
+
+// The element type that a routine computes in, and so the type of all memory it is handed.
+typedef enum braze_real { BRAZE_REAL_F32, BRAZE_REAL_F64 } braze_real;
+
+// A rectangle of matrix number `batch`, held row by row: element (row + i, column + j) is at
+// data[i * stride + j]. Nothing outside the rectangle is read or written.
+typedef struct braze_tile {
+    int64_t batch, row, rows, column, columns;
+    void *data;
+    int64_t stride;
+} braze_tile;
+
+// Generated code that fills a tile (a prologue) or consumes a finished one (an epilogue).
+typedef void braze_tile_function(const braze_call *call, const braze_tile *tile);
+
+// A batch of matrices, either in memory (`locate` is set) or computed on demand (`fetch` is set).
+typedef struct braze_operand {
+    // Returns element (0, 0). The strides count elements and may be any value from 0 up.
+    const void *(*locate)(const braze_call *call, int64_t batch);
+    int64_t row_stride, column_stride;
+    // May be asked for any rectangle, any number of times.
+    braze_tile_function *fetch;
+    // Whether `fetch` fills tiles of the transposed matrix.
+    int32_t fetch_transposed;
+} braze_operand;
+
+// In the three routines below each result element reaches `finish` exactly once. A tile's first column
+// is a multiple of the target's float32 lanes, and so is its width unless it ends at the last column
+// (both counted within the group, for a grouped convolution that is not depthwise).
+
+// [batch][m][k] times [batch][k][n]. Any size may be zero.
+typedef struct braze_matmul {
+    braze_real real;
+    int64_t batch, m, n, k;
+    braze_operand left, right;
+    // Unless zero, `right.locate` gives [ceil(n / panel)][k][panel], padded with zeros.
+    int64_t panel;
+    braze_tile_function *finish;
+} braze_matmul;
+
+// Three spatial dimensions, the unused leading ones of size 1. Input and result are one matrix for each
+// image, with a row for each pixel and a column for each channel. Pixels outside the input are zero.
+//   plain:      input position  = output position * stride - padding + tap * dilation
+//   transposed: output position = input position * stride - padding + tap * dilation
+typedef struct braze_convolution {
+    braze_real real;
+    int64_t images, groups, group_inputs, group_outputs;
+    int64_t input_size[3], output_size[3], taps[3], stride[3], padding[3], dilation[3];
+    int32_t transposed;
+    braze_operand input;
+    // [groups][ceil(group_outputs / panel)][taps][group_inputs][panel], padded with zeros. Depthwise
+    // (several groups, one input and one output in each): [ceil(groups / panel)][taps][panel].
+    const void *weights;
+    int64_t panel;
+    braze_tile_function *finish;
+} braze_convolution;
+
+// softmax(scale * query key^T + mask) value. A row with no visible key gives zeros.
+typedef struct braze_attention {
+    braze_real real;
+    int64_t batch, queries, keys, depth, value_depth;
+    // [queries][depth], [keys][depth], [keys][value_depth] and [queries][keys]. The mask may be all NULL.
+    braze_operand query, key, value, mask;
+    double scale;
+    // Whether query i sees only keys 0 to i.
+    int32_t causal;
+    // [batch][queries], or NULL. Zero for a row with no visible key.
+    void *logsumexp;
+    braze_tile_function *finish;
+} braze_attention;
+
+// For each row of keys[rows][length], the positions of its `keep` smallest keys in ascending order, equal
+// keys in order of position, into positions[rows][keep].
+typedef struct braze_sort {
+    int64_t rows, length, keep;
+    const int64_t *keys;
+    int64_t *positions;
+} braze_sort;
+
+// Precompiled for each instruction set. Every thread of the team calls with an equal description.
+struct braze_routines {
+    void (*matmul)(const braze_call *call, const braze_matmul *matmul);
+    void (*convolution)(const braze_call *call, const braze_convolution *convolution);
+    void (*attention)(const braze_call *call, const braze_attention *attention);
+    void (*sort)(const braze_call *call, const braze_sort *sort);
+};
+
+#endif

@@ -1,0 +1,33 @@
+// The instruction sets that Braze generates code for.
+#ifndef BRAZE_BASE_TARGET_H
+#define BRAZE_BASE_TARGET_H
+
+#include "base/status.h"
+
+// Stored in programs, so values are only ever appended.
+typedef enum TargetId {
+    TARGET_PORTABLE,
+    TARGET_X86_V3,
+    TARGET_X86_V4,
+    TARGET_AARCH64,
+    TARGET_COUNT
+} TargetId;
+
+typedef struct Target {
+    TargetId id;
+    const char *name;
+    int vector_bytes;
+    // What the C compiler needs to be told, ending in NULL.
+    const char *const *flags;
+} Target;
+
+const Target *target_get(TargetId id);
+bool target_runs_here(const Target *target);
+// By name, or the best that runs here for NULL. Fails, listing the choices, on one that does not run here.
+braze_code target_choose(const char *name, const Target **target, braze_status *status);
+
+// The width of the weight panels that the target's routines want, for `columns` output columns of
+// `element_bytes` each. For a depthwise convolution, the columns are its channels.
+int64_t target_panel_width(const Target *target, int element_bytes, int64_t columns, bool depthwise);
+
+#endif

@@ -1,0 +1,13 @@
+// Turns generated C into shared objects with the user's C compiler. Both functions run under arena_try.
+#ifndef BRAZE_COMPILER_TOOLCHAIN_H
+#define BRAZE_COMPILER_TOOLCHAIN_H
+
+#include "base/target.h"
+#include "base/text.h"
+
+// Appends what tells this compiler and its flags from any other, without running it.
+void toolchain_fingerprint(const Target *target, Text *text);
+// Compiles each source to one shared object, as many at a time as there are processors.
+Text *toolchain_compile(Arena *arena, const Target *target, const Text *sources, int count);
+
+#endif

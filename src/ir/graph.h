@@ -1,0 +1,159 @@
+// The tensor IR: a pure graph in which each node is one tensor. Nodes are immutable and interned, so
+// common subexpressions never arise, and they come after all that they read.
+#ifndef BRAZE_IR_GRAPH_H
+#define BRAZE_IR_GRAPH_H
+
+#include "ir/expr.h"
+
+typedef enum NodeKind {
+    NODE_INPUT,
+    NODE_EMPTY, // unspecified contents, for scatters to fill
+    NODE_MAP,
+    NODE_REDUCE,
+    NODE_SCAN,
+    NODE_SCATTER,
+    NODE_SORT,
+    NODE_MATMUL,
+    NODE_CONVOLUTION,
+    NODE_ATTENTION,
+    NODE_EXTERN, // a call into the host; it has no value itself
+    NODE_RESULT, // a tensor that an extern returns, or attention's logsumexp
+} NodeKind;
+
+// What map, reduce, scan and scatter share. At each point of `domain`, whose axes the expressions use,
+// `body` goes to the element at `index`. Points that differ in one of the first `parallel` axes never
+// meet in an element; the remaining axes run in row-major order.
+typedef struct Loop {
+    Dims domain;
+    int parallel;
+    Expr *body;
+    Dims index;
+    // Scatter alone: points where it is false write nothing.
+    Expr *guard;
+    // OP_ADD, OP_MUL, OP_MIN or OP_MAX, on a dtype that the operation accepts.
+    Op combine;
+    // Scatter alone: replace the element instead of combining with it.
+    bool overwrite;
+} Loop;
+
+// As braze_convolution describes them, for three spatial dimensions.
+typedef struct Window {
+    int64_t stride[3], padding[3], dilation[3];
+    bool transposed;
+} Window;
+
+struct Node {
+    NodeKind kind;
+    Dtype dtype;
+    Dims sizes;
+    // A pinned node lies in memory of its own with these strides. Others get a layout from the schedule.
+    bool pinned;
+    Dims strides;
+
+    Loop loop;
+    // Read whole. A scatter's is the tensor that it starts from.
+    Node *const *operands;
+    int operand_count;
+    // Which input, which result of the operand, or which call of the captured graph.
+    int number;
+    bool frozen;          // input
+    bool defines_symbols; // extern
+    int result_count;     // extern
+    Window window;        // convolution
+    int64_t panel;        // matmul and convolution: unless zero, the weights are packed in panels this wide
+    Expr *scale;          // attention: a float64 without axes or loads
+    bool causal;          // attention
+
+    struct Graph *graph;
+    // The position in graph->nodes.
+    int id;
+    const Origin *origin;
+};
+
+// A pinned node, or a view of its memory.
+typedef struct Output {
+    Node *node;
+    bool is_view;
+    Dtype dtype;
+    Dims sizes, strides;
+    // Elements of `dtype` from the node's first.
+    Expr *offset;
+} Output;
+
+// When the run ends, `input` holds `value`, which is pinned to the input's strides.
+typedef struct Mutation {
+    Node *input, *value;
+} Mutation;
+
+typedef LIST(Node *) NodeList;
+
+typedef struct Graph {
+    Arena *arena;
+    ExprPool *pool;
+    NodeList nodes, inputs;
+    LIST(Output) outputs;
+    LIST(Mutation) mutations;
+    // Given to new nodes.
+    const Origin *origin;
+    Map interned;
+} Graph;
+
+Graph *graph_create(ExprPool *pool);
+
+// ---- reading elements ----
+
+// A view is a map whose body is one load. Loads see through views and constant fills, so these cost nothing.
+Expr *node_load(Node *node, const Dims *index);
+// `index` need be in bounds only where `guard` holds. Elsewhere the value is unspecified.
+Expr *node_load_if(Node *node, const Dims *index, Expr *guard);
+
+// ---- making nodes ----
+
+Node *graph_input(Graph *graph, Dtype dtype, const Dims *sizes, const Dims *strides, bool frozen);
+Node *graph_empty(Graph *graph, Dtype dtype, const Dims *sizes);
+// `body` uses dims_axes(sizes).
+Node *graph_map(Graph *graph, const Dims *sizes, Expr *body);
+// Combines along all axes but the first `parallel`, which are the result's. Over no points it gives the
+// identity. The order is unspecified; float sums are accumulated in blocks.
+Node *graph_reduce(Graph *graph, Op combine, const Dims *domain, int parallel, Expr *body);
+// The inclusive running combination along `axis`, in order.
+Node *graph_scan(Graph *graph, Op combine, const Dims *sizes, int axis, Expr *body);
+// `base` with some elements changed. A NULL guard is true.
+Node *graph_scatter(Graph *graph, Node *base, const Loop *loop);
+// The int64 positions of the `keep` smallest int64 keys along the last dimension, ascending and stable.
+Node *graph_sort(Graph *graph, Node *keys, Expr *keep);
+
+// The next three take operands of one float dtype, and give its dtype_for_arithmetic.
+
+// [batch..., m, k] and [batch..., k, n], with equal batch sizes.
+Node *graph_matmul(Graph *graph, Node *left, Node *right);
+// Input [images, channels, d, h, w] and weights [groups, group outputs, group inputs, d, h, w] give
+// `sizes`: [images, channels, d, h, w]. The padding after the input is whatever `sizes` implies.
+Node *graph_convolution(Graph *graph, Node *input, Node *weights, const Window *window, const Dims *sizes);
+// [batch..., queries, depth], [batch..., keys, depth] and [batch..., keys, value depth], with equal batch
+// sizes. `mask` is NULL, or [batch..., queries, keys] of any float dtype, added to the scaled scores.
+Node *graph_attention(Graph *graph, Node *query, Node *key, Node *value, Node *mask, Expr *scale,
+                      bool causal);
+// [batch..., queries].
+Node *graph_logsumexp(Graph *graph, Node *attention);
+
+// Call number `call`, on pinned operands. Externs are never merged, reordered or dropped.
+Node *graph_extern(Graph *graph, int call, const NodeList *operands, int result_count, bool defines_symbols);
+Node *graph_extern_result(Graph *graph, Node *call, int number, Dtype dtype, const Dims *sizes,
+                          const Dims *strides);
+
+// A new pinned copy, distinct from every other node.
+Node *graph_pin(Graph *graph, Node *node, const Dims *strides);
+
+// ---- for passes ----
+
+// Adds a node like `prototype`, or returns an equal one.
+Node *graph_add(Graph *graph, const Node *prototype);
+bool node_has_loop(const Node *node);
+bool node_is_view(const Node *node);
+// The distinct subexpressions of a node's body, index and guard, arguments first.
+ExprList node_expressions(const Node *node);
+// The nodes that it reads, operands first. One that is loaded at several indices occurs several times.
+NodeList node_sources(const Node *node);
+
+#endif
