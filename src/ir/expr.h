@@ -58,11 +58,13 @@ struct Expr {
     Expr *const *args;
 
     ExprPool *pool;
-    int id;
+    int id, depth;
     // The axes that occur in it, a bit for each number, and its USES_ flags.
     uint32_t axes, uses;
     // Inclusive bounds of an index. INT64_MIN and INT64_MAX stand for no bound.
     int64_t low, high;
+    // See expr_example.
+    int64_t example;
 };
 
 // Sizes, strides or indices: one expression for each dimension.
@@ -112,6 +114,11 @@ Expr *expr_ceil_div(Expr *a, Expr *b);
 bool expr_is(const Expr *expr, int64_t value);
 // An index at the symbols' example values. It may steer speed, never correctness.
 int64_t expr_example(const Expr *index);
+// Whether a <= b, or a < b, can be proved for two indices.
+bool expr_known_at_most(Expr *a, Expr *b);
+bool expr_known_less(Expr *a, Expr *b);
+// a / b for two indices, or NULL unless the division is provably exact.
+Expr *expr_exact_quotient(Expr *a, Expr *b);
 // How far `index` moves for one step along axis `number`, or NULL if that varies along the axis.
 Expr *expr_stride(Expr *index, int number);
 

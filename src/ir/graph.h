@@ -106,6 +106,9 @@ Graph *graph_create(ExprPool *pool);
 Expr *node_load(Node *node, const Dims *index);
 // `index` need be in bounds only where `guard` holds. Elsewhere the value is unspecified.
 Expr *node_load_if(Node *node, const Dims *index, Expr *guard);
+// For the schedule: the element at `offset` in the node's memory.
+Expr *node_read(Node *node, Expr *offset, Expr *guard);
+Dims load_indices(const Expr *load);
 
 // ---- making nodes ----
 
