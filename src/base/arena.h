@@ -41,7 +41,7 @@ void arena_free(Arena *arena);
 
 // Declares `item` as a pointer to each element in turn. The list must not grow meanwhile.
 #define FOR_EACH(item, list) \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; item++)
+    for (__auto_type item = (list).items; item && item < (list).items + (list).count; item++)
 
 void *arena_make_room(Arena *arena, void *items, int count, int *capacity, size_t size);
 
