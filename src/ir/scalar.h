@@ -22,7 +22,8 @@ enum {
 //   Integers wrap. A zero integer divisor gives 0. A shift by a negative count or by the width or more
 //   shifts every bit out. On bool, add and max are "or", and mul and min are "and".
 //   div and rem truncate (rem is fmod on floats); floordiv and mod round down.
-//   min and max propagate NaN. round goes to even. Floats follow libm's function of the same name.
+//   min and max propagate NaN, and give the first of two equal operands. round goes to even. Floats follow
+//   libm's function of the same name.
 #define SCALAR_OPS(X)                                     \
     X(ADD, "add", 2, ON_ANY, 1)                           \
     X(SUB, "sub", 2, ON_NUMBER | ON_INDEX, 1)             \
@@ -122,8 +123,11 @@ const OpInfo *op_info(Op op);
 bool op_accepts(Op op, Dtype dtype);
 Scalar scalar_apply(Op op, Dtype dtype, const Scalar *operands);
 
-// As eager PyTorch casts on the CPU. Narrow floats are reached through float32, rounding to even.
+// As eager PyTorch casts on the CPU. Narrow floats are reached through float32, rounding to even;
+// f8e4m3 saturates. A float is truncated to int32, or to int64 for the wider integers and u32, and then
+// wraps; one that does not fit gives the lowest int32 or int64, as on x86.
 Scalar scalar_cast(Scalar value, Dtype from, Dtype to);
+// Writing back what was read gives the same bits, a NaN's included.
 Scalar scalar_read(const void *element, Dtype dtype);
 void scalar_write(void *element, Dtype dtype, Scalar value);
 // The value that leaves any other unchanged under OP_ADD, OP_MUL, OP_MIN or OP_MAX.

@@ -1,0 +1,227 @@
+#include "ir/interpret.h"
+
+#include "ir/interpret_whole.h"
+
+enum { NO_SLOT = -1 };
+
+typedef struct NodeState {
+    bool live, seen_by_host, is_output;
+    int32_t slot;
+    // An extern's, by result number.
+    int32_t *result_slots;
+    // An attention's.
+    Scalar *logsumexp;
+} NodeState;
+
+typedef struct Interpreter {
+    Machine machine;
+    const braze_run *run;
+    // By node id.
+    NodeState *states;
+} Interpreter;
+
+// ---- what runs, and where it lies ----
+
+static bool is_call_result(const Node *node) {
+    return node->kind == NODE_RESULT && node->operands[0]->kind == NODE_EXTERN;
+}
+
+static void mark_live(const Graph *graph, NodeState *states) {
+    FOR_EACH (output, graph->outputs)
+        states[output->node->id] = (NodeState){.live = true, .seen_by_host = true, .is_output = true};
+    FOR_EACH (mutation, graph->mutations)
+        states[mutation->input->id].live = states[mutation->value->id].live = true;
+    for (int id = graph->nodes.count - 1; id >= 0; id--) {
+        const Node *node = graph->nodes.items[id];
+        states[id].live |= node->kind == NODE_EXTERN;
+        if (!states[id].live)
+            continue;
+        NodeList sources = node_sources(node);
+        FOR_EACH (source, sources) {
+            states[(*source)->id].live = true;
+            states[(*source)->id].seen_by_host |= node->kind == NODE_EXTERN;
+        }
+    }
+}
+
+static void assign_slots(const Graph *graph, NodeState *states) {
+    int32_t next = graph->inputs.count;
+    for (int id = 0; id < graph->nodes.count; id++) {
+        const Node *node = graph->nodes.items[id];
+        NodeState *state = &states[id];
+        state->slot = node->kind == NODE_INPUT ? node->number : NO_SLOT;
+        if (node->kind == NODE_EXTERN) {
+            state->result_slots = NEW_ARRAY(graph->arena, int32_t, node->result_count);
+            for (int i = 0; i < node->result_count; i++)
+                state->result_slots[i] = NO_SLOT;
+        } else if (state->live && is_call_result(node)) {
+            state->slot = states[node->operands[0]->id].result_slots[node->number] = next++;
+        } else if (state->seen_by_host && node->kind != NODE_INPUT) {
+            state->slot = next++;
+        }
+    }
+}
+
+static _Noreturn void fail_host(Interpreter *interpreter, int32_t call, const char *task) {
+    braze_status status;
+    status_set(&status, BRAZE_HOST_FAILED, "the host failed to %s", task);
+    status.call = call;
+    arena_rethrow(interpreter->machine.arena, &status);
+}
+
+// A node that the host never sees is held in row-major order, whatever it is pinned to.
+static void place(Interpreter *interpreter, const Node *node) {
+    Machine *machine = &interpreter->machine;
+    const braze_host *host = interpreter->run->host;
+    int32_t slot = interpreter->states[node->id].slot;
+    braze_tensor *tensor = &machine->tensors[node->id];
+    *tensor = (braze_tensor){.dtype = (braze_dtype)node->dtype, .rank = node->sizes.rank};
+    evaluate_dims(machine, &node->sizes, tensor->sizes);
+
+    if (slot == NO_SLOT) {
+        size_t count = (size_t)count_points(tensor->sizes, tensor->rank);
+        tensor->data = arena_allocate(machine->arena, count, (size_t)dtype_bytes(node->dtype));
+        for (int i = 0; i < tensor->rank; i++)
+            tensor->strides[i] = count_points(tensor->sizes + i + 1, tensor->rank - i - 1);
+        return;
+    }
+    evaluate_dims(machine, &node->strides, tensor->strides);
+    if (node->kind == NODE_INPUT)
+        tensor->data = interpreter->run->inputs[node->number];
+    else if (!host->provide(host->context, slot, tensor))
+        fail_host(interpreter, -1, "provide a tensor");
+}
+
+// ---- map, reduce, scan and scatter ----
+
+static Scalar combine(Op op, Dtype dtype, Scalar a, Scalar b) {
+    return scalar_apply(op, dtype, (Scalar[]){a, b});
+}
+
+static void interpret_loop(Machine *machine) {
+    const Node *node = machine->node;
+    const Loop *loop = &node->loop;
+    const braze_tensor *result = &machine->tensors[node->id];
+    Dtype dtype = node->dtype;
+    if (node->kind == NODE_SCATTER)
+        tensor_write(machine, result, tensor_read(machine, &machine->tensors[node->operands[0]->id]), dtype);
+
+    ExprList expressions = node_expressions(node);
+    Evaluation evaluation = evaluation_create(machine, &expressions);
+    const Scalar *body = evaluation_value(&evaluation, loop->body), *indices[BRAZE_MAX_RANK];
+    const Scalar *guard = loop->guard ? evaluation_value(&evaluation, loop->guard) : NULL;
+    int rank = loop->index.rank;
+    for (int i = 0; i < rank; i++)
+        indices[i] = evaluation_value(&evaluation, loop->index.at[i]);
+
+    int64_t extents[BRAZE_MAX_RANK], point[BRAZE_MAX_RANK] = {0}, index[BRAZE_MAX_RANK] = {0};
+    evaluate_dims(machine, &loop->domain, extents);
+    int outer = loop->parallel, inner = loop->domain.rank - outer;
+    int64_t rows = count_points(extents, outer), length = count_points(extents + outer, inner);
+    bool accumulates = node->kind == NODE_REDUCE || node->kind == NODE_SCAN;
+    Dtype wide = accumulates && loop->combine == OP_ADD && dtype_is_float(dtype) ? DTYPE_F64 : dtype;
+
+    for (int64_t row = 0; row < rows; row++, next_point(point, extents, outer)) {
+        Scalar value = accumulates ? scalar_identity(loop->combine, wide) : (Scalar){0};
+        for (int64_t step = 0; step < length; step++, next_point(point + outer, extents + outer, inner)) {
+            evaluation_run(machine, &evaluation, point);
+            value = accumulates ? combine(loop->combine, wide, value, *body) : *body;
+            if (node->kind == NODE_REDUCE || (guard && !guard->integer))
+                continue;
+            for (int i = 0; i < rank; i++)
+                index[i] = indices[i]->integer;
+            void *element = tensor_element(machine, result, index);
+            if (node->kind == NODE_SCATTER && !loop->overwrite)
+                value = combine(loop->combine, dtype, scalar_read(element, dtype), value);
+            scalar_write(element, dtype, scalar_cast(value, wide, dtype));
+        }
+        if (node->kind == NODE_REDUCE)
+            scalar_write(tensor_element(machine, result, point), dtype, scalar_cast(value, wide, dtype));
+    }
+}
+
+// ---- the run ----
+
+static void call_host(Interpreter *interpreter, const Node *node) {
+    const braze_host *host = interpreter->run->host;
+    int32_t *operands = NEW_ARRAY(interpreter->machine.arena, int32_t, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = interpreter->states[node->operands[i]->id].slot;
+    if (!host->call(host->context, node->number, operands, node->operand_count,
+                    interpreter->states[node->id].result_slots, node->result_count,
+                    interpreter->machine.symbols))
+        fail_host(interpreter, node->number, "run an operator");
+}
+
+static void interpret_node(Interpreter *interpreter, const Node *node) {
+    Machine *machine = &interpreter->machine;
+    machine->node = node;
+    if (node->kind != NODE_EXTERN && node->dtype != DTYPE_OPAQUE)
+        place(interpreter, node);
+
+    if (node_has_loop(node))
+        interpret_loop(machine);
+    else if (node->kind == NODE_SORT)
+        interpret_sort(machine);
+    else if (node->kind == NODE_MATMUL)
+        interpret_matmul(machine);
+    else if (node->kind == NODE_CONVOLUTION)
+        interpret_convolution(machine);
+    else if (node->kind == NODE_ATTENTION)
+        interpreter->states[node->id].logsumexp = interpret_attention(machine);
+    else if (node->kind == NODE_EXTERN)
+        call_host(interpreter, node);
+    else if (node->kind == NODE_RESULT && !is_call_result(node))
+        tensor_write(machine, &machine->tensors[node->id],
+                     interpreter->states[node->operands[0]->id].logsumexp, DTYPE_F64);
+}
+
+// All values are read before any is written, since one may be another input that is also replaced.
+static void apply_mutations(Machine *machine, const Graph *graph) {
+    Scalar **values = NEW_ARRAY(machine->arena, Scalar *, graph->mutations.count);
+    for (int i = 0; i < graph->mutations.count; i++)
+        values[i] = tensor_read(machine, &machine->tensors[graph->mutations.items[i].value->id]);
+    for (int i = 0; i < graph->mutations.count; i++) {
+        const Node *input = graph->mutations.items[i].input;
+        tensor_write(machine, &machine->tensors[input->id], values[i], input->dtype);
+    }
+}
+
+static void hand_over(Interpreter *interpreter, int32_t index, const Output *output) {
+    const braze_host *host = interpreter->run->host;
+    braze_tensor view = {.dtype = (braze_dtype)output->dtype, .rank = output->sizes.rank};
+    int64_t offset = 0;
+    if (output->is_view) {
+        evaluate_dims(&interpreter->machine, &output->sizes, view.sizes);
+        evaluate_dims(&interpreter->machine, &output->strides, view.strides);
+        offset = evaluate(&interpreter->machine, output->offset).integer;
+    }
+    if (!host->output(host->context, index, interpreter->states[output->node->id].slot,
+                      output->is_view ? &view : NULL, offset))
+        fail_host(interpreter, -1, "take an output");
+}
+
+void graph_interpret(const Graph *graph, const braze_run *run) {
+    Arena *arena = graph->arena;
+    int symbol_count = graph->pool->symbols.count;
+    NodeState *states = NEW_ARRAY(arena, NodeState, graph->nodes.count);
+    Interpreter interpreter = {
+        .machine = {.arena = arena,
+                    .symbols = arena_copy(arena, run->symbols, (size_t)symbol_count * sizeof(int64_t)),
+                    .tensors = NEW_ARRAY(arena, braze_tensor, graph->nodes.count)},
+        .run = run,
+        .states = states,
+    };
+    mark_live(graph, states);
+    assign_slots(graph, states);
+
+    FOR_EACH (node, graph->nodes)
+        if (states[(*node)->id].live)
+            interpret_node(&interpreter, *node);
+    apply_mutations(&interpreter.machine, graph);
+    for (int i = 0; i < graph->outputs.count; i++)
+        hand_over(&interpreter, i, &graph->outputs.items[i]);
+    for (int id = 0; id < graph->nodes.count; id++)
+        if (states[id].slot >= graph->inputs.count && !states[id].is_output)
+            run->host->release(run->host->context, states[id].slot);
+}

@@ -1,0 +1,18 @@
+// The interpreter's nodes that read their operands whole. Each function computes machine->node.
+#ifndef BRAZE_IR_INTERPRET_WHOLE_H
+#define BRAZE_IR_INTERPRET_WHOLE_H
+
+#include "ir/evaluate.h"
+
+// A tensor's elements in row-major order.
+Scalar *tensor_read(Machine *machine, const braze_tensor *tensor);
+// Casts `elements` from `dtype` to the tensor's.
+void tensor_write(Machine *machine, const braze_tensor *tensor, const Scalar *elements, Dtype dtype);
+
+void interpret_sort(Machine *machine);
+void interpret_matmul(Machine *machine);
+void interpret_convolution(Machine *machine);
+// Returns the logsumexp of each row, in float64.
+Scalar *interpret_attention(Machine *machine);
+
+#endif
