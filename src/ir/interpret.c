@@ -106,11 +106,17 @@ static void interpret_loop(Machine *machine) {
     if (node->kind == NODE_SCATTER)
         tensor_write(machine, result, tensor_read(machine, &machine->tensors[node->operands[0]->id]), dtype);
 
-    ExprList expressions = node_expressions(node);
+    int rank = loop->index.rank;
+    Map seen = {0};
+    ExprList expressions = {0};
+    expr_collect(loop->body, &seen, &expressions);
+    if (loop->guard)
+        expr_collect(loop->guard, &seen, &expressions);
+    for (int i = 0; i < rank; i++)
+        expr_collect(loop->index.at[i], &seen, &expressions);
     Evaluation evaluation = evaluation_create(machine, &expressions);
     const Scalar *body = evaluation_value(&evaluation, loop->body), *indices[BRAZE_MAX_RANK];
     const Scalar *guard = loop->guard ? evaluation_value(&evaluation, loop->guard) : NULL;
-    int rank = loop->index.rank;
     for (int i = 0; i < rank; i++)
         indices[i] = evaluation_value(&evaluation, loop->index.at[i]);
 
