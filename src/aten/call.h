@@ -1,0 +1,109 @@
+// One ATen call as its lowering sees it. To add an operator, write a function in its family's file and
+// name it in the table at the end of that file.
+#ifndef BRAZE_ATEN_CALL_H
+#define BRAZE_ATEN_CALL_H
+
+#include "aten/algebra.h"
+#include "aten/capture.h"
+
+// A tensor of the captured graph: its value, and how eager PyTorch lays it out.
+typedef struct Tensor {
+    Node *node;
+    Dtype dtype;
+    Dims sizes, strides;
+    Expr *offset;
+    // The tensor that it is a view of, or itself.
+    struct Tensor *root;
+    // The input whose memory it is: set for an input, and for the result of writing to one.
+    Node *input;
+    // Its value in memory that the host can see, once anything has needed that.
+    Node *pin;
+    // Set when it is `unpadded` with zeros around it, `padding` of them before each dimension.
+    Node *unpadded;
+    const Dims *padding;
+} Tensor;
+
+typedef struct Call Call;
+
+// Exactly one of the two functions is set.
+typedef struct Lowering {
+    // Without "aten.", and with the overloads unless only "default" is meant: "add.Tensor,Scalar".
+    const char *name;
+    // For an operator with one result: its element at call->index, which the driver casts and maps.
+    Expr *(*element)(Call *call);
+    // Hands each result to call_return.
+    void (*lower)(Call *call);
+    // Tells apart the operators that share a function.
+    int variant;
+    // The result depends on where `self` lies in its storage, so a copy of `self` cannot stand in for it.
+    bool reads_storage;
+} Lowering;
+
+struct Call {
+    Graph *graph;
+    ExprPool *pool;
+    const braze_operation *operation;
+    int variant;
+    // By handle.
+    Expr **size_table;
+    Tensor *tensor_table;
+
+    Tensor *results;
+    int result_count;
+    // Of the first result: its dtype, the dtype to compute it in, its sizes, and an axis for each.
+    Dtype dtype, math;
+    Dims sizes, index;
+};
+
+// NULL if Braze does not lower the operator.
+const Lowering *lowering_find(const char *name);
+
+// Leaves the call to the host.
+_Noreturn void call_decline(const Call *call, const char *reason);
+void call_require(const Call *call, bool condition, const char *reason);
+
+// Result `number` is `node`, cast to eager's dtype and reshaped to eager's sizes.
+void call_return(Call *call, int number, Node *node);
+// `value`, but the run ends in that error if `failed`.
+Expr *call_check(const Call *call, Expr *value, Expr *failed, braze_code code, const char *message);
+
+// ---- arguments, by their names in the schema; one of an unexpected kind declines the call ----
+
+// Whether it is there and not None. Where it is not, `absent` is the answer.
+bool call_has(const Call *call, const char *name);
+bool call_flag(const Call *call, const char *name, bool absent);
+int64_t call_integer(const Call *call, const char *name, int64_t absent);
+const char *call_string(const Call *call, const char *name, const char *absent);
+// An index, possibly symbolic.
+Expr *call_size(const Call *call, const char *name, int64_t absent);
+// A Scalar argument, cast to `dtype`.
+Expr *call_number(const Call *call, const char *name, Dtype dtype, double absent);
+// Whether it is a Python integer or bool, or a size. An absent one counts as such.
+bool call_is_integer(const Call *call, const char *name);
+// A dimension of a tensor of that rank, counted from the front. A 0-d tensor has dimension 0.
+int call_dimension(const Call *call, const char *name, int rank, int absent);
+// A bit for each dimension listed; none if the list is empty or absent.
+uint32_t call_dimension_set(const Call *call, const char *name, int rank);
+
+// A single value counts as a list of one, and an absent one as empty.
+int call_length(const Call *call, const char *name);
+// Item `position` of a list. A list of one item repeats it, and an empty one gives `absent`.
+Expr *call_size_at(const Call *call, const char *name, int position, int64_t absent);
+int64_t call_integer_at(const Call *call, const char *name, int position, int64_t absent);
+int call_dimension_at(const Call *call, const char *name, int position, int rank);
+Expr *call_number_at(const Call *call, const char *name, int position, Dtype dtype);
+// NULL for None.
+Node *call_node_at(const Call *call, const char *name, int position);
+
+Tensor *call_tensor(const Call *call, const char *name);
+// A number gives a 0-d tensor of bool, int64 or float64.
+Node *call_node(const Call *call, const char *name);
+Node *call_node_of_rank(const Call *call, const char *name, int lowest, int highest);
+// The element that broadcasts to call->index, in its own dtype.
+Expr *call_element(const Call *call, const char *name);
+// The same, rounded to the result's dtype and ready for arithmetic.
+Expr *call_operand(const Call *call, const char *name);
+// The dtype that PyTorch's promotion rules give two tensors or numbers.
+Dtype call_common_dtype(const Call *call, const char *first, const char *second);
+
+#endif

@@ -1,0 +1,46 @@
+// What the builder functions record. Every handle in it has been checked.
+#ifndef BRAZE_ATEN_CAPTURE_H
+#define BRAZE_ATEN_CAPTURE_H
+
+#include "aten/aten.h"
+
+typedef enum SizeKind { SIZE_CONSTANT, SIZE_SYMBOL, SIZE_OPERATION } SizeKind;
+
+typedef struct CapturedSize {
+    SizeKind kind;
+    // The constant, the symbol's number, or the braze_size_operator.
+    int64_t value;
+    braze_size left, right;
+} CapturedSize;
+
+typedef struct CapturedInput {
+    braze_value value;
+    bool frozen;
+} CapturedInput;
+
+typedef LIST(braze_value) ValueList;
+
+typedef struct CapturedCall {
+    // Its `results` and `source` are not kept here.
+    braze_operation operation;
+    const Origin *origin;
+    // The tensor arguments, depth first.
+    ValueList operands;
+    braze_value first_result;
+    // Whether an argument or a result is one that only the host understands.
+    bool opaque;
+} CapturedCall;
+
+struct braze_graph {
+    Arena arena;
+    braze_status status;
+    LIST(braze_symbol) symbols;
+    LIST(CapturedSize) sizes;
+    // Here `base` is never -1: the first tensor with a storage is its own base.
+    LIST(braze_type) types;
+    LIST(CapturedInput) inputs;
+    LIST(CapturedCall) calls;
+    ValueList outputs;
+};
+
+#endif
