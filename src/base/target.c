@@ -1,0 +1,69 @@
+#include "base/target.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char *const no_flags[] = {NULL};
+static const char *const x86_v3_flags[] = {"-march=x86-64-v3", NULL};
+static const char *const x86_v4_flags[] = {"-march=x86-64-v4", "-mprefer-vector-width=512", NULL};
+static const char *const aarch64_flags[] = {"-march=armv8-a", NULL};
+
+// Of those that run on one machine, a later one is faster.
+static const Target targets[TARGET_COUNT] = {
+    {TARGET_PORTABLE, "portable", 16, no_flags},
+    {TARGET_X86_V3, "x86-64-v3", 32, x86_v3_flags},
+    {TARGET_X86_V4, "x86-64-v4", 64, x86_v4_flags},
+    {TARGET_AARCH64, "aarch64", 16, aarch64_flags},
+};
+
+const Target *target_get(TargetId id) {
+    return &targets[id];
+}
+
+bool target_runs_here(const Target *target) {
+#if defined(__x86_64__)
+    // Feature by feature, because older compilers do not know the levels by name.
+    bool v3 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+              __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+    if (target->id == TARGET_X86_V3)
+        return v3;
+    if (target->id == TARGET_X86_V4)
+        return v3 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512vl");
+#elif defined(__aarch64__)
+    if (target->id == TARGET_AARCH64)
+        return true;
+#endif
+    return target->id == TARGET_PORTABLE;
+}
+
+braze_code target_choose(const char *name, const Target **target, braze_status *status) {
+    char choices[TARGET_COUNT * 16] = "";
+    size_t length = 0;
+    for (int id = TARGET_COUNT - 1; id >= 0; id--) {
+        if (!target_runs_here(&targets[id]))
+            continue;
+        if (!name || strcmp(name, targets[id].name) == 0) {
+            *target = &targets[id];
+            return BRAZE_OK;
+        }
+        length += (size_t)snprintf(choices + length, sizeof choices - length, "%s%s", length ? ", " : "",
+                                   targets[id].name);
+    }
+    return status_set(status, BRAZE_INVALID_ARGUMENT,
+                      "target '%s' does not run on this machine; choose from %s", name, choices);
+}
+
+int64_t target_panel_width(const Target *target, int element_bytes, int64_t columns, bool depthwise) {
+    // Tiles start at multiples of the float32 lanes, whatever their type.
+    int64_t unit = target->vector_bytes / 4;
+    if (depthwise || columns <= unit)
+        return unit;
+    // As wide as the register tile allows, then narrowed so that the last panel is nearly full too.
+    int tile_vectors = target->id == TARGET_X86_V4 || target->id == TARGET_AARCH64 ? 4 : 2;
+    int64_t widest = tile_vectors * 4 / (element_bytes > 4 ? 8 : 4);
+    int64_t units = (columns + unit - 1) / unit;
+    int64_t panels = (units + widest - 1) / widest;
+    return (units + panels - 1) / panels * unit;
+}
