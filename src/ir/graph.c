@@ -41,6 +41,7 @@ static void **find_equal(Graph *graph, const Node *node) {
                               node->causal,  node->number,    node->window.transposed};
     Key key = {.count = COUNT_OF(fields)};
     memcpy(key.words, fields, sizeof fields);
+    key_add(&key, node->prologue);
     key_add_dims(&key, &node->sizes);
     key_add_dims(&key, &loop->domain);
     key_add_dims(&key, &loop->index);
@@ -58,7 +59,8 @@ static void **find_equal(Graph *graph, const Node *node) {
 }
 
 Node *graph_add(Graph *graph, const Node *prototype) {
-    bool distinct = prototype->pinned || prototype->kind == NODE_EXTERN || prototype->kind == NODE_EMPTY;
+    bool distinct = prototype->pinned || prototype->distinct || prototype->kind == NODE_EXTERN ||
+                    prototype->kind == NODE_EMPTY;
     void **equal = distinct ? NULL : find_equal(graph, prototype);
     if (equal && *equal)
         return *equal;
@@ -79,9 +81,14 @@ bool node_has_loop(const Node *node) {
     return node->kind >= NODE_MAP && node->kind <= NODE_SCATTER;
 }
 
+bool node_is_routine(const Node *node) {
+    return node->kind >= NODE_MATMUL && node->kind <= NODE_ATTENTION;
+}
+
 bool node_is_view(const Node *node) {
     const Expr *body = node->loop.body;
-    if (node->kind != NODE_MAP || node->pinned || body->op != OP_LOAD || body->depth > MAX_VIEW_DEPTH)
+    if (node->kind != NODE_MAP || node->pinned || node->distinct || body->op != OP_LOAD ||
+        body->depth > MAX_VIEW_DEPTH)
         return false;
     for (int i = 1; i < body->count; i++)
         if (body->args[i]->uses & USES_MEMORY)
@@ -90,7 +97,7 @@ bool node_is_view(const Node *node) {
 }
 
 static bool is_fill_or_range(const Node *node) {
-    if (node->kind != NODE_MAP || node->pinned)
+    if (node->kind != NODE_MAP || node->pinned || node->distinct)
         return false;
     const Expr *body = node->loop.body;
     return body->op == OP_CONSTANT || (body->op == OP_CAST && body->args[0]->dtype == DTYPE_INDEX &&

@@ -49,6 +49,10 @@ struct Node {
     // A pinned node lies in memory of its own with these strides. Others get a layout from the schedule.
     bool pinned;
     Dims strides;
+    // Never merged with an equal node, nor seen through: a scatter is going to write into its memory.
+    bool distinct;
+    // A map that the matmul, convolution or attention that has it as an operand computes as it goes.
+    bool prologue;
 
     Loop loop;
     // Read whole. A scatter's is the tensor that it starts from.
@@ -60,7 +64,7 @@ struct Node {
     bool defines_symbols; // extern
     int result_count;     // extern
     Window window;        // convolution
-    int64_t panel;        // matmul and convolution: unless zero, the weights are packed in panels this wide
+    int64_t panel;        // matmul and convolution: unless zero, operand 1 is a view of panels this wide
     Expr *scale;          // attention: a float64 without axes or loads
     bool causal;          // attention
 
@@ -153,6 +157,8 @@ Node *graph_pin(Graph *graph, Node *node, const Dims *strides);
 // Adds a node like `prototype`, or returns an equal one.
 Node *graph_add(Graph *graph, const Node *prototype);
 bool node_has_loop(const Node *node);
+// A matmul, convolution or attention.
+bool node_is_routine(const Node *node);
 bool node_is_view(const Node *node);
 // The distinct subexpressions of a node's body, index and guard, arguments first.
 ExprList node_expressions(const Node *node);
