@@ -1,0 +1,200 @@
+// Walks from the outputs back, carrying each reader's indices along. A map that all its readers reach in
+// one loop and at one index is computed there, however many paths lead to it. Elementwise work that stays
+// apart here can still share a kernel: the schedule fuses it.
+#include "passes/inline_plan.h"
+
+#include "ir/analysis.h"
+
+enum {
+    // Bounds recursion, and keeps the C compiler's time linear in the graph.
+    MAX_LOOP_EXPRESSIONS = 256,
+    LOAD_COST = 4,
+    // The most that is recomputed for every reader, and the most that a routine computes as it goes.
+    CHEAP = 8,
+    MAX_PROLOGUE_COST = 12,
+};
+
+// A loop that stays: a node's own, or the one that reads an operand.
+typedef struct Root {
+    Expr *points;
+    uint32_t axes;
+    bool is_prologue, constant;
+    int expressions, cost;
+} Root;
+
+typedef struct Use {
+    Root *root;
+    Expr *load;
+} Use;
+
+typedef struct Facts {
+    ExprList expressions;
+    int readers;
+    // Of computing an element from the inputs alone; above CHEAP it is not exact.
+    int cost_from_inputs;
+    // It follows a routine or a reduction whose kernel can compute it on the side.
+    bool is_epilogue;
+    LIST(Use) uses;
+} Facts;
+
+typedef struct Planner {
+    const Graph *graph;
+    const bool *constant;
+    Facts *facts;
+    InlinePlan *plans;
+} Planner;
+
+Expr *node_element(Node *node) {
+    Dims axes = dims_axes(&node->sizes);
+    return node_load(node, &axes);
+}
+
+static Expr *element_count(const Node *node) {
+    return dims_product(node->graph->pool, &node->sizes);
+}
+
+static void count_readers(Planner *planner) {
+    int *last_reader = NEW_ARRAY(planner->graph->arena, int, planner->graph->nodes.count);
+    FOR_EACH (node, planner->graph->nodes) {
+        NodeList sources = node_sources(*node);
+        FOR_EACH (source, sources) {
+            planner->facts[(*source)->id].readers += last_reader[(*source)->id] != (*node)->id + 1;
+            last_reader[(*source)->id] = (*node)->id + 1;
+        }
+    }
+}
+
+static void gather_facts(Planner *planner, const Node *node) {
+    Facts *facts = &planner->facts[node->id];
+    facts->expressions = node_expressions(node);
+    facts->is_epilogue = node_is_routine(node) || node->kind == NODE_REDUCE;
+    facts->cost_from_inputs = node->kind == NODE_INPUT ? LOAD_COST : CHEAP + 1;
+    if (node->kind != NODE_MAP || node->pinned)
+        return;
+    int cost = arithmetic_cost(&facts->expressions);
+    FOR_EACH (expr, facts->expressions) {
+        if ((*expr)->op != OP_LOAD)
+            continue;
+        const Node *source = (*expr)->node;
+        const Facts *known = &planner->facts[source->id];
+        cost += known->cost_from_inputs;
+        bool follows = element_count(source) == element_count(node) && known->readers == 1;
+        facts->is_epilogue |= known->is_epilogue && (follows || source->kind == NODE_REDUCE);
+    }
+    // A view of a view counts too, or a long chain of them would be expanded without end.
+    cost += node->loop.body->op == OP_LOAD;
+    facts->cost_from_inputs = cost > CHEAP ? CHEAP + 1 : cost;
+}
+
+static Root *root_create(Planner *planner, const Node *owner, const Dims *domain) {
+    Root *root = NEW(planner->graph->arena, Root);
+    root->points = dims_product(planner->graph->pool, domain);
+    root->constant = planner->constant[owner->id];
+    for (int i = 0; i < domain->rank; i++)
+        root->axes |= expr_axis(i, domain->at[i])->axes;
+    return root;
+}
+
+static void note_uses(Planner *planner, Root *root, const ExprList *expressions) {
+    FOR_EACH (expr, *expressions) {
+        if ((*expr)->op != OP_LOAD)
+            continue;
+        Facts *facts = &planner->facts[(*expr)->node->id];
+        const Use *first = facts->uses.items;
+        if (!first || first->root != root || first->load != *expr)
+            PUSH(planner->graph->arena, facts->uses, (Use){root, *expr});
+    }
+}
+
+static void note_uses_in(Planner *planner, Root *root, Expr *body) {
+    ExprList expressions = {0};
+    expr_collect(body, &(Map){0}, &expressions);
+    note_uses(planner, root, &expressions);
+}
+
+static bool should_inline(const Planner *planner, const Node *node) {
+    const Facts *facts = &planner->facts[node->id];
+    if (node->kind != NODE_MAP || node->pinned)
+        return false;
+    if (facts->cost_from_inputs <= CHEAP || facts->uses.count == 0)
+        return true;
+    if (facts->uses.count > 1)
+        return false;
+    const Root *root = facts->uses.items->root;
+    const Expr *load = facts->uses.items->load;
+    if (planner->constant[node->id] && !root->constant)
+        return false;
+    if (root->expressions + facts->expressions.count + load->depth > MAX_LOOP_EXPRESSIONS)
+        return false;
+    if (root->is_prologue &&
+        (facts->is_epilogue || root->cost + arithmetic_cost(&facts->expressions) > MAX_PROLOGUE_COST))
+        return false;
+    Expr *elements = element_count(node);
+    if (root->points == elements)
+        return true;
+    // Otherwise some elements would be computed more than once. Twice is what a concatenation of two does.
+    return !facts->is_epilogue && load->axes == root->axes &&
+           expr_example(root->points) / 2 <= expr_example(elements);
+}
+
+static void inline_into_readers(Planner *planner, const Node *node) {
+    Facts *facts = &planner->facts[node->id];
+    FOR_EACH (use, facts->uses) {
+        Dims indices = load_indices(use->load);
+        use->root->expressions += facts->expressions.count;
+        use->root->cost += arithmetic_cost(&facts->expressions);
+        note_uses_in(planner, use->root, expr_substitute(node->loop.body, &indices, use->load->args[0]));
+    }
+}
+
+static void keep(Planner *planner, const Node *node) {
+    if (node_has_loop(node))
+        note_uses(planner, root_create(planner, node, &node->loop.domain),
+                  &planner->facts[node->id].expressions);
+    for (int i = 0; node->kind != NODE_EXTERN && node->kind != NODE_RESULT && i < node->operand_count; i++) {
+        Root *root = root_create(planner, node, &node->operands[i]->sizes);
+        root->is_prologue = node_is_routine(node);
+        note_uses_in(planner, root, node_element(node->operands[i]));
+    }
+}
+
+// Whether the node's memory may be laid out, and handed over, as one of its readers likes.
+static bool is_adoptable(const Planner *planner, const Node *node, const Node *reader) {
+    return !node->pinned && !planner->plans[node->id].inlined && !planner->plans[node->id].pin &&
+           node->kind != NODE_SORT && node->kind != NODE_RESULT && !node_is_view(node) &&
+           (node->kind == NODE_EMPTY || planner->constant[node->id] == planner->constant[reader->id]);
+}
+
+static void plan_adoption(Planner *planner, const Node *node) {
+    if (node->kind == NODE_SCATTER) {
+        const Node *base = node->operands[0];
+        const Facts *facts = &planner->facts[base->id];
+        planner->plans[base->id].overwritten =
+            facts->readers == 1 && facts->uses.count == 1 && is_adoptable(planner, base, node);
+    } else if (node->kind == NODE_MAP && node->pinned && node->loop.body->op == OP_LOAD) {
+        Node *source = node->loop.body->node;
+        if (dims_equal(&source->sizes, &node->sizes) && node->loop.body == node_element(source) &&
+            is_adoptable(planner, source, node))
+            planner->plans[source->id].pin = node;
+    }
+}
+
+InlinePlan *plan_inlining(const Graph *graph) {
+    int count = graph->nodes.count;
+    Planner planner = {graph, graph_constant_nodes(graph), NEW_ARRAY(graph->arena, Facts, count),
+                       NEW_ARRAY(graph->arena, InlinePlan, count)};
+    count_readers(&planner);
+    FOR_EACH (node, graph->nodes)
+        gather_facts(&planner, *node);
+    for (int id = count - 1; id >= 0; id--) {
+        const Node *node = graph->nodes.items[id];
+        planner.plans[id].inlined = should_inline(&planner, node);
+        if (planner.plans[id].inlined)
+            inline_into_readers(&planner, node);
+        else
+            keep(&planner, node);
+    }
+    FOR_EACH (node, graph->nodes)
+        plan_adoption(&planner, *node);
+    return planner.plans;
+}

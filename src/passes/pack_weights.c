@@ -1,0 +1,76 @@
+// Packing is an ordinary map, so it lands in the prepare program whenever the weights are constant.
+#include "ir/analysis.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+typedef struct Packer {
+    const Target *target;
+    const bool *constant;
+    // Weights that are used twice are packed once.
+    Map packed;
+} Packer;
+
+// `order` lists the weights' dimensions as they lie in memory. Dimension `column` is cut into panels: its
+// place in the order is the panel's, and the position within a panel comes last. Returns a view of the
+// packed tensor that equals the weights.
+static Node *pack(Graph *graph, Node *weights, const int *order, int column, int64_t width) {
+    int rank = weights->sizes.rank;
+    Expr *panel = expr_index(graph->pool, width);
+    Expr *columns = weights->sizes.at[column];
+    Dims logical = dims_axes(&weights->sizes);
+    Dims sizes = {0};
+    Dims place = {0};
+    for (int i = 0; i < rank; i++) {
+        bool cut = order[i] == column;
+        dims_push(&sizes, cut ? expr_ceil_div(columns, panel) : weights->sizes.at[order[i]]);
+        dims_push(&place, cut ? expr_binary(OP_FLOORDIV, logical.at[column], panel) : logical.at[order[i]]);
+    }
+    dims_push(&sizes, panel);
+    dims_push(&place, expr_binary(OP_MOD, logical.at[column], panel));
+
+    Dims axes = dims_axes(&sizes);
+    Dims index = {.rank = rank};
+    for (int i = 0; i < rank; i++)
+        index.at[order[i]] = axes.at[i];
+    index.at[column] = expr_add(expr_mul(index.at[column], panel), axes.at[rank]);
+    Expr *inside = expr_binary(OP_LT, index.at[column], columns);
+    Dtype real = dtype_for_arithmetic(weights->dtype);
+    Expr *value = expr_cast(node_load_if(weights, &index, inside), real);
+    Node *padded = graph_map(graph, &sizes, expr_select(inside, value, expr_real(graph->pool, real, 0)));
+    Dims strides = dims_contiguous_strides(&sizes);
+    Node *packed = graph_pin(graph, padded, &strides);
+    return graph_map(graph, &weights->sizes, expr_cast(node_load(packed, &place), weights->dtype));
+}
+
+static Node *rewrite(Rewriter *rewriter, const Node *node) {
+    Packer *packer = rewriter->context;
+    bool is_matmul = node->kind == NODE_MATMUL;
+    if (!is_matmul && node->kind != NODE_CONVOLUTION)
+        return NULL;
+    const Node *weights = node->operands[1];
+    if (is_matmul &&
+        (weights->sizes.rank != 2 || !packer->constant[weights->id] || packer->constant[node->id]))
+        return NULL;
+
+    static const int matrix_order[] = {1, 0};
+    static const int filter_order[] = {0, 1, 3, 4, 5, 2};
+    Expr *const *sizes = weights->sizes.at;
+    bool depthwise = !is_matmul && !expr_is(sizes[0], 1) && expr_is(sizes[1], 1) && expr_is(sizes[2], 1);
+    int column = depthwise ? 0 : 1;
+    Node copy = rewriter_prototype(rewriter, node);
+    copy.panel =
+        target_panel_width(packer->target, dtype_bytes(node->dtype), expr_example(sizes[column]), depthwise);
+    Node *operands[] = {copy.operands[0], map_get(&packer->packed, weights)};
+    if (!operands[1]) {
+        operands[1] =
+            pack(rewriter->to, copy.operands[1], is_matmul ? matrix_order : filter_order, column, copy.panel);
+        map_put(rewriter->to->arena, &packer->packed, weights, operands[1]);
+    }
+    copy.operands = operands;
+    return graph_add(rewriter->to, &copy);
+}
+
+Graph *pack_weights(const Graph *graph, const Target *target) {
+    Packer packer = {.target = target, .constant = graph_constant_nodes(graph)};
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &packer});
+}

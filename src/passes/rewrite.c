@@ -1,0 +1,69 @@
+#include "passes/rewrite.h"
+
+#include "ir/analysis.h"
+#include "passes/passes.h"
+
+static Expr *map_load(Expr *expr, void *context) {
+    Rewriter *rewriter = context;
+    if (expr->op != OP_LOAD || expr->node->graph != rewriter->from)
+        return expr;
+    Expr *replacement = rewriter->rewrite_load ? rewriter->rewrite_load(rewriter, expr) : NULL;
+    if (replacement)
+        return replacement;
+    Dims indices = load_indices(expr);
+    return node_load_if(rewriter->mapped[expr->node->id], &indices, expr->args[0]);
+}
+
+Expr *rewriter_expression(Rewriter *rewriter, Expr *expr) {
+    return expr->uses & USES_MEMORY ? expr_rewrite(expr, &rewriter->memo, map_load, rewriter) : expr;
+}
+
+Node rewriter_prototype(Rewriter *rewriter, const Node *node) {
+    Node copy = *node;
+    Node **operands = NEW_ARRAY(rewriter->to->arena, Node *, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = rewriter->mapped[node->operands[i]->id];
+    copy.operands = operands;
+    if (node_has_loop(node))
+        copy.loop.body = rewriter_expression(rewriter, node->loop.body);
+    if (node->kind == NODE_SCATTER) {
+        copy.loop.guard = rewriter_expression(rewriter, node->loop.guard);
+        for (int i = 0; i < node->loop.index.rank; i++)
+            copy.loop.index.at[i] = rewriter_expression(rewriter, node->loop.index.at[i]);
+    }
+    return copy;
+}
+
+Graph *rewriter_run(Rewriter *rewriter) {
+    const Graph *from = rewriter->from;
+    Graph *to = rewriter->to = graph_create(from->pool);
+    Node **mapped = rewriter->mapped = NEW_ARRAY(to->arena, Node *, from->nodes.count);
+    const bool *live = graph_live_nodes(from);
+    FOR_EACH (at, from->nodes) {
+        const Node *node = *at;
+        if (!live[node->id])
+            continue;
+        to->origin = node->origin;
+        mapped[node->id] = rewriter->rewrite_node ? rewriter->rewrite_node(rewriter, node) : NULL;
+        if (!mapped[node->id]) {
+            Node copy = rewriter_prototype(rewriter, node);
+            mapped[node->id] = graph_add(to, &copy);
+        }
+    }
+    FOR_EACH (output, from->outputs) {
+        Output copy = *output;
+        copy.node = mapped[copy.node->id];
+        PUSH(to->arena, to->outputs, copy);
+    }
+    FOR_EACH (mutation, from->mutations)
+        PUSH(to->arena, to->mutations, (Mutation){mapped[mutation->input->id], mapped[mutation->value->id]});
+    return to;
+}
+
+Graph *remove_dead_nodes(const Graph *graph) {
+    return rewriter_run(&(Rewriter){.from = graph});
+}
+
+Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *index) {
+    return graph_map(graph, sizes, node_load(source, index));
+}

@@ -1,0 +1,30 @@
+// Copying a graph node by node, with changes.
+#ifndef BRAZE_PASSES_REWRITE_H
+#define BRAZE_PASSES_REWRITE_H
+
+#include "ir/graph.h"
+
+typedef struct Rewriter Rewriter;
+struct Rewriter {
+    const Graph *from;
+    Graph *to;
+    // What each node of `from` has become.
+    Node **mapped;
+    Map memo;
+    // Returns what a live node becomes, or NULL for a plain copy.
+    Node *(*rewrite_node)(Rewriter *rewriter, const Node *node);
+    // Returns what a load becomes, or NULL for a load of the mapped node. Its indices are already rewritten.
+    Expr *(*rewrite_load)(Rewriter *rewriter, Expr *load);
+    void *context;
+};
+
+// Needs `from`; either callback may be NULL. Dead nodes are left out.
+Graph *rewriter_run(Rewriter *rewriter);
+Expr *rewriter_expression(Rewriter *rewriter, Expr *expr);
+// A prototype for graph_add that reads the mapped nodes.
+Node rewriter_prototype(Rewriter *rewriter, const Node *node);
+
+// `source` seen through `index`, which uses dims_axes(sizes).
+Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *index);
+
+#endif

@@ -1,0 +1,56 @@
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+enum { FEW_ROWS = 8, LONG_ROW = 1 << 16, PIECE = 1 << 12 };
+
+static int64_t example_points(const Dims *domain, int begin, int end) {
+    Dims part = dims_slice(domain, begin, end);
+    return expr_example(dims_product(domain->at[0]->pool, &part));
+}
+
+// Prefers a length that leaves no remainder, since that needs no guard.
+static int64_t piece_length(const Expr *extent, int64_t wanted) {
+    for (int64_t length = wanted; extent->op == OP_CONSTANT && length > wanted / 2; length--)
+        if (extent->integer % length == 0)
+            return length;
+    return wanted;
+}
+
+static Node *rewrite(Rewriter *rewriter, const Node *node) {
+    const Dims *domain = &node->loop.domain;
+    int parallel = node->loop.parallel;
+    if (node->kind != NODE_REDUCE || domain->rank == BRAZE_MAX_RANK ||
+        example_points(domain, 0, parallel) > FEW_ROWS ||
+        example_points(domain, parallel, domain->rank) < LONG_ROW)
+        return NULL;
+    // The axes before `cut` become parallel, and `cut` itself is divided into pieces.
+    int cut = parallel;
+    while (example_points(domain, cut + 1, domain->rank) > PIECE)
+        cut++;
+    Graph *graph = rewriter->to;
+    Expr *extent = domain->at[cut];
+    Expr *length =
+        expr_index(graph->pool, piece_length(extent, PIECE / example_points(domain, cut + 1, domain->rank)));
+    Dims pieces = dims_slice(domain, 0, cut);
+    dims_push(&pieces, expr_ceil_div(extent, length));
+    dims_push(&pieces, length);
+    for (int i = cut + 1; i < domain->rank; i++)
+        dims_push(&pieces, domain->at[i]);
+
+    Dims axes = dims_axes(&pieces);
+    Dims index = {0};
+    for (int i = 0; i < domain->rank; i++)
+        dims_push(&index,
+                  i == cut ? expr_add(expr_mul(axes.at[i], length), axes.at[i + 1]) : axes.at[i + (i > cut)]);
+    Op combine = node->loop.combine;
+    Expr *inside = expr_binary(OP_LT, index.at[cut], extent);
+    Expr *value = expr_substitute(rewriter_expression(rewriter, node->loop.body), &index, inside);
+    Expr *identity = expr_constant(graph->pool, node->dtype, scalar_identity(combine, node->dtype));
+    Node *partial = graph_reduce(graph, combine, &pieces, cut + 1, expr_select(inside, value, identity));
+    axes = dims_axes(&partial->sizes);
+    return graph_reduce(graph, combine, &partial->sizes, parallel, node_load(partial, &axes));
+}
+
+Graph *split_reductions(const Graph *graph) {
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite});
+}

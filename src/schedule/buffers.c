@@ -1,0 +1,160 @@
+// Decides which results reach memory, and which of them overwrite an input or each other.
+#include "ir/analysis.h"
+#include "schedule/steps.h"
+
+#include <string.h>
+
+typedef struct Assigner {
+    Schedule *schedule;
+    // By node id.
+    bool *needed;
+    Kernel **last_reader;
+    // The node whose buffer it shares.
+    const Node **owner;
+} Assigner;
+
+static void find_readers(Assigner *assigner) {
+    const Schedule *schedule = assigner->schedule;
+    int position = 0;
+    FOR_EACH (at, schedule->kernels) {
+        Kernel *kernel = *at;
+        kernel->position = position++;
+        NodeList sources = kernel_sources(kernel);
+        FOR_EACH (source, sources) {
+            assigner->needed[(*source)->id] |= schedule->values[(*source)->id].kernel != kernel;
+            assigner->last_reader[(*source)->id] = kernel;
+        }
+    }
+}
+
+static const Node *first_in_chain(const Node *node) {
+    while (node->kind == NODE_SCATTER)
+        node = node->operands[0];
+    return node;
+}
+
+// A kernel writes a point after it has computed everything for that point, so within one pass a stage may
+// overwrite the very element that is read.
+static bool reads_only_before_write(const Kernel *kernel, const Stage *writer, const Node *input) {
+    Kernel ports = {.anchor = kernel->anchor, .ports = kernel->ports};
+    NodeList operands = kernel->anchor ? kernel_sources(&ports) : (NodeList){0};
+    FOR_EACH (operand, operands)
+        if (*operand == input)
+            return false;
+    bool written_last = !writer->per_point || writer->node->kind == NODE_REDUCE;
+    FOR_EACH (stage, kernel->stages) {
+        ExprList expressions = stage_expressions(stage);
+        FOR_EACH (expr, expressions)
+            if ((*expr)->op == OP_READ && (*expr)->node == input &&
+                ((*expr)->args[1] != writer->offset || (stage->pass > writer->pass && !written_last)))
+                return false;
+    }
+    return true;
+}
+
+static bool can_write_in_place(const Assigner *assigner, const Mutation *mutation) {
+    const Node *first = first_in_chain(mutation->value);
+    const Kernel *kernel = assigner->schedule->values[first->id].kernel;
+    const Stage *writer = kernel ? kernel_stage(kernel, first) : NULL;
+    const Kernel *reader = assigner->last_reader[mutation->input->id];
+    if (!writer || (reader && reader->position > kernel->position))
+        return false;
+    return reader != kernel || reads_only_before_write(kernel, writer, mutation->input);
+}
+
+// The fallback: a last kernel that copies the value into the input.
+static void append_copy(Assigner *assigner, const Mutation *mutation) {
+    Schedule *schedule = assigner->schedule;
+    schedule->graph->origin = mutation->value->origin;
+    Node *copy = graph_pin(schedule->graph, mutation->value, &mutation->input->strides);
+    Value *value = &schedule->values[copy->id];
+    value->strides = copy->strides;
+    value->kernel = kernel_create(schedule, copy);
+    PUSH(schedule->graph->arena, schedule->kernels, value->kernel);
+    assigner->needed[copy->id] = true;
+    assigner->owner[copy->id] = mutation->input;
+}
+
+static bool *find_hosted(const Graph *graph) {
+    Graph without_mutations = *graph;
+    without_mutations.mutations.count = 0;
+    bool *hosted = graph_escaping_nodes(&without_mutations);
+    FOR_EACH (node, graph->nodes) {
+        hosted[(*node)->id] |= (*node)->kind == NODE_RESULT && (*node)->operands[0]->kind == NODE_EXTERN;
+        // The memory plan is made before the run, so it cannot place what gets its size during the run.
+        for (int i = 0; i < (*node)->sizes.rank; i++)
+            hosted[(*node)->id] |= ((*node)->sizes.at[i]->uses & USES_LATE_SYMBOL) != 0;
+    }
+    return hosted;
+}
+
+static void create_buffers(Assigner *assigner) {
+    Schedule *schedule = assigner->schedule;
+    const Graph *graph = schedule->graph;
+    const bool *hosted = find_hosted(graph);
+    FOR_EACH (at, graph->nodes) {
+        const Node *node = *at;
+        Value *value = &schedule->values[node->id];
+        const Node *owner = node->kind == NODE_SCATTER ? node->operands[0] : assigner->owner[node->id];
+        if (!assigner->needed[node->id] && node->kind != NODE_INPUT)
+            continue;
+        if (owner) {
+            value->buffer = schedule->values[owner->id].buffer;
+        } else {
+            value->buffer = NEW(graph->arena, Buffer);
+            *value->buffer = (Buffer){schedule->buffers.count,
+                                      node->kind == NODE_INPUT ? STORAGE_INPUT : STORAGE_SCRATCH, node};
+            PUSH(graph->arena, schedule->buffers, value->buffer);
+        }
+        const Kernel *reader = assigner->last_reader[node->id];
+        if (value->buffer->storage != STORAGE_SCRATCH)
+            continue;
+        if (hosted[node->id])
+            value->buffer->storage = STORAGE_HOSTED;
+        else if (value->kernel && value->kernel->constant && reader && !reader->constant)
+            value->buffer->storage = STORAGE_PREPARED;
+    }
+}
+
+// A copy of an input into that same input is all that is left of a scatter that updates it in place.
+static bool changes_memory(const Schedule *schedule, const Stage *stage) {
+    const Buffer *buffer = schedule->values[stage->node->id].buffer;
+    const Expr *body = stage->body;
+    return buffer && !(stage->node->kind == NODE_MAP && body->op == OP_READ &&
+                       body->args[1] == stage->offset && schedule->values[body->node->id].buffer == buffer);
+}
+
+static void mark_stores(Schedule *schedule) {
+    int kept = 0;
+    FOR_EACH (kernel, schedule->kernels) {
+        bool has_effect = (*kernel)->anchor;
+        FOR_EACH (stage, (*kernel)->stages) {
+            stage->stored = changes_memory(schedule, stage);
+            has_effect |= stage->stored;
+        }
+        if (has_effect)
+            schedule->kernels.items[kept++] = *kernel;
+    }
+    schedule->kernels.count = kept;
+}
+
+void assign_buffers(Schedule *schedule) {
+    Graph *graph = schedule->graph;
+    int count = graph->nodes.count + graph->mutations.count;
+    Assigner assigner = {schedule, NEW_ARRAY(graph->arena, bool, count),
+                         NEW_ARRAY(graph->arena, Kernel *, count),
+                         NEW_ARRAY(graph->arena, const Node *, count)};
+    memcpy(assigner.needed, graph_escaping_nodes(graph), (size_t)graph->nodes.count * sizeof(bool));
+    find_readers(&assigner);
+    const bool *hosted = find_hosted(graph);
+    FOR_EACH (mutation, graph->mutations) {
+        const Node *first = first_in_chain(mutation->value);
+        bool taken = hosted[mutation->value->id] || assigner.owner[first->id];
+        if (!taken && can_write_in_place(&assigner, mutation))
+            assigner.owner[first->id] = mutation->input;
+        else
+            append_copy(&assigner, mutation);
+    }
+    create_buffers(&assigner);
+    mark_stores(schedule);
+}

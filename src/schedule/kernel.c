@@ -1,0 +1,188 @@
+// Making a kernel from a node, and asking about it.
+#include "schedule/steps.h"
+
+static Expr *load_to_read(Expr *expr, void *context) {
+    const Schedule *schedule = context;
+    if (expr->op != OP_LOAD)
+        return expr;
+    Dims indices = load_indices(expr);
+    Expr *offset = dims_dot(expr->pool, &indices, &schedule->values[expr->node->id].strides);
+    return node_read(expr->node, offset, expr->args[0]);
+}
+
+Expr *lower_loads(const Schedule *schedule, Expr *expr) {
+    return expr_rewrite(expr, &(Map){0}, load_to_read, (void *)schedule);
+}
+
+// Sees a tensor as a batch of matrices, and gives its indices in terms of those three axes. An image has
+// a row for each pixel and a column for each channel.
+static Dims as_matrices(const Dims *sizes, bool is_image, Dims *domain) {
+    ExprPool *pool = sizes->at[0]->pool;
+    int rank = sizes->rank;
+    Dims batch = dims_slice(sizes, 0, is_image ? 1 : rank - 2);
+    Dims rows = is_image ? dims_slice(sizes, 2, rank) : dims_slice(sizes, rank - 2, rank - 1);
+    *domain = (Dims){
+        3, {dims_product(pool, &batch), dims_product(pool, &rows), sizes->at[is_image ? 1 : rank - 1]}};
+    Dims axes = dims_axes(domain);
+    Dims indices = dims_unflatten(axes.at[AXIS_BATCH], &batch);
+    Dims row = dims_unflatten(axes.at[AXIS_ROW], &rows);
+    if (is_image)
+        dims_push(&indices, axes.at[AXIS_COLUMN]);
+    for (int i = 0; i < row.rank; i++)
+        dims_push(&indices, row.at[i]);
+    if (!is_image)
+        dims_push(&indices, axes.at[AXIS_COLUMN]);
+    return indices;
+}
+
+Port port_create(const Schedule *schedule, const Node *routine, int operand) {
+    Node *node = routine->operands[operand];
+    ExprPool *pool = schedule->graph->pool;
+    Port port = {0};
+    if (operand == 1 && routine->panel) {
+        // The routine knows how panels lie, and needs only their address.
+        Node *panels = node_sources(node).items[0];
+        Expr *one = expr_index(pool, 1);
+        return (Port){{3, {one, one, one}}, node_read(panels, expr_index(pool, 0), expr_bool(pool, true))};
+    }
+    Dims indices = as_matrices(&node->sizes, routine->kind == NODE_CONVOLUTION, &port.domain);
+    const Value *value = &schedule->values[node->id];
+    if (value->is_virtual)
+        port.value = lower_loads(schedule, expr_substitute(node->loop.body, &indices, NULL));
+    else
+        port.value = node_read(node, dims_dot(pool, &indices, &value->strides), expr_bool(pool, true));
+    port.value = expr_cast(port.value, routine->dtype);
+    return port;
+}
+
+Expr *port_direct_read(const Port *port) {
+    Expr *read = port->value;
+    if (read->op != OP_READ || !expr_is(read->args[0], true))
+        return NULL;
+    for (int axis = AXIS_ROW; axis <= AXIS_COLUMN; axis++) {
+        const Expr *stride = expr_stride(read->args[1], axis);
+        if (!stride || stride->axes || stride->uses & USES_MEMORY ||
+            (stride->op == OP_CONSTANT ? stride->low : stride->example) < 0)
+            return NULL;
+    }
+    return read;
+}
+
+bool port_is_contiguous(const Port *port, int axis) {
+    ExprList expressions = {0};
+    expr_collect(port->value, &(Map){0}, &expressions);
+    FOR_EACH (expr, expressions) {
+        const Expr *stride = (*expr)->op == OP_READ ? expr_stride((*expr)->args[1], axis) : NULL;
+        if ((*expr)->op == OP_READ && (!stride || !(expr_is(stride, 0) || expr_is(stride, 1))))
+            return false;
+    }
+    return true;
+}
+
+Kernel *kernel_create(const Schedule *schedule, Node *node) {
+    Arena *arena = schedule->graph->arena;
+    ExprPool *pool = schedule->graph->pool;
+    Kernel *kernel = NEW(arena, Kernel);
+    const Dims *strides = &schedule->values[node->id].strides;
+    Stage stage = {.node = node, .guard = expr_bool(pool, true), .per_point = true};
+    if (node_has_loop(node)) {
+        const Loop *loop = &node->loop;
+        kernel->domain = loop->domain;
+        kernel->parallel = loop->parallel;
+        stage.body = lower_loads(schedule, loop->body);
+        stage.offset = lower_loads(schedule, dims_dot(pool, &loop->index, strides));
+        if (node->kind == NODE_SCATTER)
+            stage.guard = lower_loads(schedule, loop->guard);
+        PUSH(arena, kernel->stages, stage);
+        split_divided_axes(kernel);
+        kernel->expressions = kernel_expressions(kernel).count;
+        return kernel;
+    }
+    kernel->anchor = node;
+    if (node_is_routine(node)) {
+        Dims indices = as_matrices(&node->sizes, node->kind == NODE_CONVOLUTION, &kernel->domain);
+        kernel->parallel = kernel->domain.rank;
+        stage.offset = dims_dot(pool, &indices, strides);
+        PUSH(arena, kernel->stages, stage);
+        for (int i = 0; i < node->operand_count; i++) {
+            Port port = port_create(schedule, node, i);
+            PUSH(arena, kernel->ports, port);
+        }
+    }
+    return kernel;
+}
+
+static void collect_stage(const Stage *stage, Map *seen, ExprList *list) {
+    if (stage->body)
+        expr_collect(stage->body, seen, list);
+    expr_collect(stage->offset, seen, list);
+    expr_collect(stage->guard, seen, list);
+}
+
+ExprList stage_expressions(const Stage *stage) {
+    ExprList list = {0};
+    collect_stage(stage, &(Map){0}, &list);
+    return list;
+}
+
+ExprList kernel_expressions(const Kernel *kernel) {
+    ExprList list = {0};
+    Map seen = {0};
+    FOR_EACH (stage, kernel->stages)
+        collect_stage(stage, &seen, &list);
+    return list;
+}
+
+Stage *kernel_stage(const Kernel *kernel, const Node *node) {
+    FOR_EACH (stage, kernel->stages)
+        if (stage->node == node)
+            return stage;
+    return NULL;
+}
+
+NodeList kernel_sources(const Kernel *kernel) {
+    NodeList sources = {0};
+    const Node *first = kernel->anchor ? kernel->anchor : kernel->stages.items->node;
+    Arena *arena = first->graph->arena;
+    for (int i = 0; !node_is_routine(first) && i < first->operand_count; i++)
+        PUSH(arena, sources, first->operands[i]);
+    ExprList expressions = kernel_expressions(kernel);
+    FOR_EACH (port, kernel->ports)
+        expr_collect(port->value, &(Map){0}, &expressions);
+    FOR_EACH (expr, expressions)
+        if ((*expr)->op == OP_READ)
+            PUSH(arena, sources, (*expr)->node);
+    return sources;
+}
+
+bool kernel_is_sequential(const Kernel *kernel) {
+    NodeKind kind = kernel->stages.count ? kernel->stages.items->node->kind : NODE_EXTERN;
+    return kind == NODE_SCAN || kind == NODE_SCATTER;
+}
+
+void kernel_substitute(Kernel *kernel, const Dims *domain, int parallel, const Dims *indices) {
+    FOR_EACH (stage, kernel->stages) {
+        stage->body = expr_substitute(stage->body, indices, NULL);
+        stage->offset = expr_substitute(stage->offset, indices, NULL);
+        stage->guard = expr_substitute(stage->guard, indices, NULL);
+    }
+    kernel->domain = *domain;
+    kernel->parallel = parallel;
+}
+
+void kernel_permute(Kernel *kernel, const int *order) {
+    Dims domain = {.rank = kernel->domain.rank};
+    Dims indices = domain;
+    for (int i = 0; i < domain.rank; i++) {
+        domain.at[i] = kernel->domain.at[order[i]];
+        indices.at[order[i]] = expr_axis(i, domain.at[i]);
+    }
+    kernel_substitute(kernel, &domain, kernel->parallel, &indices);
+}
+
+Kernel kernel_copy(Arena *arena, const Kernel *kernel) {
+    Kernel copy = *kernel;
+    copy.stages.items = arena_copy(arena, kernel->stages.items, (size_t)kernel->stages.count * sizeof(Stage));
+    copy.stages.capacity = copy.stages.count;
+    return copy;
+}

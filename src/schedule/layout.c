@@ -1,0 +1,151 @@
+// Routines have the layout that suits them, such as channels-last for a convolution. Every other node
+// lies the way its main source does, so that a layout carries through a whole chain without a copy.
+#include "schedule/steps.h"
+
+int64_t example_stride(Expr *offset, const Dims *domain, int axis) {
+    if (!(offset->axes & 1U << axis))
+        return 0;
+    Expr *step = expr_stride(offset, axis);
+    if (!step) {
+        // Several steps, in case the axis is divided (upsampling) or clamped at its start (padding).
+        enum { STEPS = 4 };
+        Dims point = {0};
+        for (int i = 0; i < domain->rank; i++)
+            dims_push(&point, expr_index(offset->pool, i == axis ? STEPS : 0));
+        int64_t distance = expr_example(expr_substitute(offset, &point, NULL)) - expr_example(offset);
+        // An axis that picks its elements by looking them up is best kept outside.
+        return distance ? (distance < 0 ? -distance : distance) / STEPS : INT64_MAX;
+    }
+    return expr_example(step) < 0 ? -expr_example(step) : expr_example(step);
+}
+
+void sort_by_stride(int *axes, int count, Expr *offset, const Dims *domain) {
+    int64_t strides[BRAZE_MAX_RANK];
+    for (int i = 0; i < count; i++) {
+        int axis = axes[i];
+        int64_t stride = example_stride(offset, domain, axis);
+        int place = i;
+        for (; place > 0 && strides[place - 1] < stride; place--) {
+            axes[place] = axes[place - 1];
+            strides[place] = strides[place - 1];
+        }
+        axes[place] = axis;
+        strides[place] = stride;
+    }
+}
+
+// The offset of the read that uses the most axes, preferring one that we laid out ourselves.
+static Expr *main_read(const Schedule *schedule, const Node *node) {
+    ExprList expressions = {0};
+    expr_collect(lower_loads(schedule, node->loop.body), &(Map){0}, &expressions);
+    Expr *best = NULL;
+    int best_score = 0;
+    FOR_EACH (at, expressions) {
+        const Expr *read = *at;
+        if (read->op != OP_READ)
+            continue;
+        int score = 4 * __builtin_popcount(read->args[1]->axes) + 2 * !(read->args[1]->uses & USES_MEMORY) +
+                    !read->node->pinned;
+        if (score > best_score) {
+            best = read->args[1];
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+// Reorders the dimensions that the main read moves along. The others keep their places.
+static void follow_main_read(const Schedule *schedule, const Node *node, int *order) {
+    Expr *offset = main_read(schedule, node);
+    if (!offset || offset->uses & USES_MEMORY)
+        return;
+    int axes[BRAZE_MAX_RANK];
+    int places[BRAZE_MAX_RANK];
+    int dimension_of[BRAZE_MAX_RANK];
+    int count = 0;
+    uint32_t left = offset->axes;
+    for (int i = 0; i < node->sizes.rank; i++) {
+        uint32_t used = node->loop.index.at[i]->axes;
+        if (__builtin_popcount(used) != 1 || !(used & left))
+            continue;
+        left &= ~used;
+        axes[count] = __builtin_ctz(used);
+        dimension_of[axes[count]] = places[count] = i;
+        count++;
+    }
+    sort_by_stride(axes, count, offset, &node->loop.domain);
+    for (int i = 0; i < count; i++)
+        order[places[i]] = dimension_of[axes[i]];
+}
+
+static void move_dimension(int *order, int from, int to) {
+    for (int step = from < to ? 1 : -1; from != to; from += step) {
+        int moved = order[from];
+        order[from] = order[from + step];
+        order[from + step] = moved;
+    }
+}
+
+// `reader` is the routine that has the node as an operand, or NULL.
+static Dims choose_strides(const Schedule *schedule, const Node *node, const Node *reader) {
+    int rank = node->sizes.rank;
+    int order[BRAZE_MAX_RANK];
+    for (int i = 0; i < BRAZE_MAX_RANK; i++)
+        order[i] = i;
+    if ((reader ? reader : node)->kind == NODE_CONVOLUTION)
+        move_dimension(order, 1, rank - 1);
+    else if (node->kind == NODE_ATTENTION && rank > 3)
+        move_dimension(order, rank - 2,
+                       1); // the heads of one position side by side, as the next matmul wants
+    else if (node_has_loop(node) && !reader)
+        follow_main_read(schedule, node, order);
+
+    Dims strides = {.rank = rank};
+    Expr *stride = expr_index(schedule->graph->pool, 1);
+    for (int i = rank - 1; i >= 0; i--) {
+        strides.at[order[i]] = stride;
+        stride = expr_mul(stride, node->sizes.at[order[i]]);
+    }
+    return strides;
+}
+
+// A prologue that would have to gather its elements one by one becomes a tensor in memory instead.
+static void settle_prologues(Schedule *schedule, const Node *routine) {
+    for (int i = 0; i < routine->operand_count; i++) {
+        const Node *operand = routine->operands[i];
+        Value *value = &schedule->values[operand->id];
+        Port port = port_create(schedule, routine, i);
+        if (!value->is_virtual || port_direct_read(&port) || port_is_contiguous(&port, AXIS_COLUMN) ||
+            port_is_contiguous(&port, AXIS_ROW))
+            continue;
+        value->is_virtual = false;
+        value->strides = choose_strides(schedule, operand, routine);
+    }
+}
+
+void choose_layouts(Schedule *schedule) {
+    const Graph *graph = schedule->graph;
+    Value *values = schedule->values;
+    // A scatter lies in its base's memory, so a fixed layout passes back along the chain.
+    for (int id = graph->nodes.count - 1; id >= 0; id--) {
+        const Node *node = graph->nodes.items[id];
+        values[id].is_virtual = node->prologue;
+        if (node->pinned)
+            values[id].strides = node->strides;
+        if (node->kind == NODE_SCATTER)
+            values[node->operands[0]->id].strides = values[id].strides;
+    }
+    FOR_EACH (at, graph->nodes) {
+        const Node *node = *at;
+        Value *value = &values[node->id];
+        if (node_is_routine(node))
+            settle_prologues(schedule, node);
+        if (value->strides.rank || value->is_virtual)
+            continue;
+        const Node *base = node->kind == NODE_SCATTER ? node->operands[0] : NULL;
+        value->strides = base && base->kind != NODE_EMPTY ? values[base->id].strides
+                                                          : choose_strides(schedule, node, NULL);
+        if (base)
+            values[base->id].strides = value->strides;
+    }
+}

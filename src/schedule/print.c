@@ -1,0 +1,63 @@
+#include "ir/print.h"
+#include "schedule/schedule.h"
+
+static void print_stage(Text *text, const Schedule *schedule, const Stage *stage) {
+    const Node *node = stage->node;
+    text_print(text, "    pass %d%s: %%%d[", stage->pass, stage->per_point ? "" : ", once a row", node->id);
+    expr_print(text, stage->offset);
+    text_print(text, "]");
+    if (stage->stored)
+        text_print(text, " in buffer %d", schedule->values[node->id].buffer->id);
+    bool combines = node_has_loop(node) && node->kind != NODE_MAP && !node->loop.overwrite;
+    text_print(text, " %s= ", combines ? op_info(node->loop.combine)->name : "");
+    if (stage->body)
+        expr_print(text, stage->body);
+    else
+        text_print(text, "tile");
+    if (!expr_is(stage->guard, true)) {
+        text_print(text, " if ");
+        expr_print(text, stage->guard);
+    }
+    text_print(text, "\n");
+}
+
+static void print_kernel(Text *text, const Schedule *schedule, const Kernel *kernel) {
+    static const char *const kinds[] = {[NODE_MAP] = "loop",
+                                        [NODE_SORT] = "sort",
+                                        [NODE_MATMUL] = "matmul",
+                                        [NODE_CONVOLUTION] = "convolution",
+                                        [NODE_ATTENTION] = "attention",
+                                        [NODE_EXTERN] = "extern"};
+    text_print(text, "%s%s ", kernel->constant ? "prepare " : "",
+               kinds[kernel->anchor ? kernel->anchor->kind : NODE_MAP]);
+    Dims rows = dims_slice(&kernel->domain, 0, kernel->parallel);
+    Dims sweep = dims_slice(&kernel->domain, kernel->parallel, kernel->domain.rank);
+    dims_print(text, &rows);
+    if (sweep.rank) {
+        text_print(text, " sweeping ");
+        dims_print(text, &sweep);
+    }
+    text_print(text, "\n");
+    FOR_EACH (port, kernel->ports) {
+        text_print(text, "    %s ", port_direct_read(port) ? "operand" : "prologue");
+        expr_print(text, port->value);
+        text_print(text, "\n");
+    }
+    FOR_EACH (stage, kernel->stages)
+        print_stage(text, schedule, stage);
+}
+
+void schedule_print(Text *text, const Schedule *schedule) {
+    static const char *const storages[] = {"scratch", "input", "prepared", "hosted"};
+    FOR_EACH (buffer, schedule->buffers) {
+        const Node *node = (*buffer)->node;
+        text_print(text, "buffer %d: %s %%%d %s", (*buffer)->id, storages[(*buffer)->storage], node->id,
+                   dtype_name(node->dtype));
+        dims_print(text, &node->sizes);
+        text_print(text, " strides ");
+        dims_print(text, &schedule->values[node->id].strides);
+        text_print(text, "\n");
+    }
+    FOR_EACH (kernel, schedule->kernels)
+        print_kernel(text, schedule, *kernel);
+}

@@ -1,0 +1,108 @@
+// Decides where each tensor lies, which nodes share a kernel, and in what order the kernels run.
+#ifndef BRAZE_SCHEDULE_SCHEDULE_H
+#define BRAZE_SCHEDULE_SCHEDULE_H
+
+#include "base/text.h"
+#include "ir/graph.h"
+
+typedef enum Storage {
+    STORAGE_SCRATCH,  // placed by the memory plan, for as long as it is needed
+    STORAGE_INPUT,    // the caller's
+    STORAGE_PREPARED, // written by the prepare program, and kept
+    STORAGE_HOSTED,   // allocated by the host: outputs, and what externs read and return
+} Storage;
+
+// Several nodes share one when they overwrite each other.
+typedef struct Buffer {
+    int id;
+    Storage storage;
+    // The first node in it, which gives it its dtype, sizes and strides.
+    const Node *node;
+} Buffer;
+
+typedef struct Kernel Kernel;
+
+// A node's loop, restated in its kernel's axes, with OP_READ for loads.
+typedef struct Stage {
+    Node *node;
+    // NULL for the routine whose tiles the kernel finishes.
+    Expr *body;
+    // Where the result goes. The guard is true, except in a scatter.
+    Expr *offset, *guard;
+    // A stage runs for each point of the kernel, or else once for each row.
+    bool per_point;
+    // Which sweep over the row it runs in, or, if once for each row, before.
+    int pass;
+    // Whether another kernel or the host reads the result, so that it has to reach memory.
+    bool stored;
+} Stage;
+
+enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
+
+// An operand of a routine, as a batch of matrices.
+typedef struct Port {
+    Dims domain;
+    Expr *value;
+} Port;
+
+// A row is one point of the first `parallel` axes; a kernel sweeps over the other axes once for each pass.
+// With an anchor that is a routine, the domain is the result's batch, rows and columns, and the stages
+// after the first are its epilogue. A sort or an extern has no stages.
+struct Kernel {
+    Node *anchor;
+    Dims domain;
+    int parallel;
+    LIST(Stage) stages;
+    LIST(Port) ports;
+    // Part of the prepare program.
+    bool constant;
+
+    // While fusing: the place in the order, whether a later kernel reads from it, and its size.
+    int position;
+    bool has_readers;
+    int expressions;
+};
+
+// What the schedule knows about a node.
+typedef struct Value {
+    Dims strides;
+    // A prologue that stays one.
+    bool is_virtual;
+    // NULL if the node never reaches memory.
+    Buffer *buffer;
+    Kernel *kernel;
+} Value;
+
+typedef struct Schedule {
+    Graph *graph;
+    // By node id.
+    Value *values;
+    // In running order, the prepare program first.
+    LIST(Kernel *) kernels;
+    LIST(Buffer *) buffers;
+} Schedule;
+
+// Takes the result of inline_maps.
+Schedule *schedule_create(Graph *graph);
+void schedule_print(Text *text, const Schedule *schedule);
+
+// The distinct subexpressions of a stage or of a kernel's stages, arguments first. Ports are not included.
+ExprList stage_expressions(const Stage *stage);
+ExprList kernel_expressions(const Kernel *kernel);
+// The stage that computes `node`, or NULL.
+Stage *kernel_stage(const Kernel *kernel, const Node *node);
+// Every node that the kernel reads, some perhaps twice, its own stages' included.
+NodeList kernel_sources(const Kernel *kernel);
+// Restates the kernel over `domain`: old axis i becomes `indices->at[i]`.
+void kernel_substitute(Kernel *kernel, const Dims *domain, int parallel, const Dims *indices);
+// Puts the old axis `order[i]` in place i.
+void kernel_permute(Kernel *kernel, const int *order);
+// Whether the order of the points within a row matters: it is a scan or a scatter.
+bool kernel_is_sequential(const Kernel *kernel);
+
+// The port's OP_READ, if that is all there is to it and its rows and columns have fixed strides.
+Expr *port_direct_read(const Port *port);
+// Whether every read of the port is contiguous or constant along the axis.
+bool port_is_contiguous(const Port *port, int axis);
+
+#endif

@@ -1,0 +1,30 @@
+// The steps of schedule_create, in order, and what they share.
+#ifndef BRAZE_SCHEDULE_STEPS_H
+#define BRAZE_SCHEDULE_STEPS_H
+
+#include "schedule/schedule.h"
+
+void choose_layouts(Schedule *schedule);
+void fuse_kernels(Schedule *schedule);
+void assign_buffers(Schedule *schedule);
+// Orders a loop kernel's axes as its memory lies, and merges those that are contiguous everywhere.
+void simplify_loops(Kernel *kernel);
+
+// Turns loads into reads. The nodes that it loads must have their strides.
+Expr *lower_loads(const Schedule *schedule, Expr *expr);
+Port port_create(const Schedule *schedule, const Node *routine, int operand);
+// A kernel for this node alone.
+Kernel *kernel_create(const Schedule *schedule, Node *node);
+// One that can be changed on trial.
+Kernel kernel_copy(Arena *arena, const Kernel *kernel);
+// Drops axes of extent 1, and splits axes so that no index divides them, where that is possible.
+void split_divided_axes(Kernel *kernel);
+// Tries to restate one kernel in the other's axes and move its only stage there.
+bool kernel_absorb(Kernel *kernel, const Kernel *newcomer);
+
+// How far an offset moves for the first step along an axis, at the example sizes. Never negative.
+int64_t example_stride(Expr *offset, const Dims *domain, int axis);
+// Sorts `axes` by that, largest first, keeping the order of equal ones.
+void sort_by_stride(int *axes, int count, Expr *offset, const Dims *domain);
+
+#endif
