@@ -1,0 +1,44 @@
+"""Python exceptions for the C library's status codes."""
+
+from braze import _native
+
+
+class UnsupportedError(RuntimeError):
+    """Braze cannot run the graph by itself."""
+
+
+class OutOfMemoryError(MemoryError, RuntimeError):
+    """Eager raises RuntimeError when it cannot allocate."""
+
+
+class IndexOutOfRangeError(IndexError, RuntimeError):
+    """Eager raises one or the other, depending on the operator."""
+
+
+class DivisionByZeroError(ZeroDivisionError, RuntimeError):
+    """Eager raises RuntimeError."""
+
+
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    _native.UNSUPPORTED: UnsupportedError,
+    _native.OUT_OF_MEMORY: OutOfMemoryError,
+    _native.INDEX_OUT_OF_RANGE: IndexOutOfRangeError,
+    _native.DIVISION_BY_ZERO: DivisionByZeroError,
+}
+
+
+class Origins:
+    """The operator and the user's source line behind each call of a graph."""
+
+    def __init__(self) -> None:
+        self.calls: list[tuple[str, str | None]] = []
+
+    def explain(self, code: int, call: int, message: str) -> Exception:
+        """Makes the exception for a braze_status."""
+        if call >= 0:
+            name, source = self.calls[call]
+            if name not in message:
+                message += f" in {name}"
+            if source and source not in message:
+                message += f" at {source}"
+        return _EXCEPTIONS.get(code, RuntimeError)(message)

@@ -1,0 +1,59 @@
+"""Runs in PyTorch the calls that Braze does not implement."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from braze import _layout, _torch
+from braze._graph import Call, Value
+from braze._sizes import Values, evaluator
+
+# Makes an argument from the call's operands and the run's symbols.
+_Builder = Callable[[Sequence[Any], Values], Any]
+
+
+def _builder(argument: Any, positions: dict[int, int]) -> _Builder:
+    if isinstance(argument, Value):
+        position = positions[argument.handle]
+        return lambda operands, _: operands[position]
+    if isinstance(argument, _torch.Symbolic):
+        evaluate = evaluator(argument)
+        return lambda _, values: evaluate(values)
+    if isinstance(argument, list | tuple):
+        kind = list if isinstance(argument, list) else tuple
+        items = [_builder(item, positions) for item in argument]
+        return lambda operands, values: kind([item(operands, values) for item in items])
+    if isinstance(argument, dict):
+        entries = {key: _builder(item, positions) for key, item in argument.items()}
+        return lambda operands, values: {key: item(operands, values) for key, item in entries.items()}
+    return lambda _operands, _values: argument
+
+
+class Fallback:
+    def __init__(self, call: Call) -> None:
+        positions = {value.handle: position for position, value in enumerate(call.operands)}
+        self._target = call.target
+        self._args = _builder(call.args, positions)
+        self._kwargs = _builder(call.kwargs, positions)
+        self._result_paths = call.result_paths
+        self._stage = call.stage
+
+    def __call__(self, operands: Sequence[Any], wanted: Sequence[bool], values: Values) -> list[Any]:
+        # The graph already holds autocast's conversions and the derivatives.
+        with torch.no_grad(), _torch.autocast_off():
+            result = self._target(*self._args(operands, values), **self._kwargs(operands, values))
+            results = [functools.reduce(operator.getitem, path, result) for path in self._result_paths]
+            if self._stage:
+                self._stage.run(results, values)
+
+            # The program may overwrite an operand or a result once it has read it for the last time.
+            taken = {_torch.storage_identity(x) for x in operands if _layout.is_strided(x)}
+            for index, is_wanted in enumerate(wanted):
+                if is_wanted and _layout.is_strided(results[index]):
+                    if _torch.storage_identity(results[index]) in taken:
+                        results[index] = results[index].clone()
+                    taken.add(_torch.storage_identity(results[index]))
+        return results

@@ -1,0 +1,208 @@
+"""Hands an FX graph of ATen operators to the C graph builder."""
+
+import functools
+import operator
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from braze import _layout, _native, _torch
+from braze._errors import Origins, UnsupportedError
+from braze._sizes import Sizes, Stage, simplify
+from braze._torch import Symbolic
+
+# The indices that lead to one item of nested lists.
+Path = tuple[int, ...]
+
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+
+
+@dataclass(slots=True)
+class Value:
+    """A tensor of the C graph, or any other object that is known only when the graph runs."""
+
+    handle: int
+    fake: Any
+    # The identity of its storage and the first value in it. None if it is opaque.
+    storage: int | None
+    base: int
+
+
+@dataclass(slots=True)
+class Call:
+    target: Callable[..., Any]
+    args: Any
+    kwargs: Any
+    # In the order that C counts them.
+    operands: list[Value]
+    # Where the tensors, and then the symbolic numbers, lie in what the call returns.
+    result_paths: list[Path]
+    stage: Stage | None
+
+
+@functools.lru_cache(maxsize=1024)
+def _source_line(stack_trace: str) -> str | None:
+    """The innermost frame outside PyTorch."""
+    frames = _FRAME.findall(stack_trace)
+    frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    return ":".join(frames[-1]).encode(errors="replace").decode() if frames else None
+
+
+def _leaves(value: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _leaves(item, (*path, index))
+    else:
+        yield path, value
+
+
+def _replace_tensors(result: object, values: Iterator[Value]) -> object:
+    if isinstance(result, list | tuple):
+        return [_replace_tensors(item, values) for item in result]
+    return next(values) if isinstance(result, torch.Tensor) else simplify(result)
+
+
+class Graph:
+    """A graph in C, and what running it takes from the FX graph."""
+
+    def __init__(self, module: GraphModule, frozen: Collection[int]) -> None:
+        """`frozen` holds the positions of the arguments that keep their values."""
+        self.native = _native.graph_create()
+        self.sizes = Sizes(self.native)
+        self.origins = Origins()
+        self.calls: list[Call] = []
+        # The inputs in C are the arguments at these positions, followed by the constants.
+        self.inputs: dict[int, Value] = {}
+        self.constants: list[torch.Tensor] = []
+        # Each is a Value, a symbolic number or a constant.
+        self.outputs: list[object] = []
+        self._nodes: dict[Node, Any] = {}
+
+        self._add_arguments(module.graph.find_nodes(op="placeholder"), frozen)
+        self._add_attributes(module)
+        for node in module.graph.nodes:
+            if node.op == "call_function":
+                self._nodes[node] = self._add_call(node)
+            elif node.op == "output":
+                self._add_outputs(node)
+            elif node not in self._nodes:
+                raise UnsupportedError(f"the graph calls {node.target}, which is not an operator")
+
+    def _add_arguments(self, nodes: list[Node], frozen: Collection[int]) -> None:
+        fakes = [node.meta.get("val") for node in nodes]
+        self.sizes.bind_arguments(fakes)
+        for position, (node, fake) in enumerate(zip(nodes, fakes, strict=True)):
+            if isinstance(fake, Symbolic | int | float):
+                self._nodes[node] = simplify(fake)
+            else:
+                self._nodes[node] = self.inputs[position] = self._add_input(fake, position in frozen)
+
+    def _add_attributes(self, module: GraphModule) -> None:
+        for node in module.graph.find_nodes(op="get_attr"):
+            attribute = operator.attrgetter(node.target)(module)
+            if isinstance(attribute, torch.Tensor):
+                self.constants.append(attribute)
+                attribute = self._add_input(attribute, True, node.meta.get("val"))
+            self._nodes[node] = attribute
+
+    def _add_input(self, tensor: Any, frozen: bool, fake: Any = None) -> Value:
+        value = self._describe(tensor if fake is None else fake, ())
+        value.handle = _native.graph_input(
+            self.native, self._type(value), frozen and value.storage is not None
+        )
+        value.base = value.handle
+        return value
+
+    @staticmethod
+    def _describe(fake: Any, operands: Collection[Value]) -> Value:
+        if not _layout.is_plain(fake):
+            return Value(-1, fake, None, -1)
+        # Inputs that share a storage are still separate bases, so look no further than the operands.
+        storage = _torch.storage_identity(fake)
+        return Value(-1, fake, storage, next((x.base for x in operands if x.storage == storage), -1))
+
+    def _type(self, value: Value) -> "_native.Type":
+        handle, fake = self.sizes.handle, value.fake
+        if value.storage is None:
+            return _native.OPAQUE, [], [], handle(0), -1
+        sizes, strides = list(map(handle, fake.shape)), list(map(handle, fake.stride()))
+        return _layout.DTYPE_CODES[fake.dtype], sizes, strides, handle(fake.storage_offset()), value.base
+
+    def _resolve(self, argument: Any) -> Any:
+        if isinstance(argument, Node):
+            return self._nodes[argument]
+        if isinstance(argument, list):
+            return [self._resolve(item) for item in argument]
+        if isinstance(argument, tuple):
+            return tuple([self._resolve(item) for item in argument])
+        if isinstance(argument, dict):
+            return {key: self._resolve(item) for key, item in argument.items()}
+        return argument
+
+    def _encode(self, argument: Any, operands: list[Value]) -> object:
+        """The argument as _native.graph_call takes it. Appends the values in it to `operands`."""
+        if isinstance(argument, Value):
+            operands.append(argument)
+            return _native.ARGUMENT_TENSOR, argument.handle
+        if isinstance(argument, list | tuple):
+            return [self._encode(item, operands) for item in argument]
+        if isinstance(argument, dict):
+            return [..., *(self._encode(item, operands) for item in argument.values())]
+        if isinstance(argument, Symbolic):
+            return _native.ARGUMENT_SIZE, self.sizes.handle(argument)
+        if isinstance(argument, torch.dtype) and argument in _layout.DTYPE_CODES:
+            return _native.ARGUMENT_DTYPE, _layout.DTYPE_CODES[argument]
+        if isinstance(argument, torch.device | torch.layout | torch.memory_format):
+            return str(argument)
+        return argument
+
+    def _add_call(self, node: Node) -> object:
+        target: Any = node.target
+        result = node.meta.get("val")
+        args, kwargs = self._resolve(node.args), self._resolve(node.kwargs)
+        if target is operator.getitem and isinstance(args[0], list):
+            return args[0][args[1]]
+        schema = _torch.describe_operator(target)
+        if schema.is_size_arithmetic and isinstance(result, Symbolic | int | float):
+            return simplify(result)
+        if schema.is_mutable and target is not torch.ops.aten.copy_.default:
+            raise UnsupportedError(f"{schema.name} changes its argument in place")
+        if result is None and node.users:
+            raise UnsupportedError(f"the type of the result of {schema.name} is not known")
+
+        named = dict(schema.arguments)
+        named.update(zip(schema.arguments or map(str, range(len(args))), args, strict=False), **kwargs)
+        operands: list[Value] = []
+        encoded = [self._encode(argument, operands) for argument in named.values()]
+
+        leaves = list(_leaves(result))
+        tensors = [leaf for leaf in leaves if isinstance(leaf[1], torch.Tensor)]
+        leaves = tensors + [leaf for leaf in leaves if isinstance(leaf[1], Symbolic)]
+        stage = self.sizes.bind_results([item for _, item in leaves])
+        values = [self._describe(fake, operands) for _, fake in tensors]
+        types = [self._type(value) for value in values]
+
+        source = _source_line(node.meta.get("stack_trace") or "")
+        first = _native.graph_call(self.native, schema.name, list(named), encoded, types, bool(stage), source)
+        for handle, value in enumerate(values, first):
+            value.handle = handle
+            value.base = handle if value.base < 0 else value.base
+        self.origins.calls.append((schema.name, source))
+        self.calls.append(Call(target, args, kwargs, operands, [path for path, _ in leaves], stage))
+        return _replace_tensors(result, iter(values))
+
+    def _add_outputs(self, node: Node) -> None:
+        self.outputs = list(self._resolve(node.args[0]))
+        for output in self.outputs:
+            if isinstance(output, Value):
+                _native.graph_output(self.native, output.handle)
+            elif isinstance(output, Symbolic):
+                self.sizes.check_known(output)
+            elif isinstance(output, list | tuple):
+                raise UnsupportedError("the graph returns nested lists")

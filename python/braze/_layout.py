@@ -1,0 +1,90 @@
+"""Where a tensor's elements lie in memory."""
+
+from collections.abc import Sequence
+
+import torch
+
+from braze import _native, _torch
+
+# In the order of braze_dtype.
+DTYPES = (
+    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16),
+    *(torch.uint32, torch.int32, torch.uint64, torch.int64),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float32, torch.float64),
+)
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+
+
+def is_strided(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+
+
+def is_plain(value: object) -> bool:
+    """Whether C can read the value as a tensor. All else is BRAZE_OPAQUE."""
+    return (
+        isinstance(value, torch.Tensor)
+        and is_strided(value)
+        and value.dtype in DTYPE_CODES
+        and value.device.type == "cpu"
+        and value.dim() <= _native.MAX_RANK
+        and not _torch.is_lazy(value)
+    )
+
+
+def extent(tensor: torch.Tensor) -> int:
+    """The bytes from the tensor's first element to the end of its last."""
+    if not tensor.numel():
+        return 0
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return (1 + sum((size - 1) * stride for size, stride in steps)) * tensor.itemsize
+
+
+def interleave(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two tensors provably keep to each other's gaps, as do two groups of a matrix's columns."""
+
+    def steps(tensor: torch.Tensor) -> list[tuple[int, int]]:
+        return [(n - 1, s * tensor.itemsize) for n, s in zip(tensor.shape, tensor.stride(), strict=True)]
+
+    def reach(tensor: torch.Tensor, period: int) -> int:
+        return tensor.itemsize + sum(count * step for count, step in steps(tensor) if step % period)
+
+    distance = b.data_ptr() - a.data_ptr()
+    periods = (step for _, step in steps(a) if step)
+    return any(reach(a, period) <= distance % period <= period - reach(b, period) for period in periods)
+
+
+def lay_out(
+    sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype, tensor: torch.Tensor
+) -> torch.Tensor:
+    """The tensor itself if it has this layout, or else a copy that does."""
+    if tensor.shape != sizes:
+        raise RuntimeError(
+            f"a tensor has the sizes {list(tensor.shape)} where the graph expects {list(sizes)}"
+        )
+    if tensor.dtype == dtype and not _torch.is_lazy(tensor):
+        found = tensor.stride()
+        if found == strides or all(n == 1 or a == b for n, a, b in zip(sizes, found, strides, strict=True)):
+            return tensor
+    copy = torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+    once = tuple(slice(None) if stride else slice(1) for stride in strides)
+    copy[once] = tensor.detach()[once]
+    return copy
+
+
+def alias(
+    sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype, tensor: torch.Tensor, offset: int
+) -> torch.Tensor:
+    """Shares the tensor's memory from `offset` elements on, without being a view in autograd's eyes."""
+    if dtype == tensor.dtype:
+        return _torch.reinterpret(tensor, sizes, strides, offset)  # type: ignore[no-any-return]
+    start = tensor.storage_offset() * tensor.itemsize // dtype.itemsize + offset
+    return torch.empty(0, dtype=dtype, device="cpu").set_(tensor.untyped_storage(), start, sizes, strides)
+
+
+def view(
+    sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype, tensor: torch.Tensor, offset: int
+) -> torch.Tensor:
+    """Like `alias`, but shares the version counter, so autograd notices a later write to an input it saved."""
+    if dtype == tensor.dtype:
+        return tensor.as_strided(sizes, strides, tensor.storage_offset() + offset)
+    return alias(sizes, strides, dtype, tensor, offset)

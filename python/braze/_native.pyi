@@ -1,0 +1,89 @@
+"""The C extension. Its graph functions are those of braze/compiler.h."""
+
+from typing import TypeAlias, TypedDict, final
+
+from braze._errors import Origins
+from braze._host import Host
+
+@final
+class Graph: ...
+
+@final
+class Program: ...
+
+@final
+class Prepared: ...
+
+@final
+class Plan: ...
+
+# Dtype, sizes, strides, offset, base.
+Type: TypeAlias = tuple[int, list[int], list[int], int, int]
+
+class Report(TypedDict):
+    cache_hit: bool
+    kernels: int
+    scratch_bytes: int
+    fallback_calls: list[int]
+    phases: list[tuple[str, float]]
+
+MAX_RANK: int
+OPAQUE: int
+UNSUPPORTED: int
+OUT_OF_MEMORY: int
+INDEX_OUT_OF_RANGE: int
+DIVISION_BY_ZERO: int
+SIZE_ADD: int
+SIZE_MULTIPLY: int
+SIZE_FLOOR_DIVIDE: int
+SIZE_MODULO: int
+SIZE_MINIMUM: int
+SIZE_MAXIMUM: int
+ARGUMENT_DTYPE: int
+ARGUMENT_SIZE: int
+ARGUMENT_TENSOR: int
+FORM_IR: int
+FORM_SCHEDULE: int
+FORM_SOURCE: int
+INPUT_OPAQUE: int
+INPUT_MUTATED: int
+INPUT_FROZEN: int
+INPUT_VERSIONED: int
+
+def operator_is_native(name: str, /) -> bool: ...
+def graph_create() -> Graph: ...
+def graph_constant(graph: Graph, value: int, /) -> int: ...
+def graph_symbol(
+    graph: Graph, minimum: int, maximum: int, example: int, real: bool, late: bool, /
+) -> int: ...
+def graph_size(graph: Graph, op: int, left: int, right: int, /) -> int: ...
+def graph_input(graph: Graph, type: Type, frozen: bool, /) -> int: ...
+def graph_call(
+    graph: Graph,
+    name: str,
+    argument_names: list[str],
+    arguments: list[object],
+    results: list[Type],
+    defines_symbols: bool,
+    source: str | None,
+    /,
+) -> int:
+    """An argument is None, a number, a string, a list, or an (ARGUMENT_..., handle) pair; all else is opaque."""
+
+def graph_output(graph: Graph, value: int, /) -> None: ...
+def graph_compile(
+    graph: Graph, origins: Origins, fallback: bool, target: str | None, /
+) -> tuple[Program, Report]: ...
+def graph_describe(graph: Graph, origins: Origins, form: int, target: str | None, /) -> bytes: ...
+def plan_create(
+    code: Program | Graph,
+    inputs: list[tuple[int, int]],
+    symbol_names: tuple[str, ...],
+    output_count: int,
+    fallback: bool,
+    /,
+) -> Plan:
+    """A graph is interpreted. Each input is its INPUT_... flags and its extent in bytes, -1 if that varies."""
+
+def plan_run(plan: Plan, host: Host, inputs: list[object], values: dict[str, object], /) -> list[object]:
+    """Empties `inputs`. `values` has the symbols by name, and fallback calls add the late ones to it."""

@@ -1,0 +1,152 @@
+"""Compiles one ATen graph to a Python function."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from braze import _layout, _native, _torch
+from braze._errors import UnsupportedError
+from braze._fallback import Fallback
+from braze._graph import Graph, Value
+from braze._host import Host
+from braze._metrics import Metrics, note_fallback, records
+from braze._options import Options
+from braze._sizes import Values, evaluator, is_static
+
+_FORMS = {"ir.txt": _native.FORM_IR, "schedule.txt": _native.FORM_SCHEDULE, "kernels.c": _native.FORM_SOURCE}
+
+
+@dataclass
+class Arguments:
+    """What is known of a graph's arguments beyond their types, by position."""
+
+    mutated: set[int] = field(default_factory=set)
+    # The frozen ones, and whether each has a version counter.
+    frozen: Mapping[int, bool] = field(default_factory=dict)
+    # Dynamo's guards vouch for a forward graph's strides. Gradients and saved-tensor hooks pass no guard.
+    guarded: bool = True
+
+
+def compile_aten(
+    module: GraphModule, arguments: Arguments, options: Options, record: Metrics
+) -> _torch.Boxed:
+    try:
+        function = _compile(module, arguments, options, record)
+    except UnsupportedError:
+        if not options.fallback:
+            raise
+        function = _run_in_pytorch(module, record)
+    records.append(record)
+    return function
+
+
+def _compile(module: GraphModule, arguments: Arguments, options: Options, record: Metrics) -> _torch.Boxed:
+    start = time.perf_counter()
+    with _torch.real_tensors():
+        graph = Graph(module, arguments.frozen)
+    record.phase_seconds["handover"] = time.perf_counter() - start
+    if folder := os.environ.get("BRAZE_DUMP_DIR"):
+        _dump(graph, options, Path(folder))
+
+    code: _native.Graph | _native.Program = graph.native
+    fallback_calls: Sequence[int] = range(len(graph.calls))
+    if not options.reference:
+        code, report = _native.graph_compile(graph.native, graph.origins, options.fallback, options.target)
+        fallback_calls = report["fallback_calls"]
+        record.cache_hit, record.kernels = report["cache_hit"], report["kernels"]
+        record.scratch_bytes = report["scratch_bytes"]
+        for phase, seconds in report["phases"]:
+            record.phase_seconds[phase] = record.phase_seconds.get(phase, 0.0) + seconds
+        for number in fallback_calls:
+            note_fallback(record, graph.origins.calls[number][0])
+
+    inputs = [_declare(position, value, arguments) for position, value in graph.inputs.items()]
+    inputs += [(0 if _layout.is_plain(x) else _native.INPUT_OPAQUE, 0) for x in graph.constants]
+    frozen = [index for index, (flags, _) in enumerate(inputs) if flags & _native.INPUT_FROZEN]
+    output_count = sum(isinstance(output, Value) for output in graph.outputs)
+    plan = _native.plan_create(code, inputs, tuple(graph.sizes.names), output_count, options.fallback)
+    host = Host(
+        graph.origins, {number: Fallback(graph.calls[number]) for number in fallback_calls}, frozen, record
+    )
+    return _runner(graph, plan, host, arguments.guarded)
+
+
+def _dump(graph: Graph, options: Options, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, form in _FORMS.items():
+        text = _native.graph_describe(graph.native, graph.origins, form, options.target)
+        (folder / f"{len(records)}.{name}").write_bytes(text)
+
+
+def _declare(position: int, value: Value, arguments: Arguments) -> tuple[int, int]:
+    flags = _native.INPUT_MUTATED if position in arguments.mutated else 0
+    if value.storage is None:
+        # An opaque tensor that has an address can still overlap another.
+        if arguments.mutated and _layout.is_strided(value.fake):
+            return flags, -1
+        return _native.INPUT_OPAQUE, 0
+    if position in arguments.frozen:
+        flags |= _native.INPUT_FROZEN | (_native.INPUT_VERSIONED if arguments.frozen[position] else 0)
+    return flags, _layout.extent(value.fake) if is_static(value.fake) else -1
+
+
+def _computed(item: object) -> Callable[[Values], Any]:
+    return evaluator(item) if isinstance(item, _torch.Symbolic) else lambda _: item
+
+
+def _layout_of(fake: torch.Tensor) -> Callable[[Values], tuple[Any, Any, torch.dtype]]:
+    dtype = fake.dtype
+    if is_static(fake):
+        return _computed((tuple(fake.shape), fake.stride(), dtype))
+    sizes, strides = [_computed(n) for n in fake.shape], [_computed(n) for n in fake.stride()]
+    return lambda values: (tuple([n(values) for n in sizes]), tuple([n(values) for n in strides]), dtype)
+
+
+def _runner(graph: Graph, plan: "_native.Plan", host: Host, guarded: bool) -> _torch.Boxed:
+    """The function keeps nothing of the FX graph alive, nor of the C graph once that is compiled."""
+    bind = graph.sizes.arguments.run if graph.sizes.names else None
+    positions, constants = list(graph.inputs), graph.constants
+    unguarded = [] if guarded else [(i, x) for i, x in graph.inputs.items() if x.storage is not None]
+    layouts = [(position, _layout_of(value.fake)) for position, value in unguarded]
+    others = [
+        (i, _computed(output)) for i, output in enumerate(graph.outputs) if not isinstance(output, Value)
+    ]
+    plan_run = _native.plan_run
+
+    def run(args: list[Any]) -> list[Any]:
+        values: Values = {}
+        if bind:
+            bind(args, values)
+        for position, layout in layouts:
+            if args[position] is not None:
+                args[position] = _layout.lay_out(*layout(values), args[position])
+        if len(args) != len(positions):
+            args[:] = [args[position] for position in positions]
+        args += constants
+        outputs = plan_run(plan, host, args, values)
+        for index, compute in others:
+            outputs.insert(index, compute(values))
+        return outputs
+
+    return run
+
+
+def _run_in_pytorch(module: GraphModule, record: Metrics) -> _torch.Boxed:
+    for node in module.graph.nodes:
+        if (
+            node.op == "call_function"
+            and not (schema := _torch.describe_operator(node.target)).is_size_arithmetic
+        ):
+            note_fallback(record, schema.name)
+
+    def run(args: list[Any]) -> Any:
+        with torch.no_grad(), _torch.autocast_off():
+            return torch.fx.Interpreter(module).boxed_run(args)
+
+    return run

@@ -1,0 +1,237 @@
+"""Every use of a private PyTorch name. A new release of PyTorch can break this module and no other."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._dynamo.utils import flatten_graph_inputs
+from torch._functorch._aot_autograd import descriptors
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._sympy.printers import PythonPrinter
+
+Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+# Takes its arguments as one list, which it empties.
+Boxed = Callable[[list[Any]], Sequence[Any]]
+Compiler = Callable[[GraphModule], Boxed]
+
+# (sizes, strides, dtype) and (tensor, sizes, strides, offset from the tensor's), without the dispatcher.
+empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+autocast_off = torch._C._DisableAutocast
+real_tensors = _disable_current_modes
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
+def storage_identity(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def is_lazy(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's memory holds something other than its values."""
+    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+
+
+# Operators
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    # In the schema's order, with their defaults. Empty if there is no schema.
+    arguments: dict[str, object]
+    is_mutable: bool
+    # Whether a number that it returns follows from sizes alone.
+    is_size_arithmetic: bool
+
+
+_SIZE_QUERIES = ("aten.sym_size.", "aten.sym_stride.", "aten.sym_numel.", "aten.sym_storage_offset.")
+# A schema gives the defaults of these types as the integers of their C++ enumerations.
+_ENUMERATORS = {
+    ("ScalarType", 4): torch.int64,
+    ("Layout", 0): torch.strided,
+    ("MemoryFormat", 0): torch.contiguous_format,
+}
+
+
+def _default(argument: Any) -> object:
+    value = argument.default_value
+    if isinstance(value, int):
+        kind = str(argument.real_type).removeprefix("Optional[").removesuffix("]")
+        return _ENUMERATORS.get((kind, value), value)
+    return value
+
+
+@functools.lru_cache(maxsize=4096)
+def describe_operator(target: Any) -> Operator:
+    if isinstance(target, OpOverload):
+        name = str(target)
+        arguments = {argument.name: _default(argument) for argument in target._schema.arguments}
+        return Operator(name, arguments, target._schema.is_mutable, name.startswith(_SIZE_QUERIES))
+    if isinstance(target, HigherOrderOperator):
+        return Operator(f"{target.namespace}.{target.name()}", {}, False, False)
+    return Operator(getattr(target, "__name__", str(target)), {}, False, True)
+
+
+# Symbolic sizes
+
+EXPRESSION_GLOBALS: dict[str, Any] = dict(SYMPY_INTERP)
+
+
+def expression(value: Symbolic) -> sympy.Basic:
+    return value.node.expr
+
+
+def example_value(value: Symbolic) -> Any:
+    """None if the value depends on data."""
+    return value.node.hint
+
+
+def bounds(owner: Symbolic, integer: sympy.Basic) -> tuple[sympy.Basic, sympy.Basic]:
+    """What the guards of `owner`'s graph prove about an expression. Either end may be infinite."""
+    values = owner.node.shape_env.bound_sympy(integer)
+    return values.lower, values.upper
+
+
+def python_text(value: sympy.Basic) -> str:
+    """Source code that computes the expression, given EXPRESSION_GLOBALS and its symbols by name."""
+    return str(PythonPrinter().doprint(value))
+
+
+# Capture
+
+
+def _dynamo_position(node: Node) -> int | None:
+    origin: Any = node.meta.get("desc")
+    while isinstance(origin, descriptors.SubclassGetAttrAOTInput):
+        origin = origin.base
+    return origin.idx if isinstance(origin, descriptors.PlainAOTInput) else None
+
+
+def dynamo_positions(module: GraphModule) -> list[int | None]:
+    """For each input of a forward graph, the input of Dynamo's graph that it is, or is a part of."""
+    return [_dynamo_position(node) for node in module.graph.find_nodes(op="placeholder")]
+
+
+def merges_inputs(module: GraphModule) -> bool:
+    """Whether AOTAutograd replaced inputs that overlap by their common base."""
+    merged = (descriptors.SyntheticBaseAOTInput, descriptors.ViewBaseAOTInput)
+    return any(
+        isinstance(node.meta.get("desc"), merged) for node in module.graph.find_nodes(op="placeholder")
+    )
+
+
+def mutated_positions(module: GraphModule) -> set[int]:
+    """The inputs of the forward graph being compiled that get new values, inside the graph or after it."""
+    metadata = TracingContext.get().fw_metadata
+    assert metadata is not None
+    inputs = module.graph.find_nodes(op="placeholder")
+    tokens = sum(isinstance(node.meta.get("desc"), descriptors.ForwardTokenAOTInput) for node in inputs)
+    return {position for position, info in enumerate(metadata.input_info, tokens) if info.mutates_data}
+
+
+def _is_interpolation(operator: object) -> bool:
+    return "upsample_" in str(operator)
+
+
+def core_decompositions(is_native: Callable[[str], bool]) -> dict[Any, Callable[..., Any]]:
+    return {
+        operator: decomposition
+        for operator, decomposition in _core_aten_decompositions_post_autograd().items()
+        if not is_native(str(operator)) and not _is_interpolation(operator)
+    }
+
+
+_INTERPOLATIONS = [
+    *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
+    *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
+]
+
+
+def _interpolate(operator: Any, x: torch.Tensor, size: Any, *rest: Any) -> Any:
+    """What a .vec overload does in C++, for sizes that may be symbolic."""
+    *align_corners, scales = rest
+    size = upsample_compute_output_size(x.size(), size, scales)
+    return operator(x, size, *align_corners, *(scales or ()))
+
+
+@contextlib.contextmanager
+def _whole_interpolation() -> Iterator[None]:
+    """Sets aside the decompositions that tracing applies unasked, which pick other pixels than eager does."""
+    keys = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
+
+    def install(overload: Any, kernels: Mapping[Any, Any]) -> None:
+        for key in keys:
+            if key in kernels:
+                overload.py_kernels[key] = kernels[key]
+            elif key in overload.py_kernels:
+                del overload.py_kernels[key]
+        overload._dispatch_cache.clear()
+
+    with contextlib.ExitStack() as stack:
+        for name in _INTERPOLATIONS:
+            packet = getattr(torch.ops.aten, name)
+            forward = dict.fromkeys(keys, functools.partial(_interpolate, packet.default))
+            for overload, kernels in ((packet.default, {}), (packet.vec, forward)):
+                stack.callback(install, overload, dict(overload.py_kernels))
+                install(overload, kernels)
+        yield
+
+
+def takes_lists(inputs: Sequence[Any]) -> bool:
+    """Compiled autograd passes lists of tensors, which `flatten_lists` takes apart."""
+    return any(isinstance(x, list | tuple | dict) for x in inputs)
+
+
+flatten_lists = flatten_graph_inputs
+
+
+def _boxed(compiler: Compiler, wrap: Callable[[Any], Any] = lambda function: function) -> Any:
+    def compile_boxed(module: GraphModule, _inputs: Sequence[Any]) -> Boxed:
+        compiled = wrap(compiler(module))
+        compiled._boxed_call = True
+        return compiled  # type: ignore[no-any-return]
+
+    return wrap(compile_boxed)
+
+
+def capture(
+    module: GraphModule,
+    inputs: Sequence[Any],
+    decompositions: dict[Any, Callable[..., Any]],
+    *,
+    inference: Compiler,
+    forward: Compiler,
+    backward: Compiler,
+) -> Callable[..., Any]:
+    """Traces Dynamo's graph to functional ATen graphs and hands each to its compiler.
+
+    Dynamo's own wrapper around AOTAutograd would import much of Inductor for the sake of logging.
+    """
+    with _whole_interpolation():
+        return aot_module_simplified(
+            module,
+            inputs,
+            inference_compiler=_boxed(inference),
+            fw_compiler=_boxed(forward),
+            # A backward pass may start inside a compiled function, where Dynamo would trace it.
+            bw_compiler=_boxed(backward, torch.compiler.disable),
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=decompositions,
+            keep_inference_input_mutations=True,
+        )

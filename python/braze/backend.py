@@ -1,0 +1,146 @@
+"""The torch.compile backend."""
+
+import contextlib
+import functools
+import gc
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from braze import _layout, _native, _torch
+from braze._errors import UnsupportedError
+from braze._host import InputsOverlap
+from braze._metrics import Metrics, note_fallback
+from braze._options import Options, parse_options
+from braze._program import Arguments, compile_aten
+from braze._sizes import is_static
+
+__all__ = ["compile_graph"]
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """Compiles a graph that Dynamo captured. The keywords are torch.compile's own."""
+    return _compile(module, example_inputs, parse_options(mode, options))
+
+
+def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
+    if _torch.takes_lists(inputs):
+        return _torch.flatten_lists(module, inputs, functools.partial(_compile, options=options))
+    compilers = _Compilers(inputs, options)
+    with _collector_paused():
+        compiled = _torch.capture(
+            module,
+            inputs,
+            _decompositions(),
+            inference=functools.partial(compilers.forward, freeze=options.freeze),
+            forward=functools.partial(compilers.forward, freeze=False),
+            backward=compilers.backward,
+        )
+    if not compilers.mutates:
+        return compiled
+    sharing = _sharing(inputs) if compilers.merges_inputs else None
+    return _heed_overlap(compiled, module, sharing, options, compilers.record)
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    return _torch.core_decompositions(_native.operator_is_native)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing allocates enough to set off full collections, which walk all of PyTorch and free little."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Compilers:
+    """Compiles the ATen graphs of one Dynamo graph. It outlives the first call, so it keeps no input."""
+
+    def __init__(self, inputs: Sequence[Any], options: Options) -> None:
+        self.record = Metrics(is_forward=True)
+        self.mutates = self.merges_inputs = False
+        self._options = options
+        self._start = time.perf_counter()
+        self._parameters: dict[int | None, bool] = {
+            position: not x.is_inference()
+            for position, x in enumerate(inputs)
+            if isinstance(x, torch.nn.Parameter)
+        }
+
+    def forward(self, module: GraphModule, freeze: bool) -> _torch.Boxed:
+        self.record.phase_seconds["capture"] = time.perf_counter() - self._start
+        mutated = _torch.mutated_positions(module)
+        self.merges_inputs = _torch.merges_inputs(module)
+        self.mutates = bool(mutated) or self.merges_inputs
+        frozen = self._frozen(module, mutated) if freeze else {}
+        return compile_aten(module, Arguments(mutated, frozen), self._options, self.record)
+
+    def backward(self, module: GraphModule) -> _torch.Boxed:
+        return compile_aten(module, Arguments(guarded=False), self._options, Metrics(is_forward=False))
+
+    def _frozen(self, module: GraphModule, mutated: set[int]) -> dict[int, bool]:
+        fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        return {
+            position: self._parameters[origin]
+            for position, (origin, fake) in enumerate(
+                zip(_torch.dynamo_positions(module), fakes, strict=True)
+            )
+            if origin in self._parameters
+            and position not in mutated
+            and _layout.is_plain(fake)
+            and is_static(fake)
+        }
+
+
+def _sharing(inputs: Sequence[Any]) -> list[tuple[int, int]]:
+    """For each tensor, the first input with the same storage, and where in the storage it starts."""
+    first: dict[int, int] = {}
+    return [
+        (first.setdefault(_torch.storage_identity(x), position), x.storage_offset())
+        for position, x in enumerate(inputs)
+        if _layout.is_strided(x)
+    ]
+
+
+def _heed_overlap(
+    compiled: Callable[..., Any],
+    module: GraphModule,
+    sharing: list[tuple[int, int]] | None,
+    options: Options,
+    record: Metrics,
+) -> Callable[..., Any]:
+    """A functional graph is right only while its mutated inputs overlap others just as they did when traced.
+
+    Dynamo does not guard that, so any other call runs Dynamo's graph, which still has the writes in order.
+    """
+
+    def run(*args: Any) -> Any:
+        if sharing is None or sharing == _sharing(args):
+            try:
+                return compiled(*args)
+            except InputsOverlap:
+                pass
+        if not options.fallback:
+            raise UnsupportedError(
+                "a mutated input overlaps another input, and such a call needs fallback=True"
+            )
+        note_fallback(record, "overlapping inputs")
+        return module(*args)
+
+    return run

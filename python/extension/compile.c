@@ -1,0 +1,115 @@
+// From a graph to a program, and from either to the plan for running it.
+#include "extension.h"
+
+static void destroy_program(PyObject *capsule) {
+    braze_program_destroy(PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE));
+}
+
+// Takes over the reference to `item`. After a failure the list is gone and stays so.
+static void append(PyObject **list, PyObject *item) {
+    if (*list && (!item || PyList_Append(*list, item) < 0))
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+static PyObject *describe_metrics(const braze_metrics *metrics) {
+    PyObject *calls = PyList_New(0), *phases = PyList_New(0);
+    for (int32_t i = 0; i < metrics->fallback_count; i++)
+        append(&calls, PyLong_FromLong(metrics->fallback_calls[i]));
+    for (int32_t i = 0; i < metrics->phase_count; i++)
+        append(&phases, Py_BuildValue("sd", metrics->phase_names[i], metrics->phase_seconds[i]));
+    return Py_BuildValue("{sN si sL sN sN}", "cache_hit", PyBool_FromLong(metrics->cache_hit), "kernels",
+                         metrics->kernels, "scratch_bytes", (long long)metrics->scratch_bytes,
+                         "fallback_calls", calls, "phases", phases);
+}
+
+PyObject *graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
+    braze_graph *graph;
+    PyObject *origins;
+    int fallback;
+    braze_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&Opz", parse_graph, &graph, &origins, &fallback, &options.target))
+        return NULL;
+    options.forbid_fallback = !fallback;
+
+    braze_program *program;
+    const braze_metrics *metrics;
+    braze_status status;
+    PyThreadState *thread = PyEval_SaveThread();
+    braze_code code = braze_compile(graph, &options, &program, &metrics, &status);
+    PyEval_RestoreThread(thread);
+    if (code != BRAZE_OK)
+        return raise_status(origins, &status);
+
+    PyObject *capsule = PyCapsule_New(program, PROGRAM_CAPSULE, destroy_program);
+    if (!capsule) {
+        braze_program_destroy(program);
+        return NULL;
+    }
+    return Py_BuildValue("NN", capsule, describe_metrics(metrics));
+}
+
+PyObject *graph_describe(PyObject *Py_UNUSED(module), PyObject *args) {
+    braze_graph *graph;
+    PyObject *origins;
+    int form;
+    braze_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&Oiz", parse_graph, &graph, &origins, &form, &options.target))
+        return NULL;
+    const char *text;
+    braze_status status;
+    if (braze_graph_describe(graph, &options, (braze_form)form, &text, &status) != BRAZE_OK)
+        return raise_status(origins, &status);
+    return PyBytes_FromString(text);
+}
+
+static void free_plan(Plan *plan) {
+    Py_DECREF(plan->owner);
+    Py_DECREF(plan->symbol_names);
+    PyMem_Free(plan);
+}
+
+static void destroy_plan(PyObject *capsule) {
+    free_plan(PyCapsule_GetPointer(capsule, PLAN_CAPSULE));
+}
+
+static bool fill_plan(Plan *plan, PyObject *inputs) {
+    for (int32_t i = 0; i < plan->input_count; i++) {
+        int flags;
+        long long extent;
+        if (!PyArg_ParseTuple(PyList_GetItem(inputs, i), "iL", &flags, &extent))
+            return false;
+        plan->inputs[i] = (Input){flags, extent};
+        plan->mutates |= (flags & INPUT_MUTATED) != 0;
+        plan->frozen_count += (flags & INPUT_FROZEN) != 0;
+    }
+    if (PyCapsule_IsValid(plan->owner, PROGRAM_CAPSULE)) {
+        plan->program = PyCapsule_GetPointer(plan->owner, PROGRAM_CAPSULE);
+        plan->slot_count = braze_program_slot_count(plan->program);
+    } else if (parse_graph(plan->owner, &plan->graph)) {
+        plan->slot_count = braze_graph_slot_count(plan->graph);
+    }
+    return !PyErr_Occurred();
+}
+
+PyObject *plan_create(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *owner, *inputs, *symbol_names;
+    int output_count, fallback;
+    if (!PyArg_ParseTuple(args, "OO!O!ip", &owner, &PyList_Type, &inputs, &PyTuple_Type, &symbol_names,
+                          &output_count, &fallback))
+        return NULL;
+    Py_ssize_t input_count = PyList_Size(inputs);
+    Plan *plan = PyMem_Malloc(sizeof *plan + (size_t)input_count * sizeof *plan->inputs);
+    if (!plan)
+        return PyErr_NoMemory();
+    *plan = (Plan){.owner = Py_NewRef(owner),
+                   .options.forbid_fallback = !fallback,
+                   .symbol_names = Py_NewRef(symbol_names),
+                   .input_count = (int32_t)input_count,
+                   .output_count = output_count,
+                   .symbol_count = (int32_t)PyTuple_Size(symbol_names)};
+    PyObject *capsule = fill_plan(plan, inputs) ? PyCapsule_New(plan, PLAN_CAPSULE, destroy_plan) : NULL;
+    if (!capsule)
+        free_plan(plan);
+    return capsule;
+}

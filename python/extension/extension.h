@@ -1,0 +1,95 @@
+// What the files of braze._native share. _native.pyi describes each function as Python sees it.
+#ifndef BRAZE_EXTENSION_H
+#define BRAZE_EXTENSION_H
+
+#include <Python.h>
+
+#include "braze/compiler.h"
+
+// Native objects cross to Python as capsules with these names.
+#define GRAPH_CAPSULE "braze.graph"
+#define PROGRAM_CAPSULE "braze.program"
+#define PREPARED_CAPSULE "braze.prepared"
+#define PLAN_CAPSULE "braze.plan"
+
+#define EACH_NAME(X)                                                                                         \
+    X(_version)                                                                                              \
+    X(alias) X(allocate) X(check_disjoint) X(data_ptr) X(dtypes) X(extent) X(find_prepared) X(keep_prepared) \
+        X(lay_out) X(prepared) X(thread_count) X(view)
+
+// Interned, so that looking one up allocates nothing.
+typedef struct Names {
+#define DECLARE(name) PyObject *name;
+    EACH_NAME(DECLARE)
+#undef DECLARE
+} Names;
+extern Names names;
+
+enum InputFlag {
+    INPUT_OPAQUE = 1,    // has no address
+    INPUT_MUTATED = 2,   // must overlap no other input
+    INPUT_FROZEN = 4,    // selects the prepared data
+    INPUT_VERSIONED = 8, // and has a version counter
+};
+
+typedef struct Input {
+    int flags;
+    // Bytes from its first element to the end of its last, or -1 if that varies.
+    int64_t extent;
+} Input;
+
+// All that stays the same from one run to the next.
+typedef struct Plan {
+    // The capsule that holds `program`, or else `graph`, which is then interpreted.
+    PyObject *owner;
+    const braze_program *program;
+    braze_graph *graph;
+    braze_options options;
+    PyObject *symbol_names;
+    int32_t input_count, output_count, slot_count, symbol_count, frozen_count;
+    bool mutates;
+    Input inputs[];
+} Plan;
+
+typedef struct Slot {
+    PyObject *tensor;
+    // A fallback call filled it, in whatever layout PyTorch chose.
+    bool is_result;
+} Slot;
+
+// One run. The callbacks of its braze_host take the GIL back from `thread` for as long as they need it.
+typedef struct Frame {
+    const Plan *plan;
+    PyObject *host, *values, *outputs;
+    Slot *slots;
+    PyThreadState *thread;
+} Frame;
+
+// Capsule converters for PyArg_ParseTuple's "O&".
+int parse_graph(PyObject *object, void *graph);
+// Raises the exception that `owner.fail` makes of the status, unless a callback has raised one.
+PyObject *raise_status(PyObject *owner, const braze_status *status);
+
+PyObject *graph_create(PyObject *module, PyObject *unused);
+PyObject *graph_constant(PyObject *module, PyObject *args);
+PyObject *graph_symbol(PyObject *module, PyObject *args);
+PyObject *graph_size(PyObject *module, PyObject *args);
+PyObject *graph_input(PyObject *module, PyObject *args);
+PyObject *graph_call(PyObject *module, PyObject *args);
+PyObject *graph_output(PyObject *module, PyObject *args);
+
+PyObject *graph_compile(PyObject *module, PyObject *args);
+PyObject *graph_describe(PyObject *module, PyObject *args);
+PyObject *plan_create(PyObject *module, PyObject *args);
+PyObject *plan_run(PyObject *module, PyObject *args);
+
+// These return false with an exception set.
+bool read_address(PyObject *tensor, void **address);
+// Copies the symbols that have a value so far out of the frame's `values`.
+bool read_symbols(const Frame *frame, int64_t *symbols);
+// Asks the host about each mutated input whose bytes may also be another input's.
+bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses);
+
+braze_host frame_host(Frame *frame);
+
+#endif

@@ -1,0 +1,72 @@
+// The module's table of functions and constants.
+#include "extension.h"
+
+Names names;
+
+PyObject *raise_status(PyObject *owner, const braze_status *status) {
+    if (PyErr_Occurred())
+        return NULL;
+    PyObject *message = PyUnicode_DecodeUTF8(status->message, (Py_ssize_t)strlen(status->message), "replace");
+    PyObject *error = PyObject_CallMethod(owner, "explain", "iiN", (int)status->code, status->call, message);
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    return NULL;
+}
+
+static PyObject *operator_is_native(PyObject *Py_UNUSED(module), PyObject *name) {
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    return text ? PyBool_FromLong(braze_operator_is_native(text)) : NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"operator_is_native", operator_is_native, METH_O, NULL},
+    {"graph_create", graph_create, METH_NOARGS, NULL},
+    {"graph_constant", graph_constant, METH_VARARGS, NULL},
+    {"graph_symbol", graph_symbol, METH_VARARGS, NULL},
+    {"graph_size", graph_size, METH_VARARGS, NULL},
+    {"graph_input", graph_input, METH_VARARGS, NULL},
+    {"graph_call", graph_call, METH_VARARGS, NULL},
+    {"graph_output", graph_output, METH_VARARGS, NULL},
+    {"graph_compile", graph_compile, METH_VARARGS, NULL},
+    {"graph_describe", graph_describe, METH_VARARGS, NULL},
+    {"plan_create", plan_create, METH_VARARGS, NULL},
+    {"plan_run", plan_run, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+// clang-format off
+#define PUBLIC(name) {#name, BRAZE_##name}
+#define OWN(name) {#name, name}
+static const struct { const char *name; long value; } constants[] = {
+    PUBLIC(MAX_RANK), PUBLIC(OPAQUE),
+    PUBLIC(UNSUPPORTED), PUBLIC(OUT_OF_MEMORY), PUBLIC(INDEX_OUT_OF_RANGE), PUBLIC(DIVISION_BY_ZERO),
+    PUBLIC(SIZE_ADD), PUBLIC(SIZE_MULTIPLY), PUBLIC(SIZE_FLOOR_DIVIDE), PUBLIC(SIZE_MODULO),
+    PUBLIC(SIZE_MINIMUM), PUBLIC(SIZE_MAXIMUM),
+    PUBLIC(ARGUMENT_DTYPE), PUBLIC(ARGUMENT_SIZE), PUBLIC(ARGUMENT_TENSOR),
+    PUBLIC(FORM_IR), PUBLIC(FORM_SCHEDULE), PUBLIC(FORM_SOURCE),
+    OWN(INPUT_OPAQUE), OWN(INPUT_MUTATED), OWN(INPUT_FROZEN), OWN(INPUT_VERSIONED),
+};
+// clang-format on
+
+static bool initialize(PyObject *module) {
+#define INTERN(name)                                \
+    names.name = PyUnicode_InternFromString(#name); \
+    if (!names.name)                                \
+        return false;
+    EACH_NAME(INTERN)
+#undef INTERN
+    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+            return false;
+    return true;
+}
+
+PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): Python picks the name
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "braze._native", .m_size = -1,
+                                     .m_methods = functions};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !initialize(module))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,60 @@
+// Finds mutated inputs whose range of addresses meets another input's.
+#include "extension.h"
+
+typedef struct Range {
+    uintptr_t start, end;
+    int32_t input;
+} Range;
+
+static int compare_ranges(const void *left, const void *right) {
+    const Range *a = left, *b = right;
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+// Returns -1 with an exception set.
+static int64_t read_extent(const Frame *frame, const Input *input, PyObject *tensor) {
+    if (input->extent >= 0)
+        return input->extent;
+    PyObject *number = PyObject_CallMethodObjArgs(frame->host, names.extent, tensor, NULL);
+    int64_t extent = number ? PyLong_AsLongLong(number) : -1;
+    Py_XDECREF(number);
+    return extent;
+}
+
+static bool check_ranges(const Frame *frame, PyObject *inputs, const Range *ranges, int32_t count) {
+    const Input *declared = frame->plan->inputs;
+    for (const Range *a = ranges; a < ranges + count; a++) {
+        for (const Range *b = a + 1; b < ranges + count && b->start < a->end; b++) {
+            if (!((declared[a->input].flags | declared[b->input].flags) & INPUT_MUTATED))
+                continue;
+            PyObject *none = PyObject_CallMethodObjArgs(frame->host, names.check_disjoint,
+                                                        PyList_GetItem(inputs, a->input),
+                                                        PyList_GetItem(inputs, b->input), NULL);
+            if (!none)
+                return false;
+            Py_DECREF(none);
+        }
+    }
+    return true;
+}
+
+bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses) {
+    const Plan *plan = frame->plan;
+    Range *ranges = PyMem_Malloc((size_t)plan->input_count * sizeof *ranges);
+    if (!ranges) {
+        PyErr_NoMemory();
+        return false;
+    }
+    int32_t count = 0;
+    int64_t extent = 0;
+    for (int32_t i = 0; extent >= 0 && i < plan->input_count; i++) {
+        uintptr_t start = (uintptr_t)addresses[i];
+        extent = start ? read_extent(frame, &plan->inputs[i], PyList_GetItem(inputs, i)) : 0;
+        if (extent > 0)
+            ranges[count++] = (Range){start, start + (uintptr_t)extent, i};
+    }
+    qsort(ranges, (size_t)count, sizeof *ranges, compare_ranges);
+    bool ok = extent >= 0 && check_ranges(frame, inputs, ranges, count);
+    PyMem_Free(ranges);
+    return ok;
+}

@@ -1,0 +1,104 @@
+"""Holds compiled functions against eager PyTorch."""
+
+import torch
+from torch.utils import _pytree as pytree
+
+import braze
+
+TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float64: 1e-9}
+
+
+def is_strided(x):
+    return isinstance(x, torch.Tensor) and x.layout == torch.strided
+
+
+def copy_arguments(args):
+    """Copies tensors with their strides, offsets, lazy bits and shared storages."""
+    storages = {}
+
+    def copy(x):
+        if not is_strided(x):
+            return x.detach().clone().requires_grad_(x.requires_grad)
+        storage = x.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = storage.clone()
+        twin = x.new_empty(0).set_(storages[storage._cdata], x.storage_offset(), x.shape, x.stride())
+        twin = torch._neg_view(twin) if x.is_neg() else twin
+        twin = twin.conj() if x.is_conj() else twin
+        return twin.detach().requires_grad_(x.requires_grad)
+
+    return pytree.tree_map_only(torch.Tensor, copy, args)
+
+
+def assert_close(actual, expected, tolerance=None, label="output"):
+    """Compares nested values. Integers match exactly, and floats within a tolerance that suits their dtype."""
+    actual, expected = pytree.tree_leaves(actual), pytree.tree_leaves(expected)
+    for index, (a, e) in enumerate(zip(actual, expected, strict=True)):
+        if not isinstance(e, torch.Tensor):
+            assert (type(a), a) == (type(e), e), f"{label} {index}"
+            continue
+        assert a.dtype == e.dtype, f"{label} {index}"
+        limit = TOLERANCES.get(e.dtype, 1e-4) if tolerance is None else tolerance
+        if not (e.is_floating_point() or e.is_complex()):
+            limit = 0
+        elif e.itemsize == 1:
+            a, e = a.float(), e.float()
+        torch.testing.assert_close(
+            a, e, rtol=limit, atol=limit, equal_nan=True, msg=lambda text, i=index: f"{label} {i}: {text}"
+        )
+
+
+def layouts(outputs, args):
+    """For each output, the strides that matter and the first input or output that shares its storage."""
+    tensors = [x for x in pytree.tree_leaves((args, outputs)) if is_strided(x) and x.numel()]
+    storages = [x.untyped_storage()._cdata for x in tensors]
+    return [
+        (
+            [stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1],
+            storages.index(storage),
+        )
+        for x, storage in zip(tensors, storages, strict=True)
+    ]
+
+
+def gradients(fn, args, outputs):
+    parameters = list(fn.parameters()) if isinstance(fn, torch.nn.Module) else []
+    tensors = [x for x in pytree.tree_leaves(args) if isinstance(x, torch.Tensor)]
+    leaves = [x for x in tensors + parameters if x.requires_grad and x.is_leaf]
+    live = [x for x in pytree.tree_leaves(outputs) if isinstance(x, torch.Tensor) and x.requires_grad]
+    if not (leaves and live):
+        return []
+    generator = torch.Generator().manual_seed(0)
+    seeds = [torch.randn(x.shape, generator=generator).to(x) for x in live]
+    return torch.autograd.grad(live, leaves, seeds, materialize_grads=True)
+
+
+def assert_same(compiled, fn, *args, tolerance=None):
+    """Calls both on copies of the arguments.
+
+    Compares values, dtypes, shapes, strides, aliasing, the arguments afterwards, and gradients if any flow.
+    """
+    eager_args, args = copy_arguments(args), copy_arguments(args)
+    expected, actual = fn(*eager_args), compiled(*args)
+    assert_close(actual, expected, tolerance)
+    assert_close(args, eager_args, tolerance, "argument afterwards")
+    assert layouts(actual, args) == layouts(expected, eager_args), "strides and aliasing"
+    assert_close(gradients(fn, args, actual), gradients(fn, eager_args, expected), tolerance, "gradient")
+
+
+def compile_whole(fn, *, dynamic=None, **options):
+    """One graph, and no fallback unless the options allow it."""
+    return torch.compile(
+        fn, backend="braze", fullgraph=True, dynamic=dynamic, options={"fallback": False} | options
+    )
+
+
+def check(fn, *args, tolerance=None, dynamic=False, **options):
+    """Compiles `fn`, holds it against eager, and returns the metrics of its forward graph.
+
+    The options are Braze's: `reference=True` takes the interpreter, and `fallback=True` allows fallbacks.
+    """
+    torch.compiler.reset()
+    earlier = len(braze.metrics())
+    assert_same(compile_whole(fn, dynamic=dynamic, **options), fn, *args, tolerance=tolerance)
+    return next(iter(braze.metrics()[earlier:]), None)
