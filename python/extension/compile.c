@@ -23,7 +23,7 @@ static PyObject *describe_metrics(const braze_metrics *metrics) {
                          "fallback_calls", calls, "phases", phases);
 }
 
-PyObject *graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     PyObject *origins;
     int fallback;
@@ -49,7 +49,7 @@ PyObject *graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_BuildValue("NN", capsule, describe_metrics(metrics));
 }
 
-PyObject *graph_describe(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_describe(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     PyObject *origins;
     int form;
@@ -92,7 +92,7 @@ static bool fill_plan(Plan *plan, PyObject *inputs) {
     return !PyErr_Occurred();
 }
 
-PyObject *plan_create(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_plan_create(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *owner, *inputs, *symbol_names;
     int output_count, fallback;
     if (!PyArg_ParseTuple(args, "OO!O!ip", &owner, &PyList_Type, &inputs, &PyTuple_Type, &symbol_names,

@@ -12,9 +12,10 @@
 #define PREPARED_CAPSULE "braze.prepared"
 #define PLAN_CAPSULE "braze.plan"
 
-#define EACH_NAME(X)                                                                                         \
-    X(_version)                                                                                              \
-    X(alias) X(allocate) X(check_disjoint) X(data_ptr) X(dtypes) X(extent) X(find_prepared) X(keep_prepared) \
+#define EACH_NAME(X)                                                                                \
+    X(_version)                                                                                     \
+    X(alias)                                                                                        \
+    X(allocate) X(check_disjoint) X(data_ptr) X(dtypes) X(extent) X(find_prepared) X(keep_prepared) \
         X(lay_out) X(prepared) X(thread_count) X(view)
 
 // Interned, so that looking one up allocates nothing.
@@ -70,18 +71,18 @@ int parse_graph(PyObject *object, void *graph);
 // Raises the exception that `owner.fail` makes of the status, unless a callback has raised one.
 PyObject *raise_status(PyObject *owner, const braze_status *status);
 
-PyObject *graph_create(PyObject *module, PyObject *unused);
-PyObject *graph_constant(PyObject *module, PyObject *args);
-PyObject *graph_symbol(PyObject *module, PyObject *args);
-PyObject *graph_size(PyObject *module, PyObject *args);
-PyObject *graph_input(PyObject *module, PyObject *args);
-PyObject *graph_call(PyObject *module, PyObject *args);
-PyObject *graph_output(PyObject *module, PyObject *args);
+PyObject *native_graph_create(PyObject *module, PyObject *unused);
+PyObject *native_graph_constant(PyObject *module, PyObject *args);
+PyObject *native_graph_symbol(PyObject *module, PyObject *args);
+PyObject *native_graph_size(PyObject *module, PyObject *args);
+PyObject *native_graph_input(PyObject *module, PyObject *args);
+PyObject *native_graph_call(PyObject *module, PyObject *args);
+PyObject *native_graph_output(PyObject *module, PyObject *args);
 
-PyObject *graph_compile(PyObject *module, PyObject *args);
-PyObject *graph_describe(PyObject *module, PyObject *args);
-PyObject *plan_create(PyObject *module, PyObject *args);
-PyObject *plan_run(PyObject *module, PyObject *args);
+PyObject *native_graph_compile(PyObject *module, PyObject *args);
+PyObject *native_graph_describe(PyObject *module, PyObject *args);
+PyObject *native_plan_create(PyObject *module, PyObject *args);
+PyObject *native_plan_run(PyObject *module, PyObject *args);
 
 // These return false with an exception set.
 bool read_address(PyObject *tensor, void **address);

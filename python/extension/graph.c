@@ -11,7 +11,7 @@ int parse_graph(PyObject *object, void *graph) {
     return pointer != NULL;
 }
 
-PyObject *graph_create(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+PyObject *native_graph_create(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     braze_graph *graph = braze_graph_create();
     if (!graph)
         return PyErr_NoMemory();
@@ -21,7 +21,7 @@ PyObject *graph_create(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
     return capsule;
 }
 
-PyObject *graph_constant(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_constant(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     long long value;
     if (!PyArg_ParseTuple(args, "O&L", parse_graph, &graph, &value))
@@ -29,7 +29,7 @@ PyObject *graph_constant(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyLong_FromLong(braze_graph_constant(graph, value));
 }
 
-PyObject *graph_symbol(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_symbol(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     long long minimum, maximum, example;
     int real, late;
@@ -40,7 +40,7 @@ PyObject *graph_symbol(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyLong_FromLong(braze_graph_symbol(graph, &symbol));
 }
 
-PyObject *graph_size(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_size(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     int op, left, right;
     if (!PyArg_ParseTuple(args, "O&iii", parse_graph, &graph, &op, &left, &right))
@@ -75,7 +75,7 @@ static bool read_type(PyObject *object, braze_type *type, Layout *layout) {
     return !PyErr_Occurred();
 }
 
-PyObject *graph_input(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_input(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     PyObject *object;
     int frozen;
@@ -152,7 +152,7 @@ static bool read_names(PyObject *objects, const braze_argument *list) {
     return true;
 }
 
-PyObject *graph_call(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_call(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     braze_operation operation = {0};
     PyObject *argument_names, *arguments, *results;
@@ -184,7 +184,7 @@ PyObject *graph_call(PyObject *Py_UNUSED(module), PyObject *args) {
     return first;
 }
 
-PyObject *graph_output(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_graph_output(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     braze_value value;
     if (!PyArg_ParseTuple(args, "O&i", parse_graph, &graph, &value))

@@ -21,17 +21,17 @@ static PyObject *operator_is_native(PyObject *Py_UNUSED(module), PyObject *name)
 
 static PyMethodDef functions[] = {
     {"operator_is_native", operator_is_native, METH_O, NULL},
-    {"graph_create", graph_create, METH_NOARGS, NULL},
-    {"graph_constant", graph_constant, METH_VARARGS, NULL},
-    {"graph_symbol", graph_symbol, METH_VARARGS, NULL},
-    {"graph_size", graph_size, METH_VARARGS, NULL},
-    {"graph_input", graph_input, METH_VARARGS, NULL},
-    {"graph_call", graph_call, METH_VARARGS, NULL},
-    {"graph_output", graph_output, METH_VARARGS, NULL},
-    {"graph_compile", graph_compile, METH_VARARGS, NULL},
-    {"graph_describe", graph_describe, METH_VARARGS, NULL},
-    {"plan_create", plan_create, METH_VARARGS, NULL},
-    {"plan_run", plan_run, METH_VARARGS, NULL},
+    {"graph_create", native_graph_create, METH_NOARGS, NULL},
+    {"graph_constant", native_graph_constant, METH_VARARGS, NULL},
+    {"graph_symbol", native_graph_symbol, METH_VARARGS, NULL},
+    {"graph_size", native_graph_size, METH_VARARGS, NULL},
+    {"graph_input", native_graph_input, METH_VARARGS, NULL},
+    {"graph_call", native_graph_call, METH_VARARGS, NULL},
+    {"graph_output", native_graph_output, METH_VARARGS, NULL},
+    {"graph_compile", native_graph_compile, METH_VARARGS, NULL},
+    {"graph_describe", native_graph_describe, METH_VARARGS, NULL},
+    {"plan_create", native_plan_create, METH_VARARGS, NULL},
+    {"plan_run", native_plan_run, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

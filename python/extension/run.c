@@ -176,7 +176,7 @@ static bool run_frame(Frame *frame, PyObject *inputs, void **addresses, int64_t 
     return ok;
 }
 
-PyObject *plan_run(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *native_plan_run(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule, *inputs;
     Frame frame = {0};
     if (!PyArg_UnpackTuple(args, "plan_run", 4, 4, &capsule, &frame.host, &inputs, &frame.values))
