@@ -144,15 +144,15 @@ def mutated_positions(module: GraphModule) -> set[int]:
     return {position for position, info in enumerate(metadata.input_info, tokens) if info.mutates_data}
 
 
-def _is_interpolation(operator: object) -> bool:
-    return "upsample_" in str(operator)
+# PyTorch's decompositions of these give other values or strides than eager does.
+_NEVER_DECOMPOSED = ("aten.upsample_", "aten._upsample_", "aten._scaled_dot_product_")
 
 
 def core_decompositions(is_native: Callable[[str], bool]) -> dict[Any, Callable[..., Any]]:
     return {
         operator: decomposition
         for operator, decomposition in _core_aten_decompositions_post_autograd().items()
-        if not is_native(str(operator)) and not _is_interpolation(operator)
+        if not is_native(str(operator)) and not str(operator).startswith(_NEVER_DECOMPOSED)
     }
 
 

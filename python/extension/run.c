@@ -125,28 +125,34 @@ static PyObject *find_prepared(Frame *frame, PyObject *inputs, braze_workspace *
     return capsule;
 }
 
-static bool execute(Frame *frame, PyObject *inputs, braze_workspace *workspace, const braze_run *run) {
+// Without `prepared`, interprets the graph.
+static bool execute(Frame *frame, PyObject *inputs, const braze_prepared *prepared,
+                    braze_workspace *workspace, const braze_run *run) {
     const Plan *plan = frame->plan;
-    PyObject *capsule = plan->program ? find_prepared(frame, inputs, workspace, run) : NULL;
-    const braze_prepared *prepared = capsule ? PyCapsule_GetPointer(capsule, PREPARED_CAPSULE) : NULL;
-    if (plan->program && !prepared) {
-        Py_XDECREF(capsule);
-        return false;
-    }
-
     // From here the slots alone hold the inputs, so each can be freed after its last use.
     fill_slots(frame, inputs);
     PyList_SetSlice(inputs, 0, plan->input_count, NULL);
     braze_status status;
     frame->thread = PyEval_SaveThread();
-    braze_code code = plan->program ? braze_program_run(plan->program, prepared, workspace, run, &status)
-                                    : braze_graph_interpret(plan->graph, &plan->options, run, &status);
+    braze_code code = prepared ? braze_program_run(plan->program, prepared, workspace, run, &status)
+                               : braze_graph_interpret(plan->graph, &plan->options, run, &status);
     PyEval_RestoreThread(frame->thread);
     clear_slots(frame);
-    Py_XDECREF(capsule);
     if (code != BRAZE_OK)
         raise_status(frame->host, &status);
     return code == BRAZE_OK;
+}
+
+static bool run_program(Frame *frame, PyObject *inputs, const braze_run *run) {
+    Lease *lease = take_workspace();
+    if (!lease)
+        return false;
+    PyObject *capsule = find_prepared(frame, inputs, lease->workspace, run);
+    const braze_prepared *prepared = capsule ? PyCapsule_GetPointer(capsule, PREPARED_CAPSULE) : NULL;
+    bool ok = prepared && execute(frame, inputs, prepared, lease->workspace, run);
+    Py_XDECREF(capsule);
+    return_workspace(lease);
+    return ok;
 }
 
 static bool read_threads(const Frame *frame, int32_t *threads) {
@@ -168,12 +174,7 @@ static bool run_frame(Frame *frame, PyObject *inputs, void **addresses, int64_t 
     braze_run run = {.inputs = addresses, .symbols = symbols, .host = &host};
     if (!read_symbols(frame, symbols) || !read_threads(frame, &run.threads))
         return false;
-    Lease *lease = take_workspace();
-    if (!lease)
-        return false;
-    bool ok = execute(frame, inputs, lease->workspace, &run);
-    return_workspace(lease);
-    return ok;
+    return plan->program ? run_program(frame, inputs, &run) : execute(frame, inputs, NULL, NULL, &run);
 }
 
 PyObject *native_plan_run(PyObject *Py_UNUSED(module), PyObject *args) {
