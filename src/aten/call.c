@@ -19,6 +19,12 @@ void call_return(Call *call, int number, Node *node) {
     result->node = shape_reshape(shape_cast(node, result->dtype), &result->sizes);
 }
 
+void call_return_element(Call *call, int number, Expr *element) {
+    call_require(call, number < call->result_count, "it has too few results");
+    call_return(call, number,
+                graph_map(call->graph, &call->sizes, expr_cast(element, call->results[number].dtype)));
+}
+
 Expr *call_check(const Call *call, Expr *value, Expr *failed, braze_code code, const char *message) {
     Fault *fault = NEW(call->graph->arena, Fault);
     *fault = (Fault){code, message, call->graph->origin};
@@ -134,7 +140,7 @@ int call_dimension(const Call *call, const char *name, int rank, int absent) {
 uint32_t call_dimension_set(const Call *call, const char *name, int rank) {
     uint32_t set = 0;
     for (int i = 0; i < call_length(call, name); i++)
-        set |= 1u << call_dimension_at(call, name, i, rank);
+        set |= 1U << call_dimension_at(call, name, i, rank);
     return set;
 }
 

@@ -64,6 +64,8 @@ void call_require(const Call *call, bool condition, const char *reason);
 
 // Result `number` is `node`, cast to eager's dtype and reshaped to eager's sizes.
 void call_return(Call *call, int number, Node *node);
+// Result `number` has call->sizes, and `element` at call->index.
+void call_return_element(Call *call, int number, Expr *element);
 // `value`, but the run ends in that error if `failed`.
 Expr *call_check(const Call *call, Expr *value, Expr *failed, braze_code code, const char *message);
 

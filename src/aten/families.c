@@ -3,8 +3,23 @@
 
 #include <string.h>
 
-#define FAMILIES(X) \
-    X(storage)      \
+#define FAMILIES(X)  \
+    X(activation)    \
+    X(arithmetic)    \
+    X(assertion)     \
+    X(creation)      \
+    X(indexing)      \
+    X(logic)         \
+    X(loss)          \
+    X(normalization) \
+    X(padding)       \
+    X(pooling)       \
+    X(product)       \
+    X(reduction)     \
+    X(sorting)       \
+    X(storage)       \
+    X(unary)         \
+    X(update)        \
     X(view)
 
 #define X(family) extern const Lowering family##_lowerings[];

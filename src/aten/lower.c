@@ -106,8 +106,7 @@ static void lower_natively(void *context) {
     }
     if (!has_only_empty_results(&call)) {
         if (lowering->element)
-            call_return(&call, 0,
-                        graph_map(call.graph, &call.sizes, expr_cast(lowering->element(&call), call.dtype)));
+            call_return_element(&call, 0, lowering->element(&call));
         else
             lowering->lower(&call);
     }

@@ -65,6 +65,13 @@ Node *shape_broadcast(Node *node, const Dims *sizes) {
     return graph_map(node->graph, sizes, shape_broadcast_load(node, sizes, &index));
 }
 
+Node *shape_spread(Node *vector, const Dims *sizes, int dimension) {
+    vector = shape_flatten(vector);
+    Dims spread = shape_replace(sizes, dimension, vector->sizes.at[0]);
+    Dims index = {1, {expr_axis(dimension, spread.at[dimension])}};
+    return graph_map(vector->graph, &spread, node_load(vector, &index));
+}
+
 // Finds the shortest runs of dimensions, from `*from_end` and `*to_end` on, with equally many elements.
 static void match_runs(ExprPool *pool, const Dims *from, int *from_end, const Dims *to, int *to_end) {
     Expr *from_count = expr_index(pool, 1);
@@ -165,7 +172,13 @@ Expr *rows_element(const Rows *rows, Node *node) {
 }
 
 Expr *rows_reduce(const Rows *rows, Op combine, Expr *body) {
+    if (expr_is(rows->length, 1))
+        return body;
     return shape_element(graph_reduce(rows->graph, combine, &rows->domain, rows->sizes.rank, body));
+}
+
+Expr *rows_mean(const Rows *rows, Expr *body) {
+    return divide(rows_reduce(rows, OP_ADD, body), expr_cast(rows->length, body->dtype));
 }
 
 Node *rows_node(const Rows *rows, Expr *value) {

@@ -19,6 +19,8 @@ Dims shape_diagonal(const Dims *index, int row_dimension, int column_dimension, 
 // The element of `node` that broadcasting to `sizes` puts at `index`.
 Expr *shape_broadcast_load(Node *node, const Dims *sizes, const Dims *index);
 Node *shape_broadcast(Node *node, const Dims *sizes);
+// A vector laid along one dimension of `sizes`, whose size it sets, and repeated along the others.
+Node *shape_spread(Node *vector, const Dims *sizes, int dimension);
 // Keeps the row-major order of the elements.
 Node *shape_reshape(Node *node, const Dims *sizes);
 // A 0-d tensor gets one dimension of size 1; others stay as they are.
@@ -47,6 +49,7 @@ Rows rows_along(Graph *graph, const Dims *sizes, uint32_t along);
 Expr *rows_element(const Rows *rows, Node *node);
 // Combines `body` along each row, and gives the result at rows->row.
 Expr *rows_reduce(const Rows *rows, Op combine, Expr *body);
+Expr *rows_mean(const Rows *rows, Expr *body);
 // Makes a node of a value for each row, so that it is computed once and not for each element.
 Node *rows_node(const Rows *rows, Expr *value);
 Expr *rows_share(const Rows *rows, Expr *value);

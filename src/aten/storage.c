@@ -25,7 +25,7 @@ static bool find_dense_order(const Tensor *tensor, Order *order) {
         if (next < 0)
             return false;
         order->at[place] = next;
-        remaining &= ~(1u << next);
+        remaining &= ~(1U << next);
         Expr *size = sizes->at[next];
         stride = multiply(tensor->strides.at[next], size);
         nonzero_stride = multiply(tensor->strides.at[next], maximum(size, like(size, 1)));

@@ -1,0 +1,151 @@
+// Reads at positions that come from data.
+#include "aten/indexing.h"
+
+#include "aten/shapes.h"
+
+static const char out_of_range[] = "index out of range";
+
+void lookup_set(Lookup *lookup, int dimension, Expr *value, Expr *size, bool wraps) {
+    value = expr_cast(value, DTYPE_I64);
+    Expr *limit = expr_cast(size, DTYPE_I64);
+    if (wraps)
+        value = shape_from_front(value, limit);
+    Expr *valid = both(at_most(like(value, 0), value), less(value, limit));
+    lookup->valid = lookup->valid ? both(lookup->valid, valid) : valid;
+    lookup->nonempty = lookup->nonempty ? both(lookup->nonempty, is_positive(size)) : is_positive(size);
+    lookup->index.at[dimension] = expr_position(value, size);
+}
+
+Expr *lookup_load(const Call *call, const Lookup *lookup, Node *node) {
+    Expr *element = node_load_if(node, &lookup->index, lookup->nonempty);
+    return lookup->valid
+               ? call_check(call, element, invert(lookup->valid), BRAZE_INDEX_OUT_OF_RANGE, out_of_range)
+               : element;
+}
+
+Expr *lookup_guard(const Call *call, const Lookup *lookup) {
+    return lookup->valid ? call_check(call, lookup->valid, invert(lookup->valid), BRAZE_INDEX_OUT_OF_RANGE,
+                                      out_of_range)
+                         : NULL;
+}
+
+static Node *indices_for(const Call *call, int dimension) {
+    return dimension < call_length(call, "indices") ? call_node_at(call, "indices", dimension) : NULL;
+}
+
+static Expr *broadcast_size(Expr *a, Expr *b) {
+    if (a == b || a->low > 1 || expr_is(b, 1))
+        return a;
+    if (b->low > 1 || expr_is(a, 1))
+        return b;
+    return multiply(maximum(a, b), minimum(minimum(a, b), like(a, 1)));
+}
+
+Selection selection_of(const Call *call) {
+    const Dims *self = &call_node(call, "self")->sizes;
+    Dims shape = {0}, others = {0};
+    int begin = -1;
+    for (int i = 0; i < self->rank; i++) {
+        Node *indices = indices_for(call, i);
+        if (!indices) {
+            dims_push(&others, self->at[i]);
+            continue;
+        }
+        call_require(call, dtype_kind(indices->dtype) == KIND_SIGNED, "it indexes with a mask");
+        // The shape takes the place of adjacent indexed dimensions. For scattered ones it goes first.
+        begin = begin < 0 || begin == others.rank ? others.rank : 0;
+        while (shape.rank < indices->sizes.rank)
+            shape = shape_insert(&shape, 0, expr_index(call->pool, 1));
+        for (int j = 0, skipped = shape.rank - indices->sizes.rank; j < indices->sizes.rank; j++)
+            shape.at[skipped + j] = broadcast_size(shape.at[skipped + j], indices->sizes.at[j]);
+    }
+    call_require(call, begin >= 0, "it has no index tensor");
+    for (int i = 0; i < shape.rank; i++)
+        others = shape_insert(&others, begin + i, shape.at[i]);
+    return (Selection){others, begin, begin + shape.rank};
+}
+
+Lookup selection_lookup(const Call *call, const Selection *selection, const Dims *index) {
+    const Dims *self = &call_node(call, "self")->sizes;
+    Dims shape = dims_slice(&selection->sizes, selection->begin, selection->end);
+    Dims point = dims_slice(index, selection->begin, selection->end);
+    Lookup lookup = {.index = {.rank = self->rank}};
+    for (int i = 0, next = 0; i < self->rank; i++) {
+        Node *indices = indices_for(call, i);
+        if (next == selection->begin)
+            next = selection->end;
+        if (indices)
+            lookup_set(&lookup, i, shape_broadcast_load(indices, &shape, &point), self->at[i], true);
+        else
+            lookup.index.at[i] = index->at[next++];
+    }
+    return lookup;
+}
+
+static Expr *index_with_tensors(Call *call) {
+    Selection selection = selection_of(call);
+    call_require(call, selection.sizes.rank == call->sizes.rank, "its result has an unexpected rank");
+    selection.sizes = call->sizes;
+    Lookup lookup = selection_lookup(call, &selection, &call->index);
+    return lookup_load(call, &lookup, call_node(call, "self"));
+}
+
+static Expr *embedding(Call *call) {
+    Node *weight = call_node_of_rank(call, "weight", 2, 2);
+    Node *indices = call_node_of_rank(call, "indices", call->sizes.rank - 1, call->sizes.rank - 1);
+    Dims token = dims_slice(&call->index, 0, indices->sizes.rank);
+    Lookup lookup = {.index = {2, {NULL, call->index.at[token.rank]}}};
+    lookup_set(&lookup, 0, node_load(indices, &token), weight->sizes.at[0], false);
+    return lookup_load(call, &lookup, weight);
+}
+
+// `self` along "dim" at the positions that `indices`, which has the result's sizes, holds.
+static void gather_from(Call *call, Node *self, int dimension, Node *indices) {
+    Lookup lookup = {.index = dims_axes(&indices->sizes)};
+    lookup_set(&lookup, dimension, shape_element(indices), self->sizes.at[dimension], false);
+    call_return(call, 0, graph_map(call->graph, &indices->sizes, lookup_load(call, &lookup, self)));
+}
+
+static void gather(Call *call) {
+    Node *self = shape_at_least_1d(call_node(call, "self"));
+    gather_from(call, self, call_dimension(call, "dim", self->sizes.rank, 0),
+                shape_at_least_1d(call_node(call, "index")));
+}
+
+static void index_select(Call *call) {
+    Node *self = shape_at_least_1d(call_node(call, "self"));
+    int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
+    gather_from(call, self, dimension, shape_spread(call_node(call, "index"), &self->sizes, dimension));
+}
+
+static Expr *take(Call *call) {
+    Node *self = shape_flatten(call_node(call, "self"));
+    Lookup lookup = {.index = {.rank = 1}};
+    lookup_set(&lookup, 0, call_element(call, "index"), self->sizes.at[0], true);
+    return lookup_load(call, &lookup, self);
+}
+
+// Where the mask is set, the source's elements in turn.
+static void masked_scatter(Call *call) {
+    Node *mask = shape_flatten(shape_broadcast(call_node(call, "mask"), &call->sizes));
+    Node *self = shape_flatten(shape_broadcast(call_node(call, "self"), &call->sizes));
+    Node *source = shape_flatten(call_node(call, "source"));
+    Expr *is_set = expr_cast(shape_element(mask), DTYPE_BOOL);
+    Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, expr_cast(is_set, DTYPE_I64));
+    Lookup lookup = {.index = {.rank = 1}};
+    lookup_set(&lookup, 0, plus(shape_element(counts), -1), source->sizes.at[0], false);
+    lookup.valid = either(lookup.valid, invert(is_set));
+    Expr *element = expr_select(is_set, lookup_load(call, &lookup, source), shape_element(self));
+    call_return(call, 0, graph_map(call->graph, &self->sizes, element));
+}
+
+const Lowering indexing_lowerings[] = {
+    {"index.Tensor", .element = index_with_tensors},
+    {"_unsafe_index.Tensor", .element = index_with_tensors},
+    {"embedding", .element = embedding},
+    {"gather", .lower = gather},
+    {"index_select", .lower = index_select},
+    {"take", .element = take},
+    {"masked_scatter", .lower = masked_scatter},
+    {0},
+};

@@ -1,0 +1,82 @@
+// Comparisons, operations on bits, and choices between elements.
+#include "aten/call.h"
+
+static Expr *compare_named(const Call *call, const char *left, const char *right) {
+    Dtype common = call_common_dtype(call, left, right);
+    return expr_binary((Op)call->variant, round_to(call_element(call, left), common),
+                       round_to(call_element(call, right), common));
+}
+
+static Expr *compare(Call *call) {
+    return compare_named(call, "self", "other");
+}
+
+static Expr *compare_reversed(Call *call) {
+    return compare_named(call, "other", "self");
+}
+
+// The logical operators give bool, so their operands are cast to it.
+static Expr *bitwise(Call *call) {
+    call_require(call, op_accepts((Op)call->variant, call->dtype), "it does not take this dtype");
+    return expr_binary((Op)call->variant, call_operand(call, "self"), call_operand(call, "other"));
+}
+
+static Expr *as_result(const Call *call, const char *name) {
+    return expr_cast(call_element(call, name), call->dtype);
+}
+
+static Expr *where(Call *call) {
+    return expr_select(expr_cast(call_element(call, "condition"), DTYPE_BOOL), as_result(call, "self"),
+                       as_result(call, "other"));
+}
+
+static Expr *masked_fill(Call *call) {
+    return expr_select(expr_cast(call_element(call, "mask"), DTYPE_BOOL), as_result(call, "value"),
+                       as_result(call, "self"));
+}
+
+static Expr *clamp_between(Call *call) {
+    Expr *x = call_operand(call, "self");
+    if (call_has(call, "min"))
+        x = maximum(x, call_operand(call, "min"));
+    if (call_has(call, "max"))
+        x = minimum(x, call_operand(call, "max"));
+    return x;
+}
+
+// The variant is 1 to keep the upper triangle and -1 for the lower.
+static Expr *triangle(Call *call) {
+    int rank = call->sizes.rank;
+    call_require(call, rank >= 2, "it needs a matrix");
+    Expr *diagonal = subtract(call->index.at[rank - 1], call->index.at[rank - 2]);
+    Expr *limit = call_size(call, "diagonal", 0), *x = call_element(call, "self");
+    return expr_select(call->variant > 0 ? at_most(limit, diagonal) : at_most(diagonal, limit), x,
+                       like(x, 0));
+}
+
+const Lowering logic_lowerings[] = {
+    {"eq.Tensor,Scalar", .element = compare, .variant = OP_EQ},
+    {"ne.Tensor,Scalar", .element = compare, .variant = OP_NE},
+    {"lt.Tensor,Scalar", .element = compare, .variant = OP_LT},
+    {"le.Tensor,Scalar", .element = compare, .variant = OP_LE},
+    {"gt.Tensor,Scalar", .element = compare_reversed, .variant = OP_LT},
+    {"ge.Tensor,Scalar", .element = compare_reversed, .variant = OP_LE},
+    {"logical_and", .element = bitwise, .variant = OP_AND},
+    {"logical_or", .element = bitwise, .variant = OP_OR},
+    {"logical_xor", .element = bitwise, .variant = OP_XOR},
+    {"bitwise_and.Tensor,Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_AND},
+    {"bitwise_or.Tensor,Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_OR},
+    {"bitwise_xor.Tensor,Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_XOR},
+    {"bitwise_left_shift.Tensor,Tensor_Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_SHL},
+    {"bitwise_right_shift.Tensor,Tensor_Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_SHR},
+    {"__lshift__.Tensor,Scalar", .element = bitwise, .variant = OP_SHL},
+    {"__rshift__.Tensor,Scalar", .element = bitwise, .variant = OP_SHR},
+    {"where.self", .element = where},
+    {"masked_fill.Tensor,Scalar", .element = masked_fill},
+    {"clamp.default,Tensor", .element = clamp_between},
+    {"clamp_min.default,Tensor", .element = clamp_between},
+    {"clamp_max.default,Tensor", .element = clamp_between},
+    {"triu", .element = triangle, .variant = 1},
+    {"tril", .element = triangle, .variant = -1},
+    {0},
+};

@@ -1,0 +1,40 @@
+// The other losses are formulas that PyTorch's decompositions spell out.
+#include "aten/indexing.h"
+#include "aten/shapes.h"
+
+enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
+
+// Gives the loss and the total weight of the targets that are not ignored.
+static void negative_log_likelihood(Call *call) {
+    Node *self = call_node_of_rank(call, "self", 1, BRAZE_MAX_RANK);
+    int classes = self->sizes.rank > 1;
+    int64_t reduction = call_integer(call, "reduction", REDUCTION_MEAN);
+    Dims sizes = shape_remove(&self->sizes, classes);
+    Rows rows = rows_along(call->graph, &sizes, reduction == REDUCTION_NONE ? 0 : UINT32_MAX);
+    Expr *target =
+        expr_cast(rows_element(&rows, shape_reshape(call_node(call, "target"), &sizes)), DTYPE_I64);
+    Expr *ignored = equal(target, call_number(call, "ignore_index", DTYPE_I64, -100));
+
+    Lookup lookup = {.index = shape_insert(&rows.index, classes, target)};
+    lookup_set(&lookup, classes, target, self->sizes.at[classes], false);
+    lookup.valid = either(lookup.valid, ignored);
+    Expr *loss = negate(widen(lookup_load(call, &lookup, self))), *zero = like(loss, 0),
+         *weight = like(loss, 1);
+    if (call_has(call, "weight")) {
+        Dims class = {1, {lookup.index.at[classes]}};
+        weight = widen(node_load_if(shape_flatten(call_node(call, "weight")), &class, lookup.nonempty));
+        loss = multiply(loss, weight);
+    }
+    loss = expr_select(ignored, zero, loss);
+    weight = expr_select(ignored, zero, weight);
+
+    Expr *total = rows_reduce(&rows, OP_ADD, loss), *total_weight = rows_reduce(&rows, OP_ADD, weight);
+    call_return(call, 0, rows_node(&rows, reduction == REDUCTION_MEAN ? divide(total, total_weight) : total));
+    call_return(call, 1, graph_map(call->graph, &(Dims){0}, rows.sizes.rank ? zero : total_weight));
+}
+
+const Lowering loss_lowerings[] = {
+    {"nll_loss_forward", .lower = negative_log_likelihood},
+    {"nll_loss2d_forward", .lower = negative_log_likelihood},
+    {0},
+};

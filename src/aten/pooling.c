@@ -1,0 +1,133 @@
+// Pooling is a reduction over a window. The variant is the number of spatial dimensions.
+#include "aten/call.h"
+#include "aten/shapes.h"
+
+// The windows of all results, built up a spatial dimension at a time.
+typedef struct Pool {
+    Node *input;
+    // The result's sizes, then the taps.
+    Dims domain;
+    // The input's index at a point of the domain, and whether that is part of the window and the input.
+    Dims index;
+    Expr *inside;
+    // For each result: the taps that lie in the input, and those in the input or its padding.
+    Expr *count, *padded_count;
+} Pool;
+
+static Pool pool_create(const Call *call) {
+    Node *input = call_node_of_rank(call, "self", call->variant + 1, call->sizes.rank);
+    Expr *one = expr_index(call->pool, 1);
+    return (Pool){input, call->sizes, call->index, expr_bool(call->pool, true), one, one};
+}
+
+static Expr *add_taps(Pool *pool, Expr *count) {
+    dims_push(&pool->domain, count);
+    return expr_axis(pool->domain.rank - 1, count);
+}
+
+static Pool sliding_pool(const Call *call) {
+    Pool pool = pool_create(call);
+    bool overhangs = call_flag(call, "ceil_mode", false);
+    for (int i = 0; i < call->variant; i++) {
+        int dimension = call->sizes.rank - call->variant + i;
+        Expr *taps = call_size_at(call, "kernel_size", i, 1), *padding = call_size_at(call, "padding", i, 0);
+        Expr *stride = call_length(call, "stride") ? call_size_at(call, "stride", i, 1) : taps;
+        Expr *start = subtract(multiply(call->index.at[dimension], stride), padding), *end = add(start, taps);
+        Expr *size = pool.input->sizes.at[dimension], *count = taps, *padded_count = taps;
+        pool.index.at[dimension] =
+            add(start, multiply(add_taps(&pool, taps), call_size_at(call, "dilation", i, 1)));
+        if (overhangs || !expr_is(padding, 0)) {
+            pool.inside = both(pool.inside, expr_within(pool.index.at[dimension], size));
+            count = subtract(minimum(end, size), maximum(start, like(start, 0)));
+        }
+        if (overhangs)
+            padded_count = subtract(minimum(end, add(size, padding)), start);
+        pool.count = multiply(pool.count, count);
+        pool.padded_count = multiply(pool.padded_count, padded_count);
+    }
+    return pool;
+}
+
+static Pool adaptive_pool(const Call *call) {
+    Pool pool = pool_create(call);
+    for (int i = call->sizes.rank - call->variant; i < call->sizes.rank; i++) {
+        Expr *size = pool.input->sizes.at[i], *windows = call->sizes.at[i], *window = call->index.at[i];
+        Expr *start = floor_divide(multiply(window, size), windows),
+             *count = expr_exact_quotient(size, windows);
+        if (count) {
+            pool.index.at[i] = add(multiply(window, count), add_taps(&pool, count));
+        } else {
+            count = subtract(expr_ceil_div(multiply(plus(window, 1), size), windows), start);
+            Expr *tap = add_taps(&pool, plus(expr_ceil_div(size, windows), 1));
+            pool.index.at[i] = add(start, tap);
+            pool.inside = both(pool.inside, less(tap, count));
+        }
+        pool.count = multiply(pool.count, count);
+    }
+    return pool;
+}
+
+static Expr *pool_element(const Pool *pool) {
+    return widen(node_load_if(pool->input, &pool->index, pool->inside));
+}
+
+// Taps where `counts` is false are left out.
+static Expr *pool_reduce(const Call *call, const Pool *pool, Op combine, Expr *counts, Expr *x) {
+    Expr *body =
+        expr_select(counts, x, expr_constant(call->pool, x->dtype, scalar_identity(combine, x->dtype)));
+    return shape_element(graph_reduce(call->graph, combine, &pool->domain, call->sizes.rank, body));
+}
+
+// Eager gives the place of the last NaN or else of the first maximum. Complementing a NaN's place lets one
+// minimum find either.
+static void return_maxima(Call *call, const Pool *pool) {
+    Expr *x = pool_element(pool), *largest = pool_reduce(call, pool, OP_MAX, pool->inside, x);
+    int rank = call->sizes.rank;
+    Dims sizes = dims_slice(&pool->input->sizes, rank - call->variant, rank);
+    Dims index = dims_slice(&pool->index, rank - call->variant, rank);
+    Expr *place = expr_cast(dims_flatten(call->pool, &index, &sizes), DTYPE_I64);
+    Expr *wins = both(pool->inside, either(equal(x, largest), is_nan(x)));
+    Expr *winner = pool_reduce(call, pool, OP_MIN, wins, expr_select(is_nan(x), invert(place), place));
+    call_return_element(call, 0, largest);
+    call_return_element(call, 1, maximum(winner, invert(winner)));
+}
+
+static void max_pool(Call *call) {
+    Pool pool = sliding_pool(call);
+    return_maxima(call, &pool);
+}
+
+static void adaptive_max_pool(Call *call) {
+    Pool pool = adaptive_pool(call);
+    return_maxima(call, &pool);
+}
+
+static Expr *pool_average(const Call *call, const Pool *pool, Expr *divisor) {
+    return divide(pool_reduce(call, pool, OP_ADD, pool->inside, pool_element(pool)),
+                  expr_cast(divisor, call->math));
+}
+
+static Expr *average_pool(Call *call) {
+    Pool pool = sliding_pool(call);
+    Expr *count = call_flag(call, "count_include_pad", true) ? pool.padded_count : pool.count;
+    return pool_average(call, &pool,
+                        call_has(call, "divisor_override") ? call_size(call, "divisor_override", 1) : count);
+}
+
+static Expr *adaptive_average_pool(Call *call) {
+    Pool pool = adaptive_pool(call);
+    return pool_average(call, &pool, pool.count);
+}
+
+// PyTorch turns 1-d pooling into 2-d.
+const Lowering pooling_lowerings[] = {
+    {"max_pool2d_with_indices", .lower = max_pool, .variant = 2},
+    {"max_pool3d_with_indices", .lower = max_pool, .variant = 3},
+    {"adaptive_max_pool2d", .lower = adaptive_max_pool, .variant = 2},
+    {"adaptive_max_pool3d", .lower = adaptive_max_pool, .variant = 3},
+    {"avg_pool2d", .element = average_pool, .variant = 2},
+    {"avg_pool3d", .element = average_pool, .variant = 3},
+    {"_adaptive_avg_pool2d", .element = adaptive_average_pool, .variant = 2},
+    {"_adaptive_avg_pool3d", .element = adaptive_average_pool, .variant = 3},
+    {0},
+};

@@ -1,0 +1,164 @@
+// Reductions and scans.
+#include "aten/call.h"
+#include "aten/shapes.h"
+
+#include <math.h>
+
+// No dimensions means all of them.
+static Rows reduced_rows(const Call *call, const Node *self) {
+    uint32_t along = call_dimension_set(call, "dim", self->sizes.rank);
+    return rows_along(call->graph, &self->sizes, along ? along : UINT32_MAX);
+}
+
+static void return_rows(Call *call, int number, const Rows *rows, Expr *value) {
+    call_return(call, number, rows_node(rows, value));
+}
+
+static void reduce(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    return_rows(call, 0, &rows,
+                rows_reduce(&rows, (Op)call->variant, round_to(rows_element(&rows, self), call->dtype)));
+}
+
+// For these, an empty list of dimensions means none.
+static void reduce_truth(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = call_has(call, "dim") && !call_length(call, "dim") ? rows_along(call->graph, &self->sizes, 0)
+                                                                   : reduced_rows(call, self);
+    return_rows(call, 0, &rows,
+                rows_reduce(&rows, (Op)call->variant, expr_cast(rows_element(&rows, self), DTYPE_BOOL)));
+}
+
+static void both_extremes(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    Expr *x = widen(rows_element(&rows, self));
+    return_rows(call, 0, &rows, rows_reduce(&rows, OP_MIN, x));
+    return_rows(call, 1, &rows, rows_reduce(&rows, OP_MAX, x));
+}
+
+static void mean(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    return_rows(call, 0, &rows, rows_mean(&rows, expr_cast(rows_element(&rows, self), call->math)));
+}
+
+// Gives the values and their positions, or the positions alone. The first NaN or extreme wins.
+static void locate_extreme(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    Expr *x = widen(rows_element(&rows, self)), *extreme = rows_reduce(&rows, (Op)call->variant, x);
+    Expr *candidate = expr_select(either(equal(x, extreme), is_nan(x)), expr_cast(rows.position, DTYPE_I64),
+                                  expr_cast(plus(rows.length, -1), DTYPE_I64));
+    if (call->result_count > 1)
+        return_rows(call, 0, &rows, extreme);
+    return_rows(call, call->result_count > 1, &rows, rows_reduce(&rows, OP_MIN, candidate));
+}
+
+// Eager accumulates variances and scans of float32 in float64.
+static Dtype wide_accumulator(Dtype dtype) {
+    return dtype == DTYPE_F32 ? DTYPE_F64 : dtype_for_arithmetic(dtype);
+}
+
+enum { VARIANCE, DEVIATION };
+
+// The mean is a second result, if there is one.
+static void spread(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    Expr *x = expr_cast(rows_element(&rows, self), wide_accumulator(call->dtype));
+    Expr *center = rows_share(&rows, rows_mean(&rows, x));
+    Expr *freedom = subtract(expr_cast(rows.length, x->dtype), call_number(call, "correction", x->dtype, 1));
+    Expr *variance =
+        divide(rows_reduce(&rows, OP_ADD, square(subtract(x, center))), maximum(freedom, like(x, 0)));
+    return_rows(call, 0, &rows, call->variant == DEVIATION ? expr_unary(OP_SQRT, variance) : variance);
+    if (call->result_count > 1)
+        return_rows(call, 1, &rows, center);
+}
+
+static Expr *norm_of(const Call *call, const Rows *rows, Expr *x, Expr *order) {
+    call_require(call, order->op == OP_CONSTANT, "its order is not known until the program runs");
+    if (is_real_constant(order, 0))
+        return rows_reduce(rows, OP_ADD, expr_cast(unequal(x, like(x, 0)), x->dtype));
+    if (is_real_constant(order, 1))
+        return rows_reduce(rows, OP_ADD, magnitude(x));
+    if (isinf(order->value.real))
+        return rows_reduce(rows, order->value.real > 0 ? OP_MAX : OP_MIN, magnitude(x));
+    if (expr_is(rows->length, 1))
+        return magnitude(x); // whose power might overflow
+    if (is_real_constant(order, 2))
+        return expr_unary(OP_SQRT, rows_reduce(rows, OP_ADD, square(x)));
+    return expr_binary(OP_POW, rows_reduce(rows, OP_ADD, expr_binary(OP_POW, magnitude(x), order)),
+                       reciprocal(order));
+}
+
+static void vector_norm(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    Expr *order = call_number(call, call_has(call, "p") ? "p" : "ord", call->math, 2);
+    return_rows(call, 0, &rows,
+                norm_of(call, &rows, round_to(rows_element(&rows, self), call->dtype), order));
+}
+
+static void log_sum_exp(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    Expr *x = round_to(rows_element(&rows, self), call->dtype), *largest = rows_reduce(&rows, OP_MAX, x);
+    Expr *shift =
+        rows_share(&rows, expr_select(equal(magnitude(largest), like(x, INFINITY)), like(x, 0), largest));
+    Expr *sum = rows_reduce(&rows, OP_ADD, expr_unary(OP_EXP, subtract(x, shift)));
+    return_rows(call, 0, &rows, add(expr_unary(OP_LOG, sum), shift));
+}
+
+static void accumulate(Call *call) {
+    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Expr *x = expr_cast(expr_cast(shape_element(self), call->dtype), wide_accumulator(call->dtype));
+    call_return(call, 0,
+                graph_scan(call->graph, (Op)call->variant, &self->sizes,
+                           call_dimension(call, "dim", self->sizes.rank, 0), x));
+}
+
+// The last NaN or extreme so far wins.
+static void running_extreme(Call *call) {
+    Node *self = shape_at_least_1d(call_node(call, "self"));
+    int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
+    Expr *x = widen(shape_element(self));
+    Node *extremes = graph_scan(call->graph, (Op)call->variant, &self->sizes, dimension, x);
+    Expr *position = expr_cast(expr_axis(dimension, self->sizes.at[dimension]), DTYPE_I64);
+    Expr *candidate =
+        expr_select(either(equal(x, shape_element(extremes)), is_nan(x)), position, like(position, 0));
+    call_return(call, 0, extremes);
+    call_return(call, 1, graph_scan(call->graph, OP_MAX, &self->sizes, dimension, candidate));
+}
+
+const Lowering reduction_lowerings[] = {
+    {"sum.default,dim_IntList", .lower = reduce, .variant = OP_ADD},
+    {"prod.default,dim_int", .lower = reduce, .variant = OP_MUL},
+    {"max", .lower = reduce, .variant = OP_MAX},
+    {"min", .lower = reduce, .variant = OP_MIN},
+    {"amax", .lower = reduce, .variant = OP_MAX},
+    {"amin", .lower = reduce, .variant = OP_MIN},
+    {"aminmax", .lower = both_extremes},
+    {"any.default,dim,dims", .lower = reduce_truth, .variant = OP_MAX},
+    {"all.default,dim,dims", .lower = reduce_truth, .variant = OP_MIN},
+    {"_is_any_true", .lower = reduce_truth, .variant = OP_MAX},
+    {"_is_all_true", .lower = reduce_truth, .variant = OP_MIN},
+    {"mean.default,dim", .lower = mean},
+    {"max.dim", .lower = locate_extreme, .variant = OP_MAX},
+    {"min.dim", .lower = locate_extreme, .variant = OP_MIN},
+    {"argmax", .lower = locate_extreme, .variant = OP_MAX},
+    {"argmin", .lower = locate_extreme, .variant = OP_MIN},
+    {"var.correction", .lower = spread, .variant = VARIANCE},
+    {"var_mean.correction", .lower = spread, .variant = VARIANCE},
+    {"std.correction", .lower = spread, .variant = DEVIATION},
+    {"std_mean.correction", .lower = spread, .variant = DEVIATION},
+    {"linalg_vector_norm", .lower = vector_norm},
+    {"norm.Scalar,ScalarOpt_dim,ScalarOpt_dtype,ScalarOpt_dim_dtype", .lower = vector_norm},
+    {"logsumexp", .lower = log_sum_exp},
+    {"cumsum", .lower = accumulate, .variant = OP_ADD},
+    {"cumprod", .lower = accumulate, .variant = OP_MUL},
+    {"cummax", .lower = running_extreme, .variant = OP_MAX},
+    {"cummin", .lower = running_extreme, .variant = OP_MIN},
+    {0},
+};

@@ -1,0 +1,123 @@
+// Elementwise functions of one tensor.
+#include "aten/call.h"
+
+#include <float.h>
+#include <math.h>
+
+static Expr *apply(Call *call) {
+    return expr_unary((Op)call->variant, call_operand(call, "self"));
+}
+
+static Expr *round_to_integer(Call *call) {
+    return dtype_is_float(call->dtype) ? apply(call) : call_element(call, "self");
+}
+
+static Expr *round_to_decimals(Call *call) {
+    call_require(call, dtype_is_float(call->dtype), "it rounds integers");
+    int64_t decimals = call_integer(call, "decimals", 0);
+    Expr *x = call_operand(call, "self"), *scale = like(x, pow(10, fabs((double)decimals)));
+    return decimals < 0 ? multiply(expr_unary(OP_ROUND, divide(x, scale)), scale)
+                        : divide(expr_unary(OP_ROUND, multiply(x, scale)), scale);
+}
+
+static Expr *absolute(Call *call) {
+    return call->dtype == DTYPE_BOOL ? call_element(call, "self") : apply(call);
+}
+
+static Expr *inverse(Call *call) {
+    return reciprocal(call_operand(call, "self"));
+}
+
+static Expr *inverse_root(Call *call) {
+    return reciprocal_root(call_operand(call, "self"));
+}
+
+static Expr *fraction(Call *call) {
+    Expr *x = call_operand(call, "self");
+    return subtract(x, expr_unary(OP_TRUNC, x));
+}
+
+// Zero for NaN.
+static Expr *sign(Call *call) {
+    Expr *x = call_operand(call, "self");
+    return expr_select(is_negative(x), like(x, -1), expr_cast(is_positive(x), x->dtype));
+}
+
+static Expr *sign_bit(Call *call) {
+    Expr *x = widen(call_element(call, "self"));
+    return is_negative(dtype_is_float(x->dtype) ? expr_binary(OP_COPYSIGN, like(x, 1), x) : x);
+}
+
+static Expr *test_nan(Call *call) {
+    return is_nan(widen(call_element(call, "self")));
+}
+
+// The variant is the sign to look for, or 0 for both.
+static Expr *test_infinity(Call *call) {
+    Expr *x = widen(call_element(call, "self"));
+    if (!dtype_is_float(x->dtype))
+        return expr_bool(call->pool, false);
+    return equal(call->variant ? x : magnitude(x), like(x, call->variant < 0 ? -INFINITY : INFINITY));
+}
+
+static Expr *replace_non_finite(Call *call) {
+    static const double largest[] = {
+        [DTYPE_F8E4M3] = 448,      [DTYPE_F8E5M2] = 57344, [DTYPE_F16] = 65504,
+        [DTYPE_BF16] = 0x1.fep127, [DTYPE_F32] = FLT_MAX,  [DTYPE_F64] = DBL_MAX,
+    };
+    Expr *x = call_operand(call, "self");
+    if (!dtype_is_float(x->dtype))
+        return x;
+    Expr *high = call_number(call, "posinf", x->dtype, largest[call->dtype]);
+    Expr *low = call_number(call, "neginf", x->dtype, -largest[call->dtype]);
+    Expr *finite =
+        expr_select(equal(x, like(x, INFINITY)), high, expr_select(equal(x, like(x, -INFINITY)), low, x));
+    return expr_select(is_nan(x), call_number(call, "nan", x->dtype, 0), finite);
+}
+
+const Lowering unary_lowerings[] = {
+    {"neg", .element = apply, .variant = OP_NEG},
+    {"abs", .element = absolute, .variant = OP_ABS},
+    {"bitwise_not", .element = apply, .variant = OP_NOT},
+    {"logical_not", .element = apply, .variant = OP_NOT},
+    {"sign", .element = sign},
+    {"sgn", .element = sign},
+    {"signbit", .element = sign_bit},
+    {"isnan", .element = test_nan},
+    {"isinf", .element = test_infinity},
+    {"isposinf", .element = test_infinity, .variant = 1},
+    {"isneginf", .element = test_infinity, .variant = -1},
+    {"nan_to_num", .element = replace_non_finite},
+    {"floor", .element = round_to_integer, .variant = OP_FLOOR},
+    {"ceil", .element = round_to_integer, .variant = OP_CEIL},
+    {"trunc", .element = round_to_integer, .variant = OP_TRUNC},
+    {"round", .element = round_to_integer, .variant = OP_ROUND},
+    {"round.decimals", .element = round_to_decimals},
+    {"frac", .element = fraction},
+    {"reciprocal", .element = inverse},
+    {"rsqrt", .element = inverse_root},
+    {"sqrt", .element = apply, .variant = OP_SQRT},
+    {"exp", .element = apply, .variant = OP_EXP},
+    {"exp2", .element = apply, .variant = OP_EXP2},
+    {"expm1", .element = apply, .variant = OP_EXPM1},
+    {"log", .element = apply, .variant = OP_LOG},
+    {"log2", .element = apply, .variant = OP_LOG2},
+    {"log10", .element = apply, .variant = OP_LOG10},
+    {"log1p", .element = apply, .variant = OP_LOG1P},
+    {"sin", .element = apply, .variant = OP_SIN},
+    {"cos", .element = apply, .variant = OP_COS},
+    {"tan", .element = apply, .variant = OP_TAN},
+    {"asin", .element = apply, .variant = OP_ASIN},
+    {"acos", .element = apply, .variant = OP_ACOS},
+    {"atan", .element = apply, .variant = OP_ATAN},
+    {"sinh", .element = apply, .variant = OP_SINH},
+    {"cosh", .element = apply, .variant = OP_COSH},
+    {"tanh", .element = apply, .variant = OP_TANH},
+    {"asinh", .element = apply, .variant = OP_ASINH},
+    {"acosh", .element = apply, .variant = OP_ACOSH},
+    {"atanh", .element = apply, .variant = OP_ATANH},
+    {"erf", .element = apply, .variant = OP_ERF},
+    {"erfc", .element = apply, .variant = OP_ERFC},
+    {"lgamma", .element = apply, .variant = OP_LGAMMA},
+    {0},
+};
