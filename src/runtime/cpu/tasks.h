@@ -1,0 +1,69 @@
+// Cutting a routine's work into tasks, and sharing them among the threads of a team.
+#ifndef BRAZE_RUNTIME_CPU_TASKS_H
+#define BRAZE_RUNTIME_CPU_TASKS_H
+
+#include "braze/kernel.h"
+
+#include <stdbool.h>
+
+static inline int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t larger(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t divide_up(int64_t value, int64_t unit) {
+    return (value + unit - 1) / unit;
+}
+
+static inline int64_t round_up(int64_t value, int64_t unit) {
+    return divide_up(value, unit) * unit;
+}
+
+// Removes the lowest digit, in base `radix`, from `number` and returns it.
+static inline int64_t take_digit(int64_t *number, int64_t radix) {
+    if (radix == 1)
+        return 0;
+    int64_t digit = *number % radix;
+    *number /= radix;
+    return digit;
+}
+
+typedef struct Span {
+    int64_t start, count;
+} Span;
+
+// A length in nearly equal parts, each of which starts at a multiple of `unit`.
+typedef struct Cut {
+    int64_t size, unit, parts;
+} Cut;
+
+// The fewest parts, one at least, none of which is longer than both `limit` and `unit`.
+static inline Cut cut_at_most(int64_t size, int64_t unit, int64_t limit) {
+    return (Cut){size, unit, size <= limit ? 1 : divide_up(divide_up(size, unit), larger(limit / unit, 1))};
+}
+
+static inline int64_t cut_longest(const Cut *cut) {
+    return cut->parts == 1 ? cut->size : divide_up(divide_up(cut->size, cut->unit), cut->parts) * cut->unit;
+}
+
+Span cut_part(const Cut *cut, int64_t index);
+
+// Cuts `copies` equal rectangles finer, so that the threads finish soonest. A task is taken to cost
+// rows * columns + row_cost * rows + column_cost * columns.
+void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, double row_cost,
+                     double column_cost);
+
+// One thread's place among the tasks of a step.
+typedef struct Tasks {
+    const braze_call *call;
+    int64_t total, grain, next, end;
+} Tasks;
+
+Tasks tasks_begin(const braze_call *call, int64_t total);
+// Takes a task that no other thread will get. False when none is left.
+bool tasks_claim(Tasks *tasks, int64_t *task);
+
+#endif

@@ -1,0 +1,87 @@
+// Products that are bound by reading one operand, which is therefore read once and where it lies.
+#include "runtime/cpu/variant/dot.h"
+#include "runtime/cpu/variant/matmul.h"
+
+enum {
+    ALWAYS_THIN = 4,
+    // Up to this many rows are thin if the sum is long enough to hide the adding up of lanes.
+    MOST_THIN = 8,
+    LONG_SUM = 8 * LANES,
+    // Each lane sums 256 terms at most before its block is added to the rest.
+    BLOCK_DEPTH = 256 * LANES,
+    // Fetched rows are used while they are in the first-level cache.
+    FETCHED_ELEMENTS = 16384 / REAL_BYTES,
+    TASK_ROWS = 256,
+};
+
+typedef struct Thin {
+    const braze_matmul *matmul;
+    // Whether the few are the columns of the right operand rather than the rows of the left.
+    bool few_columns;
+    int64_t few_count, block_depth, piece_rows;
+    real *few, *many, *sums, *flipped;
+} Thin;
+
+static Matrix open_right_columns(const braze_call *call, const braze_matmul *matmul, int64_t batch) {
+    Matrix right = matrix_open(call, &matmul->right, batch);
+    if (matmul->panel) {
+        right.row_stride = matmul->panel;
+        right.column_stride = 1;
+    }
+    return matrix_transposed(right);
+}
+
+static void run_task(const braze_call *call, const Thin *thin, int64_t batch, Span span) {
+    const braze_matmul *matmul = thin->matmul;
+    Matrix left = matrix_open(call, &matmul->left, batch), right = open_right_columns(call, matmul, batch);
+    const Matrix *few = thin->few_columns ? &right : &left, *many = thin->few_columns ? &left : &right;
+    Dot dot = {.few_count = thin->few_count, .sums_stride = TASK_ROWS};
+    for (int64_t k = 0; k < matmul->k; k += thin->block_depth) {
+        Span terms = {k, smaller(matmul->k - k, thin->block_depth)};
+        dot.few = matrix_rows(few, (Span){0, thin->few_count}, terms, thin->few, thin->block_depth);
+        dot.depth = terms.count;
+        dot.accumulate = k > 0;
+        for (int64_t done = 0; done < span.count; done += thin->piece_rows) {
+            Span piece = {span.start + done, smaller(span.count - done, thin->piece_rows)};
+            dot.many = matrix_rows(many, piece, terms, thin->many, thin->block_depth);
+            dot.many_count = piece.count;
+            dot.sums = thin->sums + done;
+            dot_run(&dot);
+        }
+    }
+    braze_tile tile = {batch, 0, thin->few_count, span.start, span.count, thin->sums, TASK_ROWS};
+    if (thin->few_columns) {
+        copy_transposed((Rows){thin->sums, TASK_ROWS}, thin->few_count, span.count, thin->flipped,
+                        COLUMN_UNIT);
+        tile = (braze_tile){batch, span.start, span.count, 0, thin->few_count, thin->flipped, COLUMN_UNIT};
+    }
+    matmul->finish(call, &tile);
+}
+
+bool matmul_thin(const braze_call *call, const braze_matmul *matmul) {
+    bool few_rows = matmul->m <= (matmul->k >= LONG_SUM ? MOST_THIN : ALWAYS_THIN) && !matmul->panel &&
+                    operand_gives_columns(&matmul->right);
+    bool few_columns = matmul->n <= LANES / 4 + (LANES < 4) && operand_gives_rows(&matmul->left);
+    if (matmul->k < LANES || !(few_rows || few_columns))
+        return false;
+
+    Thin thin = {.matmul = matmul, .few_columns = !few_rows, .few_count = few_rows ? matmul->m : matmul->n};
+    bool fetched = !(few_rows ? matmul->right.locate : matmul->left.locate);
+    thin.block_depth =
+        smaller(round_up(matmul->k, LANES), fetched ? FETCHED_ELEMENTS / DOT_GROUP : BLOCK_DEPTH);
+    thin.piece_rows = fetched ? FETCHED_ELEMENTS / thin.block_depth / DOT_GROUP * DOT_GROUP : TASK_ROWS;
+    Cut few = {thin.few_count, thin.few_count, 1};
+    Cut many = cut_at_most(few_rows ? matmul->n : matmul->m, COLUMN_UNIT, TASK_ROWS);
+    cut_for_threads(&few, &many, matmul->batch, call->threads, DOT_GROUP, 0);
+
+    Tasks tasks = tasks_begin(call, matmul->batch * many.parts);
+    const int64_t sizes[] = {thin.few_count * thin.block_depth, fetched ? FETCHED_ELEMENTS : 0,
+                             thin.few_count * TASK_ROWS, few_rows ? 0 : TASK_ROWS * COLUMN_UNIT};
+    if (!scratch_split(call, 4, sizes, (real * *const[]){&thin.few, &thin.many, &thin.sums, &thin.flipped}))
+        return true;
+    for (int64_t task; tasks_claim(&tasks, &task);) {
+        Span span = cut_part(&many, take_digit(&task, many.parts));
+        run_task(call, &thin, task, span);
+    }
+    return true;
+}

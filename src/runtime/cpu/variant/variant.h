@@ -1,0 +1,73 @@
+// What differs between the compilations of this folder. The build defines FOR_<instruction set>,
+// REAL_BITS, and VARIANT, the suffix that keeps their external names apart.
+#ifndef BRAZE_RUNTIME_CPU_VARIANT_VARIANT_H
+#define BRAZE_RUNTIME_CPU_VARIANT_VARIANT_H
+
+#include "base/target.h"
+#include "runtime/cpu/tasks.h"
+#include "runtime/cpu/variants.h"
+
+#include <stddef.h>
+
+#if defined(FOR_X86_V4)
+#define THIS_TARGET TARGET_X86_V4
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+#elif defined(FOR_X86_V3)
+#define THIS_TARGET TARGET_X86_V3
+#define VECTOR_BYTES 32
+#define REGISTERS 16
+#elif defined(FOR_AARCH64)
+#define THIS_TARGET TARGET_AARCH64
+#define VECTOR_BYTES 16
+#define REGISTERS 32
+#else
+#define THIS_TARGET TARGET_PORTABLE
+#define VECTOR_BYTES 16
+#define REGISTERS 16
+#endif
+
+#if REAL_BITS == 64
+typedef double real;
+typedef uint64_t real_bits;
+#else
+typedef float real;
+typedef uint32_t real_bits;
+#endif
+
+#define LANES (VECTOR_BYTES * 8 / REAL_BITS)
+
+enum {
+    REAL_BYTES = REAL_BITS / 8,
+    CACHE_LINE = 64,
+    // Finished tiles start at multiples of this column.
+    COLUMN_UNIT = VECTOR_BYTES / 4,
+};
+
+#define NAME_IN(name, variant) VARIANT_NAME(name, variant)
+#define OWN_NAME(name) NAME_IN(name, VARIANT)
+#define INLINE static inline __attribute__((always_inline))
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL(times) PRAGMA(GCC unroll times)
+#define UNROLLED UNROLL(32)
+
+DECLARE_VARIANT(VARIANT);
+
+// Takes this thread's scratch memory as `count` buffers, of the given numbers of elements and each
+// aligned to a cache line. False if there is none.
+static inline bool scratch_split(const braze_call *call, int count, const int64_t *sizes,
+                                 real **const *buffers) {
+    int64_t total = 0;
+    for (int i = 0; i < count; i++)
+        total += round_up(sizes[i], CACHE_LINE / REAL_BYTES);
+    real *memory = call->scratch(call, total * REAL_BYTES);
+    if (!memory)
+        return false;
+    for (int i = 0; i < count; i++) {
+        *buffers[i] = memory;
+        memory += round_up(sizes[i], CACHE_LINE / REAL_BYTES);
+    }
+    return true;
+}
+
+#endif

@@ -1,0 +1,181 @@
+#include "runtime/cpu/variant/window.h"
+
+#include <string.h>
+
+// The input positions first, first + step, ... that a window holds along one dimension.
+typedef struct Samples {
+    int64_t first, step, count;
+} Samples;
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    while (b != 0) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+static int64_t phase_count(const braze_convolution *convolution, int dimension) {
+    return convolution->transposed ? convolution->stride[dimension] : 1;
+}
+
+static Axis axis_of(const braze_convolution *convolution, int dimension, int64_t phase) {
+    int64_t outputs = convolution->output_size[dimension], taps = convolution->taps[dimension];
+    int64_t stride = convolution->stride[dimension], dilation = convolution->dilation[dimension];
+    int64_t padding = convolution->padding[dimension];
+    if (!convolution->transposed)
+        return (Axis){outputs, taps, -padding, stride, dilation, 0, 1, 0, 1};
+    // Taps are taken from the last to the first, so that input positions rise with them.
+    int64_t shared = common_divisor(stride, dilation), period = stride / shared, last = taps - 1;
+    while (last >= 0 && (phase + padding - last * dilation) % stride != 0)
+        last--;
+    return (Axis){.outputs = divide_up(outputs - phase, stride),
+                  .taps = last < 0 ? 0 : last / period + 1,
+                  .origin = (phase + padding - last * dilation) / stride,
+                  .stride = 1,
+                  .dilation = dilation / shared,
+                  .first_output = phase,
+                  .output_step = stride,
+                  .first_tap = larger(last, 0),
+                  .tap_step = -period};
+}
+
+// Positions that no tap of any output reads are left out where they recur evenly.
+static Samples samples_of(const Axis *axis, Span outputs, Span taps) {
+    int64_t step =
+        larger(common_divisor(outputs.count > 1 ? axis->stride : 0, taps.count > 1 ? axis->dilation : 0), 1);
+    int64_t reach = (outputs.count - 1) * axis->stride + (taps.count - 1) * axis->dilation;
+    return (Samples){axis->origin + outputs.start * axis->stride + taps.start * axis->dilation, step,
+                     reach / step + 1};
+}
+
+static void count_boxes(Boxes *boxes) {
+    boxes->count = boxes->convolution->images;
+    boxes->most_pixels = 1;
+    for (int d = 0; d < 3; d++) {
+        boxes->count *= phase_count(boxes->convolution, d) * boxes->cuts[d].parts;
+        boxes->most_pixels *= cut_longest(&boxes->cuts[d]);
+    }
+}
+
+Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int64_t pixels,
+                 int64_t window_pixels) {
+    Boxes boxes = {.convolution = convolution};
+    Axis axes[3];
+    int64_t sizes[3];
+    for (int d = 2; d >= 0; d--) {
+        axes[d] = axis_of(convolution, d, 0);
+        sizes[d] = smaller(axes[d].outputs, pixels);
+        pixels /= sizes[d];
+    }
+    while (true) {
+        boxes.most_window_pixels = 1;
+        for (int d = 0; d < 3; d++)
+            boxes.most_window_pixels *= samples_of(&axes[d], (Span){0, sizes[d]}, (Span){0, taps[d]}).count;
+        // Long lines copy and finish best, but a flat box has the widest border for its area.
+        int d = sizes[0] > 1 ? 0 : sizes[1] * 4 > sizes[2] && sizes[1] > 1 ? 1 : 2;
+        if (boxes.most_window_pixels <= window_pixels || sizes[d] == 1)
+            break;
+        sizes[d] = divide_up(sizes[d], 2);
+    }
+    for (int d = 0; d < 3; d++)
+        boxes.cuts[d] = cut_at_most(axes[d].outputs, 1, sizes[d]);
+    count_boxes(&boxes);
+    return boxes;
+}
+
+void boxes_share(Boxes *boxes, Cut *columns, int64_t copies, int threads, double pixel_cost,
+                 double column_cost) {
+    Cut *lines = &boxes->cuts[boxes->cuts[1].size > 1 ? 1 : 2];
+    double line_pixels = (double)boxes->most_pixels / (double)cut_longest(lines);
+    cut_for_threads(lines, columns, copies * (boxes->count / lines->parts), threads, pixel_cost,
+                    column_cost / line_pixels);
+    count_boxes(boxes);
+}
+
+void box_open(const braze_call *call, const Boxes *boxes, int64_t index, Box *box) {
+    const braze_convolution *convolution = boxes->convolution;
+    for (int d = 2; d >= 0; d--)
+        box->axes[d] = axis_of(convolution, d, take_digit(&index, phase_count(convolution, d)));
+    box->pixels = 1;
+    for (int d = 2; d >= 0; d--) {
+        Span span = cut_part(&boxes->cuts[d], take_digit(&index, boxes->cuts[d].parts));
+        span.count = larger(smaller(span.count, box->axes[d].outputs - span.start), 0);
+        box->outputs[d] = span;
+        box->pixels *= span.count;
+    }
+    box->input = matrix_open(call, &convolution->input, index);
+}
+
+void box_finish(const braze_convolution *convolution, const Box *box, Span columns, real *sums,
+                int64_t stride) {
+    // The longest runs of the box's pixels that are also consecutive rows of the result.
+    int64_t run = 1;
+    for (int d = 2; d >= 0 && box->axes[d].output_step == 1; d--) {
+        run *= box->outputs[d].count;
+        if (box->outputs[d].count < convolution->output_size[d])
+            break;
+    }
+    for (int64_t pixel = 0; pixel < box->pixels; pixel += run) {
+        int64_t row = 0, digits = pixel, scale = 1;
+        for (int d = 2; d >= 0; d--) {
+            int64_t output = box->outputs[d].start + take_digit(&digits, box->outputs[d].count);
+            row += (box->axes[d].first_output + output * box->axes[d].output_step) * scale;
+            scale *= convolution->output_size[d];
+        }
+        braze_tile tile = {box->input.batch,      row,   run, columns.start, columns.count,
+                           sums + pixel * stride, stride};
+        convolution->finish(box->input.call, &tile);
+    }
+}
+
+// Which of the samples lie inside an input of this size.
+static Span samples_inside(Samples samples, int64_t size) {
+    int64_t start = smaller(divide_up(larger(-samples.first, 0), samples.step), samples.count);
+    int64_t end = smaller(divide_up(larger(size - samples.first, 0), samples.step), samples.count);
+    return (Span){start, end - start};
+}
+
+static void clear(real *to, int64_t count) {
+    if (count > 0)
+        memset(to, 0, (size_t)count * REAL_BYTES);
+}
+
+static void fill_line(const Matrix *input, int64_t line_start, Samples samples, Span inside, Span channels,
+                      real *to, int64_t pitch) {
+    int64_t first = line_start + samples.first + inside.start * samples.step;
+    int64_t run = samples.step == 1 ? inside.count : 1, end = inside.start + inside.count;
+    clear(to, inside.start * pitch);
+    for (int64_t x = 0; x < inside.count; x += run)
+        (pitch % LANES == 0 ? matrix_pack : matrix_copy)(input, (Span){first + x * samples.step, run},
+                                                         channels, to + (inside.start + x) * pitch, pitch);
+    clear(to + end * pitch, (samples.count - end) * pitch);
+}
+
+Window window_fill(const braze_convolution *convolution, const Box *box, const Span *taps, Span channels,
+                   real *to, int64_t pitch) {
+    Window window = {0};
+    if (taps[0].count * taps[1].count * taps[2].count * channels.count == 0)
+        return window;
+    Samples samples[3];
+    int64_t stride = pitch;
+    for (int d = 2; d >= 0; d--) {
+        samples[d] = samples_of(&box->axes[d], box->outputs[d], taps[d]);
+        window.output_pitch[d] = box->axes[d].stride / samples[d].step * stride;
+        window.tap_pitch[d] = box->axes[d].dilation / samples[d].step * stride;
+        stride *= samples[d].count;
+    }
+    const int64_t *size = convolution->input_size;
+    Span inside = samples_inside(samples[2], size[2]);
+    for (int64_t i = 0; i < samples[0].count; i++) {
+        for (int64_t j = 0; j < samples[1].count; j++, to += samples[2].count * pitch) {
+            int64_t z = samples[0].first + i * samples[0].step, y = samples[1].first + j * samples[1].step;
+            if (z < 0 || z >= size[0] || y < 0 || y >= size[1])
+                clear(to, samples[2].count * pitch);
+            else
+                fill_line(&box->input, (z * size[1] + y) * size[2], samples[2], inside, channels, to, pitch);
+        }
+    }
+    return window;
+}
