@@ -43,7 +43,7 @@ add_library(braze_compiler STATIC ${compiler_sources})
 target_link_libraries(braze_compiler PUBLIC braze_runtime)
 
 set(prelude ${PROJECT_SOURCE_DIR}/include/braze/kernel.h)
-foreach(header vector.h vector_memory.h vector_math.h)
+foreach(header vector_target.h vector.h vector_cast.h vector_memory.h vector_math.h)
     file(GLOB path CONFIGURE_DEPENDS src/codegen/cpu/${header})
     list(APPEND prelude ${path})
 endforeach()

@@ -210,6 +210,8 @@ static uint64_t encode_float(double value, Dtype dtype) {
         int place = last_place(value, format);
         bits = (uint64_t)(place + format->fraction_bits + format->bias - 1) * one +
                (uint64_t)ldexp(fabs(value), -place);
+    } else if (!isinf(format->overflow)) {
+        bits = sign - 1; // the format's one NaN
     } else {
         bits = (sign - one) | ((uint64_t)real(value).integer >> (52 - format->fraction_bits) & (one - 1));
     }
