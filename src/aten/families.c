@@ -16,6 +16,7 @@
     X(pooling)       \
     X(product)       \
     X(reduction)     \
+    X(resampling)    \
     X(sorting)       \
     X(storage)       \
     X(unary)         \
