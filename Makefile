@@ -1,0 +1,75 @@
+# Each target does its own set-up: system packages, then .venv, then the build.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip
+SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
+C_FILES := $(shell find include src python tests -name '*.[ch]')
+CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
+
+.PHONY: demo install test test-c test-python test-sanitized test-checkpoints lint format bench clean
+.NOTPARALLEL:
+
+demo: install .venv/demo.group
+	$(BIN)/python examples/embed_sentences.py
+
+install: .venv/braze.installed
+
+test: test-c test-python
+
+test-c: build/develop/build.ninja
+	cmake --build build/develop
+	ctest --test-dir build/develop --output-on-failure --parallel $$(nproc)
+
+# The workers share the cores, so their idle threads must sleep instead of spinning.
+test-python: install .venv/test.group
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto
+
+test-sanitized: build/sanitize/build.ninja
+	cmake --build build/sanitize
+	ctest --test-dir build/sanitize --output-on-failure --parallel $$(nproc)
+
+test-checkpoints: install .venv/test.group
+	$(BIN)/python -m pytest -m checkpoints tests/test_checkpoints.py
+
+lint: install .venv/lint.group build/develop/build.ninja
+	clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	cmake --build build/develop
+	run-clang-tidy -quiet -p build/develop '^$(CURDIR)/(src|python)/'
+
+format: .venv/lint.group
+	clang-format -i $(C_FILES)
+	$(BIN)/ruff format
+
+bench: install .venv/demo.group
+	$(BIN)/python bench/measure.py
+
+clean:
+	rm -rf build .venv python/braze/*.so
+
+.venv/created:
+	sh scripts/system-packages.sh build-essential cmake ninja-build libxxhash-dev python3-dev python3-venv
+	$(PYTHON) -m venv .venv
+	$(PIP) install --quiet 'pip>=25.1'
+	touch $@
+
+# A dependency group of pyproject.toml.
+.venv/%.group: pyproject.toml .venv/created
+	$(if $(filter lint,$*),sh scripts/system-packages.sh clang-format clang-tidy libomp-dev)
+	$(PIP) install --group $*
+	touch $@
+
+# pip byte-compiles what it installs, which spares the first compile many seconds of imports.
+.venv/braze.installed: $(SOURCES) .venv/build.group
+	$(PIP) install --no-build-isolation --config-settings=build-dir=build/wheel .
+	touch $@
+
+build/develop/build.ninja: | .venv/created
+	sh scripts/system-packages.sh libcmocka-dev
+	$(CONFIGURE) -B build/develop -DBRAZE_DEVELOP=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+build/sanitize/build.ninja: | .venv/created
+	sh scripts/system-packages.sh libcmocka-dev
+	$(CONFIGURE) -B build/sanitize -DBRAZE_SANITIZE=ON
