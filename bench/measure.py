@@ -60,7 +60,9 @@ def onnxruntime_session(model, inputs):
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options)
     names = [x.name for x in session.get_inputs()]
-    return lambda *xs: torch.from_numpy(session.run(None, {n: x.numpy() for n, x in zip(names, xs)})[0])
+    return lambda *xs: torch.from_numpy(
+        session.run(None, {n: x.numpy() for n, x in zip(names, xs, strict=True)})[0]
+    )
 
 
 def with_engine(engine, fn, inputs):
@@ -119,6 +121,7 @@ def serve(name, engine, device):
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries may print
     import torch
+
     import workloads
 
     model, inputs = workloads.build(name, device)
@@ -170,7 +173,7 @@ def compare(name, engines, device="cpu"):
 
 
 def speedup(row, over):
-    return statistics.median(b / a for a, b in zip(row["turns_ms"], over["turns_ms"]))
+    return statistics.median(b / a for a, b in zip(row["turns_ms"], over["turns_ms"], strict=True))
 
 
 def show(name, rows):

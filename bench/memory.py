@@ -47,7 +47,8 @@ def measure(name, engine):
         resting = settle()
         for _ in range(CALLS):
             fn(*inputs)
-    return {"before": before, "resting": resting, "peak": status_mib("VmHWM")}
+    peak = status_mib("VmHWM")
+    return {"peak": peak, "kept": resting - before, "transient": peak - resting}
 
 
 def main():
@@ -65,9 +66,7 @@ def main():
             output = subprocess.check_output([sys.executable, __file__, name, "--serve", engine], text=True)
             row = json.loads(output.splitlines()[-1])
             print(
-                f"{name:13} {engine:6} peak {row['peak']:7.1f} MiB  "
-                f"kept {row['resting'] - row['before']:6.1f} MiB  transient {row['peak'] - row['resting']:6.1f} MiB",
-                flush=True,
+                f"{name:13} {engine:6}", *(f" {key} {mib:7.1f} MiB" for key, mib in row.items()), flush=True
             )
 
 

@@ -4,6 +4,8 @@ import sys
 import pytest
 import torch
 
+import braze
+
 sys.setdlopenflags(os.RTLD_LAZY)
 pytest.register_assert_rewrite("support")
 
@@ -20,3 +22,16 @@ def private_cache(tmp_path_factory):
 def fresh_state():
     torch.compiler.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=[False, True], ids=["compiled", "reference"])
+def reference(request):
+    """Runs a test on compiled code and in the interpreter."""
+    return request.param
+
+
+@pytest.fixture
+def graphs():
+    """A function that returns the metrics of the graphs compiled since the test began."""
+    earlier = len(braze.metrics())
+    return lambda: braze.metrics()[earlier:]

@@ -31,7 +31,7 @@ def copy_arguments(args):
 
 
 def assert_close(actual, expected, tolerance=None, label="output"):
-    """Compares nested values. Integers match exactly, and floats within a tolerance that suits their dtype."""
+    """Compares nested values: integers exactly, and floats within a tolerance that suits their dtype."""
     actual, expected = pytree.tree_leaves(actual), pytree.tree_leaves(expected)
     for index, (a, e) in enumerate(zip(actual, expected, strict=True)):
         if not isinstance(e, torch.Tensor):

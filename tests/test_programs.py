@@ -1,11 +1,11 @@
 """Programs that each provoke a kind of fault that tensor compilers are known for."""
 
 import pytest
+
 from programs import CASES
 from support import assert_same, compile_whole, copy_arguments
 
 
-@pytest.mark.parametrize("reference", [False, True], ids=["compiled", "reference"])
 @pytest.mark.parametrize("name", CASES)
 def test_program(name, reference):
     fn, calls = CASES[name]()

@@ -84,7 +84,7 @@ def alias(
 def view(
     sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype, tensor: torch.Tensor, offset: int
 ) -> torch.Tensor:
-    """Like `alias`, but shares the version counter, so autograd notices a later write to an input it saved."""
+    """Like `alias`, but shares the version counter, so autograd notices a write to an input it saved."""
     if dtype == tensor.dtype:
         return tensor.as_strided(sizes, strides, tensor.storage_offset() + offset)
     return alias(sizes, strides, dtype, tensor, offset)

@@ -68,7 +68,7 @@ def graph_call(
     source: str | None,
     /,
 ) -> int:
-    """An argument is None, a number, a string, a list, or an (ARGUMENT_..., handle) pair; all else is opaque."""
+    """An argument is opaque unless it is None, a number, a string, a list or (ARGUMENT_..., handle)."""
 
 def graph_output(graph: Graph, value: int, /) -> None: ...
 def graph_compile(
@@ -83,7 +83,7 @@ def plan_create(
     fallback: bool,
     /,
 ) -> Plan:
-    """A graph is interpreted. Each input is its INPUT_... flags and its extent in bytes, -1 if that varies."""
+    """A graph is interpreted. Each input is its INPUT_... flags and its bytes, -1 if they vary."""
 
 def plan_run(plan: Plan, host: Host, inputs: list[object], values: dict[str, object], /) -> list[object]:
     """Empties `inputs`. `values` has the symbols by name, and fallback calls add the late ones to it."""

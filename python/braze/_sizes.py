@@ -175,7 +175,7 @@ class Sizes:
             lowest = max(int(lower), _LOWEST) if lower.is_Integer else _LOWEST
             highest = min(int(upper), _HIGHEST) if upper.is_Integer else _HIGHEST
             if late:
-                # These bounds come from assertions later in the graph, but the compiler relies on them at once.
+                # The bounds come from later assertions, but the compiler relies on them at once.
                 condition = f"{lowest} <= {name} <= {highest}"
                 stage.lines.append(f"expect({condition}, {condition!r})")
         typical = min(max(_TYPICAL_SIZE if example is None or real else int(example), lowest), highest)

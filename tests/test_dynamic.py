@@ -1,0 +1,141 @@
+"""Sizes and numbers that are known only at run time."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from support import assert_same, compile_whole
+
+SHAPES = [(3, 7), (5, 11), (2, 130), (17, 2)]
+
+
+@pytest.fixture
+def model():
+    return nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.LayerNorm(24), nn.Softmax(1)).requires_grad_(False)
+
+
+def test_dynamic_true(model, graphs, reference):
+    compiled = compile_whole(model, dynamic=True, reference=reference)
+    for shape in SHAPES:
+        assert_same(compiled, model, torch.randn(*shape, 16))
+    assert len(graphs()) == 1
+
+
+def test_mark_dynamic(model, graphs):
+    compiled, first = compile_whole(model, freeze=True), torch.randn(4, 9, 16)
+    torch._dynamo.mark_dynamic(first, [0, 1])
+    compiled(first)
+    for shape in SHAPES:
+        assert_same(compiled, model, torch.randn(*shape, 16))
+    assert len(graphs()) == 1
+
+
+def test_automatic_switch(model, graphs):
+    compiled = compile_whole(model)
+    for shape in SHAPES:
+        assert_same(compiled, model, torch.randn(*shape, 16))
+    assert len(graphs()) == 2
+
+
+def test_gradients(model, graphs, reference):
+    compiled = compile_whole(model.requires_grad_(), dynamic=True, reference=reference)
+    for shape in SHAPES:
+        assert_same(compiled, model, torch.randn(*shape, 16, requires_grad=True))
+    assert len(graphs()) == 2
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x.new_ones(x.shape[0] // 2 + x.shape[1] % 3, x.shape[0] ** 2),
+        lambda x: x.new_ones(int(x.shape[0] * 1.5) + 2),
+        lambda x: x / math.sqrt(x.shape[1]) + x.shape[0] / x.shape[1],
+        lambda x: x + torch.sym_max(x.shape[0], 8) - torch.sym_min(x.shape[1], 12),
+        lambda x: x.new_full((2,), x.shape[0] > 8, dtype=torch.bool),
+        lambda x: (x + 1, x.shape[0] * 2, x.shape[0] / 4, None, 7),
+    ],
+    ids=["integer", "truncated", "real", "extremes", "bool", "outputs"],
+)
+def test_arithmetic_on_sizes(fn, graphs, reference):
+    compiled = compile_whole(fn, dynamic=True, reference=reference)
+    for shape in [(6, 10), (9, 14), (21, 5)]:
+        assert_same(compiled, fn, torch.randn(shape))
+    assert len(graphs()) == 1
+
+
+def test_strides_and_offsets(graphs, reference):
+    def fn(x):
+        return x.sum(1), x[1:]
+
+    compiled = compile_whole(fn, dynamic=True, reference=reference)
+    for step, start in [(2, 3), (3, 5), (5, 2)]:
+        assert_same(compiled, fn, torch.randn(7, 40 + step)[:, start::step])
+    assert len(graphs()) == 1
+
+
+def test_python_numbers_that_change(graphs, reference):
+    def fn(x, count, scale):
+        return x * scale + count
+
+    compiled = compile_whole(fn, reference=reference)
+    for count, scale in [(2, 0.5), (3, 0.25), (-40, 3.5), (2**40, -1.0)]:
+        assert_same(compiled, fn, torch.randn(5), count, scale)
+    assert len(graphs()) == 2
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_interpolation(mode, graphs):
+    def fn(x):
+        return F.interpolate(x, scale_factor=(2.5, 1.15), mode=mode)
+
+    compiled = compile_whole(fn, dynamic=True, fallback=True)
+    for shape in [(4, 6), (7, 5), (9, 30)]:
+        assert_same(compiled, fn, torch.randn(2, 3, *shape))
+    assert len(graphs()) == 1
+
+
+@pytest.fixture
+def data_dependent():
+    with torch._dynamo.config.patch(capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True):
+        yield
+
+
+def test_size_from_a_mask(graphs, reference, data_dependent):
+    def fn(x):
+        kept = x[x > 0].exp()
+        return kept, kept.sum(), x.new_ones(int(kept.shape[0] * 1.5))
+
+    compiled = compile_whole(fn, fallback=True, reference=reference)
+    for x in [torch.randn(20), torch.ones(20), -torch.ones(20), torch.arange(20.0) - 18]:
+        assert_same(compiled, fn, x)
+    assert len(graphs()) == 1
+
+
+def test_item(reference, data_dependent):
+    def fn(x, count, scale, flag):
+        return x.new_ones(count.item()) * scale.item(), x.new_full((2,), flag.item(), dtype=torch.bool)
+
+    compiled = compile_whole(fn, fallback=True, reference=reference)
+    for numbers in [(3, 0.5, True), (0, 2.0, False), (70, -1.5, True)]:
+        assert_same(compiled, fn, torch.randn(4), *map(torch.tensor, numbers))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [lambda n, x: n <= 6, lambda n, x: n == x.shape[0], lambda n, x: n % 2 == 0, lambda n, x: n * n < 40],
+    ids=["bound", "equal", "even", "other"],
+)
+def test_assertion_on_an_item(condition, reference, data_dependent):
+    def fn(x, count):
+        n = count.item()
+        torch._check(condition(n, x))
+        return x.new_ones(n) + x.sum()
+
+    compiled = compile_whole(fn, dynamic=True, fallback=True, reference=reference)
+    assert_same(compiled, fn, torch.randn(6), torch.tensor(6))
+    with pytest.raises(RuntimeError):
+        compiled(torch.randn(6), torch.tensor(7))
+    assert_same(compiled, fn, torch.randn(4), torch.tensor(4))

@@ -1,0 +1,33 @@
+"""Small random models of real families, with no fallback."""
+
+import pytest
+import torch
+
+from models import FAMILIES, SIZES, assert_matches_eager
+from support import assert_close, compile_whole
+
+
+def build(family):
+    return family.model(family.model.config_class(**family.small)).eval()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_frozen_with_changing_sizes(name):
+    assert_matches_eager(FAMILIES[name], build(FAMILIES[name]), SIZES[:3], freeze=True)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_live_weights(name):
+    assert_matches_eager(FAMILIES[name], build(FAMILIES[name]), SIZES[3:])
+
+
+@pytest.mark.parametrize("name", ["gpt2", "resnet"])
+def test_gradients(name):
+    family = FAMILIES[name]
+    model = build(family)
+    inputs = family.inputs(model.config, 2, 12)
+
+    def gradients(fn):
+        return torch.autograd.grad(fn(**inputs).logits.square().mean(), list(model.parameters()))
+
+    assert_close(gradients(compile_whole(model, fallback=True)), gradients(model))

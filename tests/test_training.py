@@ -1,0 +1,87 @@
+"""Backward graphs."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from support import assert_close, check, compile_whole
+
+
+def perceptron():
+    return nn.Sequential(nn.Linear(12, 20), nn.LayerNorm(20), nn.GELU(), nn.Linear(20, 5))
+
+
+def test_gradients(reference):
+    check(perceptron(), torch.randn(7, 12, requires_grad=True), reference=reference)
+
+
+def test_optimizer_steps_show_in_the_next_call():
+    model, x, labels = perceptron(), torch.randn(7, 12), torch.randint(5, (7,))
+    twin = copy.deepcopy(model)
+    for fn in (compile_whole(model), twin):
+        optimizer = torch.optim.Adam(fn.parameters(), lr=0.01, fused=True)
+        for _ in range(3):
+            optimizer.zero_grad()
+            F.cross_entropy(fn(x), labels).backward()
+            optimizer.step()
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+@pytest.mark.parametrize(
+    "gradient",
+    [
+        lambda: torch.randn(4, 3).t(),
+        lambda: torch.randn(4).expand(3, 4),
+        lambda: torch._neg_view(torch.randn(3, 4)),
+    ],
+    ids=["transposed", "expanded", "negated"],
+)
+def test_incoming_gradient_in_any_layout(gradient, reference):
+    x, seed = torch.randn(3, 4, requires_grad=True), gradient()
+    y = compile_whole(lambda x: x.sin(), reference=reference)(x)
+    assert_close(torch.autograd.grad(y, x, seed)[0], x.cos() * seed)
+
+
+def test_saved_tensors_in_another_layout(reference):
+    x = torch.randn(3, 4, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.t().contiguous(), lambda t: t.t()):
+        y = compile_whole(lambda x: x.sin(), reference=reference)(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], x.cos())
+
+
+def test_backward_twice_over_one_forward(reference):
+    model, x = perceptron(), torch.randn(7, 12, requires_grad=True)
+    loss = compile_whole(model, reference=reference)(x).square().sum()
+    expected = torch.autograd.grad(model(x).square().sum(), x)
+    for _ in range(2):
+        assert_close(torch.autograd.grad(loss, x, retain_graph=True), expected)
+
+
+def test_writing_to_a_saved_weight_is_noticed(reference):
+    model = nn.Linear(4, 4)
+    loss = compile_whole(model, reference=reference)(torch.randn(2, 4, requires_grad=True)).sum()
+    with torch.no_grad():
+        model.weight.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_activation_checkpointing(reference):
+    model = perceptron()
+    check(
+        lambda x: checkpoint(model, x, use_reentrant=False),
+        torch.randn(7, 12, requires_grad=True),
+        reference=reference,
+    )
+
+
+def test_compiled_autograd(graphs):
+    model, x = perceptron(), torch.randn(7, 12, requires_grad=True)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda x: model(x).sum().backward(), backend="braze")(x)
+    assert_close(x.grad, torch.autograd.grad(model(x).sum(), x)[0])
+    assert len(graphs()) > 1
