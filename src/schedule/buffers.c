@@ -88,24 +88,27 @@ static bool *find_hosted(const Graph *graph) {
     return hosted;
 }
 
+static Buffer *add_buffer(Schedule *schedule, Storage storage, const Node *node) {
+    Buffer *buffer = NEW(schedule->graph->arena, Buffer);
+    *buffer = (Buffer){schedule->buffers.count, storage, node};
+    PUSH(schedule->graph->arena, schedule->buffers, buffer);
+    return buffer;
+}
+
 static void create_buffers(Assigner *assigner) {
     Schedule *schedule = assigner->schedule;
     const Graph *graph = schedule->graph;
+    FOR_EACH (input, graph->inputs)
+        schedule->values[(*input)->id].buffer = add_buffer(schedule, STORAGE_INPUT, *input);
     const bool *hosted = find_hosted(graph);
     FOR_EACH (at, graph->nodes) {
         const Node *node = *at;
         Value *value = &schedule->values[node->id];
         const Node *owner = node->kind == NODE_SCATTER ? node->operands[0] : assigner->owner[node->id];
-        if (!assigner->needed[node->id] && node->kind != NODE_INPUT)
+        if (!assigner->needed[node->id] || node->kind == NODE_INPUT)
             continue;
-        if (owner) {
-            value->buffer = schedule->values[owner->id].buffer;
-        } else {
-            value->buffer = NEW(graph->arena, Buffer);
-            *value->buffer = (Buffer){schedule->buffers.count,
-                                      node->kind == NODE_INPUT ? STORAGE_INPUT : STORAGE_SCRATCH, node};
-            PUSH(graph->arena, schedule->buffers, value->buffer);
-        }
+        value->buffer =
+            owner ? schedule->values[owner->id].buffer : add_buffer(schedule, STORAGE_SCRATCH, node);
         const Kernel *reader = assigner->last_reader[node->id];
         if (value->buffer->storage != STORAGE_SCRATCH)
             continue;
@@ -157,4 +160,29 @@ void assign_buffers(Schedule *schedule) {
     }
     create_buffers(&assigner);
     mark_stores(schedule);
+}
+
+static void add_argument(const Schedule *schedule, Arguments *arguments, const Node *node) {
+    const Buffer *buffer = schedule->values[node->id].buffer;
+    FOR_EACH (known, arguments->buffers)
+        if (*known == buffer)
+            return;
+    if (buffer)
+        PUSH(schedule->graph->arena, arguments->buffers, buffer);
+}
+
+Arguments kernel_arguments(const Schedule *schedule, const Kernel *kernel) {
+    Arguments arguments = {0};
+    FOR_EACH (stage, kernel->stages)
+        if (stage->stored)
+            add_argument(schedule, &arguments, stage->node);
+    if (kernel->anchor && kernel->anchor->kind == NODE_SORT)
+        add_argument(schedule, &arguments, kernel->anchor);
+    FOR_EACH (result, kernel->results)
+        add_argument(schedule, &arguments, *result);
+    arguments.written = arguments.buffers.count;
+    NodeList sources = kernel_sources(kernel);
+    FOR_EACH (source, sources)
+        add_argument(schedule, &arguments, *source);
+    return arguments;
 }

@@ -106,10 +106,12 @@ void fuse_kernels(Schedule *schedule) {
     FOR_EACH (at, graph->nodes) {
         Node *node = *at;
         Value *value = &schedule->values[node->id];
-        if (node->kind == NODE_RESULT)
+        if (node->kind == NODE_RESULT) {
             value->kernel = producer(&fuser, node->operands[0]);
-        else if (node->kind != NODE_INPUT && node->kind != NODE_EMPTY && !value->is_virtual)
+            PUSH(graph->arena, value->kernel->results, node);
+        } else if (node->kind != NODE_INPUT && node->kind != NODE_EMPTY && !value->is_virtual) {
             place(&fuser, node, constant[node->id]);
+        }
     }
     if (schedule->kernels.count)
         qsort((void *)schedule->kernels.items, (size_t)schedule->kernels.count, sizeof(Kernel *),

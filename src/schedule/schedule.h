@@ -2,15 +2,9 @@
 #ifndef BRAZE_SCHEDULE_SCHEDULE_H
 #define BRAZE_SCHEDULE_SCHEDULE_H
 
+#include "base/storage.h"
 #include "base/text.h"
 #include "ir/graph.h"
-
-typedef enum Storage {
-    STORAGE_SCRATCH,  // placed by the memory plan, for as long as it is needed
-    STORAGE_INPUT,    // the caller's
-    STORAGE_PREPARED, // written by the prepare program, and kept
-    STORAGE_HOSTED,   // allocated by the host: outputs, and what externs read and return
-} Storage;
 
 // Several nodes share one when they overwrite each other.
 typedef struct Buffer {
@@ -54,6 +48,8 @@ struct Kernel {
     int parallel;
     LIST(Stage) stages;
     LIST(Port) ports;
+    // The anchor's NODE_RESULTs.
+    NodeList results;
     // Part of the prepare program.
     bool constant;
 
@@ -79,6 +75,7 @@ typedef struct Schedule {
     Value *values;
     // In running order, the prepare program first.
     LIST(Kernel *) kernels;
+    // The inputs first.
     LIST(Buffer *) buffers;
 } Schedule;
 
@@ -93,6 +90,17 @@ ExprList kernel_expressions(const Kernel *kernel);
 Stage *kernel_stage(const Kernel *kernel, const Node *node);
 // Every node that the kernel reads, some perhaps twice, its own stages' included.
 NodeList kernel_sources(const Kernel *kernel);
+// The buffers that a kernel touches, each once, in an order that only depends on what the kernel does.
+typedef struct Arguments {
+    LIST(const Buffer *) buffers;
+    // The first ones are written, and the rest only read.
+    int written;
+} Arguments;
+
+Arguments kernel_arguments(const Schedule *schedule, const Kernel *kernel);
+
+// A copy that can be restated without changing the original.
+Kernel kernel_copy(Arena *arena, const Kernel *kernel);
 // Restates the kernel over `domain`: old axis i becomes `indices->at[i]`.
 void kernel_substitute(Kernel *kernel, const Dims *domain, int parallel, const Dims *indices);
 // Puts the old axis `order[i]` in place i.

@@ -15,8 +15,6 @@ Expr *lower_loads(const Schedule *schedule, Expr *expr);
 Port port_create(const Schedule *schedule, const Node *routine, int operand);
 // A kernel for this node alone.
 Kernel *kernel_create(const Schedule *schedule, Node *node);
-// One that can be changed on trial.
-Kernel kernel_copy(Arena *arena, const Kernel *kernel);
 // Drops axes of extent 1, and splits axes so that no index divides them, where that is possible.
 void split_divided_axes(Kernel *kernel);
 // Tries to restate one kernel in the other's axes and move its only stage there.

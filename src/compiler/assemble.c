@@ -1,0 +1,196 @@
+#include "compiler/assemble.h"
+
+#include "ir/analysis.h"
+#include "runtime/plan.h"
+
+#include <string.h>
+
+typedef struct Assembler {
+    Arena *arena;
+    const Schedule *schedule;
+    Program program;
+    Map sizes;
+    // By the schedule's buffer id: the position in the program plus one, or zero while it has none.
+    int32_t *positions;
+} Assembler;
+
+// ---- sizes ----
+
+static int32_t add_size(Assembler *assembler, SizeKind kind, int64_t left, int32_t right) {
+    PUSH(assembler->arena, assembler->program.sizes, (ProgramSize){left, right, kind});
+    return assembler->program.sizes.count - 1;
+}
+
+static int32_t size_of(Assembler *assembler, Expr *expr);
+
+static int32_t translate_size(Assembler *assembler, const Expr *expr) {
+    static const SizeKind kinds[OP_READ] = {
+        [OP_SUM] = SIZE_ADD,    [OP_PRODUCT] = SIZE_MULTIPLY, [OP_FLOORDIV] = SIZE_FLOOR_DIVIDE,
+        [OP_MOD] = SIZE_MODULO, [OP_MIN] = SIZE_MINIMUM,      [OP_MAX] = SIZE_MAXIMUM};
+    if (expr->op == OP_CONSTANT || expr->op == OP_SYMBOL)
+        return add_size(assembler, expr->op == OP_SYMBOL ? SIZE_SYMBOL : SIZE_CONSTANT, expr->integer, 0);
+    if (expr->op >= OP_READ || !kinds[expr->op])
+        arena_fail(assembler->arena, BRAZE_INTERNAL_ERROR, "a size is not arithmetic on symbols");
+    bool chain = expr->op == OP_SUM || expr->op == OP_PRODUCT;
+    int32_t size = size_of(assembler, chain ? expr_index(expr->pool, expr->integer) : expr->args[0]);
+    for (int i = !chain; i < expr->count; i++)
+        size = add_size(assembler, kinds[expr->op], size, size_of(assembler, expr->args[i]));
+    return size;
+}
+
+static int32_t size_of(Assembler *assembler, Expr *expr) {
+    int32_t *size = map_get(&assembler->sizes, expr);
+    if (!size) {
+        size = NEW(assembler->arena, int32_t);
+        *size = translate_size(assembler, expr);
+        map_put(assembler->arena, &assembler->sizes, expr, size);
+    }
+    return *size;
+}
+
+static Span add_dims(Assembler *assembler, const Dims *dims) {
+    Span span = {assembler->program.words.count, dims->rank};
+    for (int i = 0; i < dims->rank; i++) {
+        int32_t size = size_of(assembler, dims->at[i]);
+        PUSH(assembler->arena, assembler->program.words, size);
+    }
+    return span;
+}
+
+static ProgramLayout add_layout(Assembler *assembler, Dtype dtype, const Dims *sizes, const Dims *strides) {
+    ProgramLayout layout = {.dtype = dtype, .sizes = add_dims(assembler, sizes)};
+    layout.strides = add_dims(assembler, strides);
+    return layout;
+}
+
+// ---- buffers ----
+
+// Notes that the step being added needs the buffer, and returns its position.
+static int32_t use_buffer(Assembler *assembler, const Buffer *buffer) {
+    Program *program = &assembler->program;
+    int32_t *position = &assembler->positions[buffer->id];
+    if (!*position) {
+        const Node *node = buffer->node;
+        ExprPool *pool = node->graph->pool;
+        ProgramBuffer entry = {.storage = buffer->storage, .first_step = program->steps.count};
+        entry.bytes = size_of(assembler, expr_mul(dims_product(pool, &node->sizes),
+                                                  expr_index(pool, dtype_bytes(node->dtype))));
+        if (buffer->storage == STORAGE_HOSTED)
+            entry.layout = add_layout(assembler, node->dtype, &node->sizes,
+                                      &assembler->schedule->values[node->id].strides);
+        PUSH(assembler->arena, program->buffers, entry);
+        *position = program->buffers.count;
+    }
+    program->buffers.items[*position - 1].last_step = program->steps.count;
+    return *position - 1;
+}
+
+// `buffers` may hold NULL.
+static void set_buffers(Assembler *assembler, ProgramStep *step, const Arguments *arguments) {
+    int count = arguments->buffers.count;
+    int32_t *positions = NEW_ARRAY(assembler->arena, int32_t, count);
+    for (int i = 0; i < count; i++)
+        positions[i] =
+            arguments->buffers.items[i] ? use_buffer(assembler, arguments->buffers.items[i]) : NO_BUFFER;
+    step->writes = (Span){assembler->program.words.count, arguments->written};
+    step->reads = (Span){step->writes.first + arguments->written, count - arguments->written};
+    for (int i = 0; i < count; i++)
+        PUSH(assembler->arena, assembler->program.words, positions[i]);
+}
+
+static Span add_bytes(Assembler *assembler, const char *bytes, size_t length) {
+    Span span = {assembler->program.bytes.count, (int32_t)length};
+    for (size_t i = 0; i < length; i++)
+        PUSH(assembler->arena, assembler->program.bytes, bytes[i]);
+    return span;
+}
+
+// ---- steps ----
+
+static Expr *kernel_work(ExprPool *pool, const Kernel *kernel, const Arguments *arguments) {
+    enum { ACCESS_COST = 4, COMPARISON_COST = 256 };
+    const Node *anchor = kernel->anchor;
+    if (anchor && anchor->kind == NODE_SORT)
+        return expr_mul(dims_product(pool, &anchor->operands[0]->sizes), expr_index(pool, COMPARISON_COST));
+    ExprList expressions = kernel_expressions(kernel);
+    Expr *per_point =
+        expr_index(pool, arithmetic_cost(&expressions) + ACCESS_COST * arguments->buffers.count);
+    if (anchor && anchor->kind == NODE_CONVOLUTION) {
+        Dims window = dims_slice(&anchor->operands[1]->sizes, 2, 6);
+        per_point = expr_add(per_point, dims_product(pool, &window));
+    } else if (anchor) {
+        const Dims *right = &anchor->operands[1]->sizes;
+        per_point = expr_add(per_point, right->at[right->rank - 2]);
+    }
+    return expr_mul(dims_product(pool, &kernel->domain), per_point);
+}
+
+static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const KernelCode *code) {
+    ProgramStep step = {.kind = STEP_KERNEL, .number = code->function, .object = code->source};
+    set_buffers(assembler, &step, &code->arguments);
+    step.work = size_of(assembler, kernel_work(assembler->schedule->graph->pool, kernel, &code->arguments));
+    step.faults = (Span){assembler->program.faults.count, code->faults.count};
+    FOR_EACH (at, code->faults) {
+        const Fault *fault = *at;
+        const char *message = arena_format(assembler->arena, "%s: %s", fault->origin->name, fault->message);
+        ProgramFault entry = {fault->code, fault->origin->call,
+                              add_bytes(assembler, message, strlen(message))};
+        PUSH(assembler->arena, assembler->program.faults, entry);
+    }
+    return step;
+}
+
+static ProgramStep extern_step(Assembler *assembler, const Kernel *kernel) {
+    const Node *call = kernel->anchor;
+    const Value *values = assembler->schedule->values;
+    Arguments arguments = {.written = call->result_count};
+    for (int i = 0; i < call->result_count; i++)
+        PUSH(assembler->arena, arguments.buffers, NULL);
+    FOR_EACH (result, kernel->results)
+        arguments.buffers.items[(*result)->number] = values[(*result)->id].buffer;
+    for (int i = 0; i < call->operand_count; i++)
+        PUSH(assembler->arena, arguments.buffers, values[call->operands[i]->id].buffer);
+    ProgramStep step = {.kind = STEP_EXTERN, .number = call->number};
+    set_buffers(assembler, &step, &arguments);
+    return step;
+}
+
+static void add_outputs(Assembler *assembler) {
+    const Graph *graph = assembler->schedule->graph;
+    FOR_EACH (output, graph->outputs) {
+        ProgramOutput entry = {use_buffer(assembler, assembler->schedule->values[output->node->id].buffer),
+                               output->is_view,
+                               {0},
+                               0};
+        entry.offset = size_of(assembler, output->is_view ? output->offset : expr_index(graph->pool, 0));
+        if (output->is_view)
+            entry.view = add_layout(assembler, output->dtype, &output->sizes, &output->strides);
+        PUSH(assembler->arena, assembler->program.outputs, entry);
+    }
+}
+
+Program assemble_program(const Schedule *schedule, const Code *code, const Text *objects,
+                         const Target *target) {
+    const Graph *graph = schedule->graph;
+    Assembler assembler = {.arena = graph->arena,
+                           .schedule = schedule,
+                           .positions = NEW_ARRAY(graph->arena, int32_t, schedule->buffers.count)};
+    Program *program = &assembler.program;
+    program->header = (ProgramHeader){.target = target->id, .symbol_count = graph->pool->symbols.count};
+    for (int i = 0; i < graph->inputs.count; i++)
+        use_buffer(&assembler, schedule->buffers.items[i]);
+    for (int i = 0; i < schedule->kernels.count; i++) {
+        const Kernel *kernel = schedule->kernels.items[i];
+        bool is_extern = kernel->anchor && kernel->anchor->kind == NODE_EXTERN;
+        ProgramStep step =
+            is_extern ? extern_step(&assembler, kernel) : kernel_step(&assembler, kernel, &code->kernels[i]);
+        PUSH(graph->arena, program->steps, step);
+        program->header.prepare_steps += kernel->constant;
+    }
+    add_outputs(&assembler);
+    for (int i = 0; i < code->sources.count; i++) {
+        Span object = add_bytes(&assembler, objects[i].data, objects[i].length);
+        PUSH(graph->arena, program->objects, object);
+    }
+    return *program;
+}

@@ -1,0 +1,150 @@
+// The pipeline, from a captured graph to a loaded program.
+#include "aten/aten.h"
+#include "compiler/assemble.h"
+#include "compiler/cache.h"
+#include "compiler/fallback.h"
+#include "compiler/metrics.h"
+#include "compiler/toolchain.h"
+#include "ir/check.h"
+#include "ir/print.h"
+#include "passes/passes.h"
+#include "runtime/loaded.h"
+
+// A hash of Braze's own sources, which the build provides.
+extern const char braze_build_id[];
+
+typedef struct Compilation {
+    Arena arena;
+    braze_graph *captured;
+    braze_options options;
+    const Target *target;
+    Recorder recorder;
+    braze_program *program;
+    const braze_metrics *metrics;
+    braze_form form;
+    const char *text;
+} Compilation;
+
+static Graph *lower_and_optimize(Compilation *compilation) {
+    Graph *graph = aten_lower(compilation->captured, &compilation->arena);
+    graph_check(graph);
+    if (compilation->options.forbid_fallback)
+        fallback_forbid(graph);
+    record_phase(&compilation->recorder, "lower");
+
+    graph = convolutions_to_matmuls(graph);
+    graph = pack_weights(graph, compilation->target);
+    graph = split_reductions(graph);
+    graph = inline_maps(graph);
+    graph_check(graph);
+    record_phase(&compilation->recorder, "optimize");
+    return graph;
+}
+
+static void build(Compilation *compilation, Text *encoded) {
+    const Schedule *schedule = schedule_create(lower_and_optimize(compilation));
+    record_phase(&compilation->recorder, "schedule");
+
+    Code code = generate_cpu_code(schedule, compilation->target);
+    record_phase(&compilation->recorder, "generate");
+
+    const Text *objects =
+        toolchain_compile(&compilation->arena, compilation->target, code.sources.items, code.sources.count);
+    record_phase(&compilation->recorder, "c_compiler");
+
+    Program program = assemble_program(schedule, &code, objects, compilation->target);
+    program_encode(&program, encoded);
+}
+
+static Text cache_key(Compilation *compilation) {
+    Text key = text_create(&compilation->arena);
+    text_print(&key, "braze %s %s\n%s\nforbid_fallback %d\n", braze_version(), braze_build_id,
+               compilation->target->name, compilation->options.forbid_fallback);
+    toolchain_fingerprint(compilation->target, &key);
+    aten_fingerprint(compilation->captured, &key);
+    return key;
+}
+
+static void compile(void *context) {
+    Compilation *compilation = context;
+    Text key = cache_key(compilation);
+    Text encoded = text_create(&compilation->arena);
+    bool cache_hit = cache_read(&key, &encoded);
+    record_phase(&compilation->recorder, "cache");
+    if (!cache_hit) {
+        encoded = text_create(&compilation->arena);
+        build(compilation, &encoded);
+    }
+
+    braze_status status;
+    if (program_load(encoded.data, encoded.length, &compilation->program, &status) != BRAZE_OK)
+        arena_rethrow(&compilation->arena, &status);
+    if (!cache_hit)
+        cache_write(&key, &encoded);
+    record_phase(&compilation->recorder, "load");
+
+    if (metrics_create(compilation->captured, &compilation->recorder, &compilation->program->program,
+                       cache_hit, &compilation->metrics, &status) != BRAZE_OK)
+        arena_rethrow(&compilation->arena, &status);
+}
+
+static void keep_text(void *context) {
+    Compilation *compilation = context;
+    compilation->text = arena_format(aten_arena(compilation->captured), "%s", compilation->text);
+}
+
+static void describe(void *context) {
+    Compilation *compilation = context;
+    Text text = text_create(&compilation->arena);
+    Graph *graph = lower_and_optimize(compilation);
+    if (compilation->form == BRAZE_FORM_IR) {
+        graph_print(&text, graph);
+    } else if (compilation->form == BRAZE_FORM_SCHEDULE) {
+        schedule_print(&text, schedule_create(graph));
+    } else {
+        Code code = generate_cpu_code(schedule_create(graph), compilation->target);
+        text_append(&text, code.prelude.data, code.prelude.length);
+        FOR_EACH (source, code.sources)
+            text_print(&text, "%s", source->data + code.prelude.length);
+    }
+    compilation->text = text.data;
+    braze_status status;
+    if (arena_try(aten_arena(compilation->captured), &status, keep_text, compilation) != BRAZE_OK)
+        arena_rethrow(&compilation->arena, &status);
+}
+
+static braze_code perform(Compilation *compilation, const braze_options *options, void (*work)(void *),
+                          braze_status *status) {
+    compilation->options = options ? *options : (braze_options){0};
+    compilation->recorder = recorder_start();
+    braze_code code = aten_status(compilation->captured, status);
+    if (code == BRAZE_OK)
+        code = target_choose(compilation->options.target, &compilation->target, status);
+    if (code == BRAZE_OK)
+        code = arena_try(&compilation->arena, status, work, compilation);
+    arena_free(&compilation->arena);
+    return code;
+}
+
+braze_code braze_compile(braze_graph *graph, const braze_options *options, braze_program **program,
+                         const braze_metrics **metrics, braze_status *status) {
+    Compilation compilation = {.captured = graph};
+    braze_code code = perform(&compilation, options, compile, status);
+    if (code != BRAZE_OK) {
+        braze_program_destroy(compilation.program);
+        return code;
+    }
+    *program = compilation.program;
+    if (metrics)
+        *metrics = compilation.metrics;
+    return BRAZE_OK;
+}
+
+braze_code braze_graph_describe(braze_graph *graph, const braze_options *options, braze_form form,
+                                const char **text, braze_status *status) {
+    Compilation compilation = {.captured = graph, .form = form};
+    braze_code code = perform(&compilation, options, describe, status);
+    if (code == BRAZE_OK)
+        *text = compilation.text;
+    return code;
+}

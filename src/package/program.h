@@ -1,0 +1,100 @@
+// A compiled program as data: flat tables that refer to each other by position, and no pointers, so that
+// storing one is writing the tables one after another.
+#ifndef BRAZE_PACKAGE_PROGRAM_H
+#define BRAZE_PACKAGE_PROGRAM_H
+
+#include "base/storage.h"
+#include "base/text.h"
+
+// Positions [first, first + count) of a table.
+typedef struct Span {
+    int32_t first, count;
+} Span;
+
+typedef enum SizeKind {
+    SIZE_CONSTANT, // left
+    SIZE_SYMBOL,   // symbol number `left`
+    SIZE_ADD,      // the rest combine two earlier sizes
+    SIZE_MULTIPLY,
+    SIZE_FLOOR_DIVIDE,
+    SIZE_MODULO,
+    SIZE_MINIMUM,
+    SIZE_MAXIMUM,
+} SizeKind;
+
+typedef struct ProgramSize {
+    int64_t left;
+    int32_t right, kind;
+} ProgramSize;
+
+typedef struct ProgramLayout {
+    int32_t dtype;
+    // In `words`, which there name sizes.
+    Span sizes, strides;
+} ProgramLayout;
+
+// A buffer's position is also its slot in the host.
+typedef struct ProgramBuffer {
+    int32_t storage;
+    ProgramLayout layout;
+    int32_t bytes;
+    // The steps that need it. An output's last is past the end.
+    int32_t first_step, last_step;
+} ProgramBuffer;
+
+typedef enum StepKind { STEP_KERNEL, STEP_EXTERN } StepKind;
+
+typedef struct ProgramStep {
+    int32_t kind;
+    // A kernel is the function kernel_<number> of an object. An extern is that call of the captured graph.
+    int32_t number, object;
+    // In `words`, which there name buffers. A kernel's arguments are both lists, in this order.
+    Span writes, reads;
+    // A size: roughly its vector instructions, times the lanes.
+    int32_t work;
+    Span faults;
+} ProgramStep;
+
+typedef struct ProgramFault {
+    int32_t code, call;
+    // In `bytes`.
+    Span message;
+} ProgramFault;
+
+typedef struct ProgramOutput {
+    int32_t buffer, is_view;
+    ProgramLayout view;
+    int32_t offset;
+} ProgramOutput;
+
+// X(element type, name)
+#define PROGRAM_TABLES(X)     \
+    X(ProgramSize, sizes)     \
+    X(ProgramBuffer, buffers) \
+    X(ProgramStep, steps)     \
+    X(ProgramFault, faults)   \
+    X(ProgramOutput, outputs) \
+    X(Span, objects)          \
+    X(int32_t, words)         \
+    X(char, bytes)
+
+typedef struct ProgramHeader {
+    int32_t target, symbol_count;
+    // The first steps are the prepare program.
+    int32_t prepare_steps;
+} ProgramHeader;
+
+// Inputs are the first buffers; the others are in the order of their first steps. An object is a shared
+// library in `bytes`.
+typedef struct Program {
+    ProgramHeader header;
+#define X(type, name) LIST(type) name;
+    PROGRAM_TABLES(X)
+#undef X
+} Program;
+
+// Both run under arena_try. Decoding copies into the arena, and trusts what encoding wrote.
+void program_encode(const Program *program, Text *encoded);
+Program program_decode(Arena *arena, const char *encoded, size_t length);
+
+#endif

@@ -1,0 +1,26 @@
+// A program that is ready to run.
+#ifndef BRAZE_RUNTIME_LOADED_H
+#define BRAZE_RUNTIME_LOADED_H
+
+#include "braze/kernel.h"
+#include "package/program.h"
+#include "runtime/plan.h"
+
+struct braze_program {
+    Arena arena;
+    Program program;
+    const braze_routines *routines;
+    void **libraries;
+    // By step.
+    braze_kernel **kernels;
+    // Worked out once if the program has no symbols, and otherwise NULL.
+    int64_t *sizes;
+    Plan plan;
+};
+
+braze_code program_load(const char *encoded, size_t length, braze_program **loaded, braze_status *status);
+
+// Fills in the program's table of sizes.
+void evaluate_sizes(const Program *program, const int64_t *symbols, int64_t *sizes);
+
+#endif

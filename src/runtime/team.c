@@ -1,0 +1,77 @@
+// One OpenMP region spans all the steps, so the threads are PyTorch's own and are woken once.
+#include "runtime/team.h"
+
+#include <omp.h>
+
+enum {
+    // Less work than this is over before other threads would have fetched its data.
+    SHARED_WORK = 1 << 17,
+    NO_SCRATCH = -1,
+};
+
+typedef struct Member {
+    braze_call call;
+    Block *scratch;
+} Member;
+
+static void *thread_scratch(const braze_call *call, int64_t bytes) {
+    void *memory = block_reserve(((const Member *)call)->scratch, bytes);
+    if (!memory)
+        __atomic_store_n(call->fault, NO_SCRATCH, __ATOMIC_RELAXED);
+    return memory;
+}
+
+static bool is_shared(const Team *team, int step) {
+    return team->sizes[team->loaded->program.steps.items[step].work] >= SHARED_WORK;
+}
+
+static void run_steps(Team *team, int begin, int end, int thread, int threads) {
+    const braze_program *loaded = team->loaded;
+    Member member = {
+        {.symbols = team->symbols, .routines = loaded->routines, .thread = thread, .scratch = thread_scratch},
+        &team->workspace->thread_scratch[thread]};
+    for (int i = begin; i < end; i++) {
+        bool shared = is_shared(team, i);
+        // After a failure the threads still meet at every barrier, as they may notice it at different steps.
+        if ((shared || thread == 0) && !__atomic_load_n(&team->failed, __ATOMIC_RELAXED)) {
+            StepState *state = &team->states[i];
+            member.call.buffers = team->arguments + loaded->program.steps.items[i].writes.first;
+            member.call.threads = shared ? threads : 1;
+            member.call.next_task = &state->next_task;
+            member.call.fault = &state->fault;
+            loaded->kernels[i](&member.call);
+            if (__atomic_load_n(&state->fault, __ATOMIC_RELAXED))
+                __atomic_store_n(&team->failed, true, __ATOMIC_RELAXED);
+        }
+        if (threads > 1 && i + 1 < end && (shared || is_shared(team, i + 1))) {
+#pragma omp barrier
+        }
+    }
+}
+
+static braze_code report_fault(const Team *team, int step, braze_status *status) {
+    while (!team->states[step].fault)
+        step++;
+    int32_t number = team->states[step].fault;
+    if (number == NO_SCRATCH)
+        return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory for a thread's scratch space");
+    const Program *program = &team->loaded->program;
+    const ProgramFault *fault = &program->faults.items[program->steps.items[step].faults.first + number - 1];
+    status_set(status, (braze_code)fault->code, "%.*s", fault->message.count,
+               program->bytes.items + fault->message.first);
+    status->call = fault->call;
+    return status->code;
+}
+
+braze_code team_run(Team *team, int begin, int end, braze_status *status) {
+    bool any_shared = false;
+    for (int i = begin; i < end && !any_shared; i++)
+        any_shared = is_shared(team, i);
+    if (any_shared && team->threads > 1) {
+#pragma omp parallel num_threads(team->threads)
+        run_steps(team, begin, end, omp_get_thread_num(), omp_get_num_threads());
+    } else {
+        run_steps(team, begin, end, 0, 1);
+    }
+    return team->failed ? report_fault(team, begin, status) : BRAZE_OK;
+}

@@ -1,0 +1,30 @@
+// Runs a stretch of kernel steps on a team of threads.
+#ifndef BRAZE_RUNTIME_TEAM_H
+#define BRAZE_RUNTIME_TEAM_H
+
+#include "runtime/loaded.h"
+#include "runtime/workspace.h"
+
+#include <stdalign.h>
+
+// What the threads share about one step. It has a cache line to itself, and starts as zeros.
+typedef struct StepState {
+    alignas(BUFFER_ALIGNMENT) int64_t next_task;
+    int32_t fault;
+} StepState;
+
+typedef struct Team {
+    const braze_program *loaded;
+    braze_workspace *workspace;
+    int threads;
+    const int64_t *symbols, *sizes;
+    // The address of each buffer that `words` names.
+    void **arguments;
+    StepState *states;
+    bool failed;
+} Team;
+
+// Stops at the first step that fails.
+braze_code team_run(Team *team, int begin, int end, braze_status *status);
+
+#endif
