@@ -26,8 +26,7 @@ typedef void StripFunction(const Filter *filter, const real *input, const real *
 INLINE void sum_strip(const Filter *filter, const real *input, const real *weights, real *to,
                       const int length, const int taps, const int stride) {
     Vector sums[STRIP], line_weights[MOST_TAPS];
-    UNROLLED
-    for (int i = 0; i < length; i++)
+    FOR_UNROLLED (int i = 0; i < length; i++)
         sums[i] = splat(0);
     const int64_t *pitch = filter->window.tap_pitch;
     for (int64_t z = 0; z < filter->taps[0]; z++) {
@@ -37,30 +36,25 @@ INLINE void sum_strip(const Filter *filter, const real *input, const real *weigh
             if (taps == 0) {
                 for (int64_t x = 0; x < filter->taps[2]; x++, from += pitch[2]) {
                     Vector weight = load(line + x * filter->weight_pitch[2]);
-                    UNROLLED
-                    for (int i = 0; i < length; i++)
+                    FOR_UNROLLED (int i = 0; i < length; i++)
                         sums[i] =
                             multiply_add(load(from + i * filter->window.output_pitch[2]), weight, sums[i]);
                 }
                 continue;
             }
-            UNROLLED
-            for (int x = 0; x < taps; x++)
+            FOR_UNROLLED (int x = 0; x < taps; x++)
                 line_weights[x] = in_register(load(line + x * filter->weight_pitch[2]));
-            UNROLLED
-            for (int position = 0; position < (length - 1) * stride + taps; position++) {
+            FOR_UNROLLED (int position = 0; position < (length - 1) * stride + taps; position++) {
                 Vector value = in_register(load(from));
                 from += pitch[2];
-                UNROLLED
-                for (int i = 0; i < length; i++)
+                FOR_UNROLLED (int i = 0; i < length; i++)
                     if (position >= i * stride && position < i * stride + taps)
                         sums[i] = multiply_add(value, line_weights[position - i * stride], sums[i]);
             }
         }
     }
     const int64_t sums_pitch = filter->sums_pitch;
-    UNROLLED
-    for (int i = 0; i < length; i++)
+    FOR_UNROLLED (int i = 0; i < length; i++)
         store(to + i * sums_pitch, sums[i]);
 }
 

@@ -12,47 +12,37 @@ typedef struct Group {
 
 INLINE void dot_tile(const Dot *dot, const Group *group, const real *few, real *to, const int height) {
     Vector sums[MOST_FEW][DOT_GROUP], many[DOT_GROUP];
-    UNROLLED
-    for (int i = 0; i < height; i++)
-        UNROLLED
-    for (int j = 0; j < DOT_GROUP; j++)
-        sums[i][j] = splat(0);
+    FOR_UNROLLED (int i = 0; i < height; i++)
+        FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
+            sums[i][j] = splat(0);
     int64_t k = 0;
     for (; k + LANES <= dot->depth; k += LANES) {
-        UNROLLED
-        for (int j = 0; j < DOT_GROUP; j++) {
+        FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++) {
             many[j] = in_register(load(group->rows[j] + k));
             __builtin_prefetch(group->rows[j] + group->ahead + k, 0, 2);
         }
-        UNROLLED
-        for (int i = 0; i < height; i++) {
+        FOR_UNROLLED (int i = 0; i < height; i++) {
             Vector row = in_register(load(few + i * dot->few.stride + k));
-            UNROLLED
-            for (int j = 0; j < DOT_GROUP; j++)
+            FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
                 sums[i][j] = multiply_add(row, many[j], sums[i][j]);
         }
     }
     if (k < dot->depth) {
-        UNROLLED
-        for (int j = 0; j < DOT_GROUP; j++)
+        FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
             many[j] = load_first(group->rows[j] + k, dot->depth - k);
-        UNROLLED
-        for (int i = 0; i < height; i++) {
+        FOR_UNROLLED (int i = 0; i < height; i++) {
             Vector row = load_first(few + i * dot->few.stride + k, dot->depth - k);
-            UNROLLED
-            for (int j = 0; j < DOT_GROUP; j++)
+            FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
                 sums[i][j] = multiply_add(row, many[j], sums[i][j]);
         }
     }
     const int64_t stride = dot->sums_stride;
     const bool accumulate = dot->accumulate;
-    UNROLLED
-    for (int i = 0; i < height; i++) {
+    FOR_UNROLLED (int i = 0; i < height; i++) {
         real totals[DOT_GROUP];
         sum_four(sums[i], totals);
         if (accumulate) {
-            UNROLLED
-            for (int j = 0; j < DOT_GROUP; j++)
+            FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
                 totals[j] += to[i * stride + j];
         }
         __builtin_memcpy(to + i * stride, totals, sizeof totals);
@@ -64,8 +54,7 @@ void dot_run(const Dot *dot) {
     int64_t groups_ahead = divide_up(PREFETCH_DISTANCE, larger(dot->depth, 1) * DOT_GROUP);
     Group group = {.ahead = groups_ahead * DOT_GROUP * dot->many.stride};
     for (int64_t first = 0; first < dot->many_count; first += DOT_GROUP) {
-        UNROLLED
-        for (int j = 0; j < DOT_GROUP; j++)
+        FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
             group.rows[j] = dot->many.data + smaller(first + j, dot->many_count - 1) * dot->many.stride;
         for (int64_t i = 0; i < dot->few_count; i += MOST_FEW) {
             const real *few = dot->few.data + i * dot->few.stride;

@@ -30,8 +30,7 @@ INLINE Vector exponential(Vector x) {
     Vector n = shifted - rounder;
     Vector rest = multiply_add(n, splat(-ln2_low), multiply_add(n, splat(-ln2_high), x));
     Vector series = splat(inverse_factorials[DEGREE]);
-    UNROLLED
-    for (int power = DEGREE - 1; power >= 0; power--)
+    FOR_UNROLLED (int power = DEGREE - 1; power >= 0; power--)
         series = multiply_add(series, rest, splat(inverse_factorials[power]));
     Vector result = series * (Vector)((Bits)shifted << MANTISSA_BITS);
     return (Vector)((Bits)result & ~(Bits)(x < splat(BY_TYPE(-87, -708))));

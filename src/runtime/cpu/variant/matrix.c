@@ -34,12 +34,10 @@ static void copy_elements(const real *from, int64_t row_stride, int64_t column_s
 
 INLINE void transpose_square(const real *from, int64_t from_stride, real *to, int64_t stride) {
     Vector v[LANES];
-    UNROLLED
-    for (int i = 0; i < LANES; i++)
+    FOR_UNROLLED (int i = 0; i < LANES; i++)
         v[i] = in_register(load(from + i * from_stride));
     transpose_vectors(v);
-    UNROLLED
-    for (int j = 0; j < LANES; j++)
+    FOR_UNROLLED (int j = 0; j < LANES; j++)
         store(to + j * stride, v[j]);
 }
 
@@ -49,12 +47,10 @@ static void transpose_edge(Rows from, int64_t rows, int64_t columns, real *to, i
         return;
     }
     Vector v[LANES];
-    UNROLLED
-    for (int i = 0; i < LANES; i++)
+    FOR_UNROLLED (int i = 0; i < LANES; i++)
         v[i] = load_first(from.data + smaller(i, rows - 1) * from.stride, columns);
     transpose_vectors(v);
-    UNROLLED
-    for (int j = 0; j < LANES; j++)
+    FOR_UNROLLED (int j = 0; j < LANES; j++)
         if (j < columns)
             store_first(to + j * stride, v[j], rows);
 }

@@ -16,11 +16,9 @@ typedef struct Strip {
 INLINE void multiply_tile(Product *product, const Strip *strip, const int height, const int width) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
     const real *rows[TILE_ROWS];
-    UNROLLED
-    for (int i = 0; i < height; i++) {
+    FOR_UNROLLED (int i = 0; i < height; i++) {
         rows[i] = strip->rows[i];
-        UNROLLED
-        for (int j = 0; j < width; j++)
+        FOR_UNROLLED (int j = 0; j < width; j++)
             sums[i][j] = splat(0);
     }
     const int64_t scalar_step = product->scalar_step, vector_step = product->vector_step;
@@ -32,14 +30,11 @@ INLINE void multiply_tile(Product *product, const Strip *strip, const int height
             int64_t steps = smaller(left, STRETCH);
             do {
                 Vector columns[TILE_VECTORS];
-                UNROLLED
-                for (int j = 0; j < width; j++)
+                FOR_UNROLLED (int j = 0; j < width; j++)
                     columns[j] = in_register(load(vectors + (ptrdiff_t)j * LANES));
-                UNROLLED
-                for (int i = 0; i < height; i++) {
+                FOR_UNROLLED (int i = 0; i < height; i++) {
                     Vector scalar = splat(rows[i][at]);
-                    UNROLLED
-                    for (int j = 0; j < width; j++)
+                    FOR_UNROLLED (int j = 0; j < width; j++)
                         sums[i][j] = multiply_add(columns[j], scalar, sums[i][j]);
                 }
                 at += scalar_step;
@@ -50,17 +45,13 @@ INLINE void multiply_tile(Product *product, const Strip *strip, const int height
     const int64_t stride = product->sums_stride;
     real *to = strip->sums;
     if (product->accumulate) {
-        UNROLLED
-        for (int i = 0; i < height; i++)
-            UNROLLED
-        for (int j = 0; j < width; j++)
-            sums[i][j] += load(to + i * stride + (ptrdiff_t)j * LANES);
+        FOR_UNROLLED (int i = 0; i < height; i++)
+            FOR_UNROLLED (int j = 0; j < width; j++)
+                sums[i][j] += load(to + i * stride + (ptrdiff_t)j * LANES);
     }
-    UNROLLED
-    for (int i = 0; i < height; i++)
-        UNROLLED
-    for (int j = 0; j < width; j++)
-        store(to + i * stride + (ptrdiff_t)j * LANES, sums[i][j]);
+    FOR_UNROLLED (int i = 0; i < height; i++)
+        FOR_UNROLLED (int j = 0; j < width; j++)
+            store(to + i * stride + (ptrdiff_t)j * LANES, sums[i][j]);
 }
 
 #define EACH_HEIGHT(f, width) f(1, width) f(2, width) f(3, width) f(4, width) f(5, width) f(6, width)

@@ -80,8 +80,7 @@ INLINE Vector load_first(const real *from, int64_t count) {
     return X86(maskload)(from, (__m256i)first_lanes(count));
 #else
     Vector value = {0};
-    UNROLLED
-    for (int lane = 0; lane < LANES; lane++)
+    FOR_UNROLLED (int lane = 0; lane < LANES; lane++)
         if (lane < count)
             value[lane] = from[lane];
     return value;
@@ -94,8 +93,7 @@ INLINE void store_first(real *to, Vector value, int64_t count) {
 #elif defined(FOR_X86_V3)
     X86(maskstore)(to, (__m256i)first_lanes(count), value);
 #else
-    UNROLLED
-    for (int lane = 0; lane < LANES; lane++)
+    FOR_UNROLLED (int lane = 0; lane < LANES; lane++)
         if (lane < count)
             to[lane] = value[lane];
 #endif
@@ -143,8 +141,7 @@ INLINE void sum_four(const Vector *v, real *sums) {
         all += SHUFFLE(all, all, OTHER_RUN, 4);
     if (LANES > 8)
         all += SHUFFLE(all, all, OTHER_RUN, 8);
-    UNROLLED
-    for (int i = 0; i < 4; i++)
+    FOR_UNROLLED (int i = 0; i < 4; i++)
         sums[i] = all[i];
 #endif
 }
@@ -152,8 +149,7 @@ INLINE void sum_four(const Vector *v, real *sums) {
 // Interleaves the low (half 0) or high (half 1) halves of each 16 bytes of a and b.
 #define INTERLEAVED(half, lane) ((lane) / 4 * 4 + (half)*2 + (lane) % 4 / 2 + (lane) % 2 * LANES)
 #define EXCHANGE_RUNS(v, run)                             \
-    UNROLLED                                              \
-    for (int i = 0; i < LANES; i++) {                     \
+    FOR_UNROLLED (int i = 0; i < LANES; i++) {            \
         if (i & (run))                                    \
             continue;                                     \
         Vector a = (v)[i], b = (v)[i + (run)];            \
@@ -164,10 +160,8 @@ INLINE void sum_four(const Vector *v, real *sums) {
 // Transposes LANES vectors: first within each 16 bytes, where shuffles are cheapest, then across them.
 INLINE void transpose_vectors(Vector *v) {
 #if REAL_BITS == 32
-    UNROLLED
-    for (int pass = 0; pass < 2; pass++) {
-        UNROLLED
-        for (int i = 0; i < LANES; i += 4) {
+    FOR_UNROLLED (int pass = 0; pass < 2; pass++) {
+        FOR_UNROLLED (int i = 0; i < LANES; i += 4) {
             Vector a = v[i], b = v[i + 1], c = v[i + 2], d = v[i + 3];
             v[i] = SHUFFLE(a, c, INTERLEAVED, 0);
             v[i + 1] = SHUFFLE(a, c, INTERLEAVED, 1);

@@ -49,7 +49,10 @@ enum {
 #define INLINE static inline __attribute__((always_inline))
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL(times) PRAGMA(GCC unroll times)
-#define UNROLLED UNROLL(32)
+// A loop of constant length, unrolled in full so that the arrays it indexes become registers.
+#define FOR_UNROLLED(...) \
+    UNROLL(32)            \
+    for (__VA_ARGS__)
 
 DECLARE_VARIANT(VARIANT);
 
