@@ -6,18 +6,20 @@
 
 // What is left of `runs` stretches of memory, `stride` bytes apart. All zero means nothing.
 typedef struct Prefetch {
-    const char *run;
-    int64_t offset, run_bytes, stride, runs;
+    const char *next, *run_end;
+    int64_t run_bytes, stride, runs;
     // Bytes for each prefetch_some.
     int64_t pace;
 } Prefetch;
 
 static inline Prefetch prefetch_runs(const real *first, int64_t length, int64_t stride, int64_t runs) {
-    if (length == stride)
-        return (Prefetch){(const char *)first, 0, length * runs * REAL_BYTES, 0, 1, 0};
-    // A run that starts inside a line also ends inside one.
-    int64_t skew = (int64_t)((uintptr_t)first % CACHE_LINE);
-    return (Prefetch){(const char *)first, 0, length * REAL_BYTES + skew, stride * REAL_BYTES, runs, 0};
+    if (length == stride) {
+        length *= runs;
+        runs = 1;
+    }
+    // A run that starts inside a line touches one more.
+    int64_t bytes = length * REAL_BYTES + (int64_t)((uintptr_t)first % CACHE_LINE);
+    return (Prefetch){(const char *)first, (const char *)first + bytes, bytes, stride * REAL_BYTES, runs, 0};
 }
 
 static inline Prefetch prefetch_rectangle(const Matrix *matrix, Span rows, Span columns) {
@@ -43,15 +45,17 @@ static inline void prefetch_spread(Prefetch *prefetch, int64_t calls) {
 INLINE void prefetch_some(Prefetch *prefetch) {
     if (prefetch->runs == 0)
         return;
-    int64_t offset = prefetch->offset, end = smaller(offset + prefetch->pace, prefetch->run_bytes);
-    for (; offset < end; offset += CACHE_LINE)
-        __builtin_prefetch(prefetch->run + offset, 0, 2);
-    if (offset >= prefetch->run_bytes) {
-        offset = 0;
-        prefetch->run += prefetch->stride;
+    const char *line = prefetch->next;
+    prefetch->next += prefetch->pace;
+    do {
+        __builtin_prefetch(line, 0, 2);
+        line += CACHE_LINE;
+    } while (line < prefetch->next);
+    if (prefetch->next >= prefetch->run_end) {
+        prefetch->run_end += prefetch->stride;
+        prefetch->next = prefetch->run_end - prefetch->run_bytes;
         prefetch->runs--;
     }
-    prefetch->offset = offset;
 }
 
 #endif

@@ -5,53 +5,61 @@
 // Steps of the sum between two rounds of prefetching.
 enum { STRETCH = 32 / TILE_VECTORS };
 
-// Tiles of one shape, one below the other.
-typedef struct Strip {
-    const real *const *rows;
-    const real *panel;
-    real *sums;
-    int64_t tiles;
-} Strip;
-
-INLINE void multiply_tile(Product *product, const Strip *strip, const int height, const int width) {
+typedef struct Tile {
     Vector sums[TILE_ROWS][TILE_VECTORS];
     const real *rows[TILE_ROWS];
+    // The next term of each operand.
+    int64_t at;
+    const real *vectors;
+} Tile;
+
+INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const int height, const int width) {
+    Vector columns[TILE_VECTORS];
+    FOR_UNROLLED (int j = 0; j < width; j++)
+        columns[j] = in_register(load(tile->vectors + (ptrdiff_t)j * LANES));
     FOR_UNROLLED (int i = 0; i < height; i++) {
-        rows[i] = strip->rows[i];
+        Vector scalar = splat(tile->rows[i][tile->at]);
         FOR_UNROLLED (int j = 0; j < width; j++)
-            sums[i][j] = splat(0);
+            tile->sums[i][j] = multiply_add(columns[j], scalar, tile->sums[i][j]);
+    }
+    tile->at += scalar_step;
+    tile->vectors += vector_step;
+    // Left alone, a compiler keeps an offset for each unrolled term and runs out of registers.
+    __asm__("" : "+r"(tile->at), "+r"(tile->vectors));
+}
+
+INLINE void multiply_tile(Product *product, const real *const *rows, const real *panel, real *to, const int height, const int width) {
+    Tile tile;
+    FOR_UNROLLED (int i = 0; i < height; i++) {
+        tile.rows[i] = rows[i];
+        FOR_UNROLLED (int j = 0; j < width; j++)
+            tile.sums[i][j] = splat(0);
     }
     const int64_t scalar_step = product->scalar_step, vector_step = product->vector_step;
     for (int64_t segment = 0; segment < product->segment_count; segment++) {
-        int64_t at = product->segments[segment].scalars;
-        const real *vectors = strip->panel + product->segments[segment].vectors;
-        for (int64_t left = product->depth; left > 0; left -= STRETCH) {
+        tile.at = product->segments[segment].scalars;
+        tile.vectors = panel + product->segments[segment].vectors;
+        int64_t left = product->depth;
+        for (; left >= STRETCH; left -= STRETCH) {
             prefetch_some(&product->prefetch);
-            int64_t steps = smaller(left, STRETCH);
-            do {
-                Vector columns[TILE_VECTORS];
-                FOR_UNROLLED (int j = 0; j < width; j++)
-                    columns[j] = in_register(load(vectors + (ptrdiff_t)j * LANES));
-                FOR_UNROLLED (int i = 0; i < height; i++) {
-                    Vector scalar = splat(rows[i][at]);
-                    FOR_UNROLLED (int j = 0; j < width; j++)
-                        sums[i][j] = multiply_add(columns[j], scalar, sums[i][j]);
-                }
-                at += scalar_step;
-                vectors += vector_step;
-            } while (--steps);
+            UNROLL(4)
+            for (int term = 0; term < STRETCH; term++)
+                add_term(&tile, scalar_step, vector_step, height, width);
         }
+        if (left > 0)
+            prefetch_some(&product->prefetch);
+        for (; left > 0; left--)
+            add_term(&tile, scalar_step, vector_step, height, width);
     }
     const int64_t stride = product->sums_stride;
-    real *to = strip->sums;
     if (product->accumulate) {
         FOR_UNROLLED (int i = 0; i < height; i++)
             FOR_UNROLLED (int j = 0; j < width; j++)
-                sums[i][j] += load(to + i * stride + (ptrdiff_t)j * LANES);
+                tile.sums[i][j] += load(to + i * stride + (ptrdiff_t)j * LANES);
     }
     FOR_UNROLLED (int i = 0; i < height; i++)
         FOR_UNROLLED (int j = 0; j < width; j++)
-            store(to + i * stride + (ptrdiff_t)j * LANES, sums[i][j]);
+            store(to + i * stride + (ptrdiff_t)j * LANES, tile.sums[i][j]);
 }
 
 #define EACH_HEIGHT(f, width) f(1, width) f(2, width) f(3, width) f(4, width) f(5, width) f(6, width)
@@ -61,18 +69,16 @@ INLINE void multiply_tile(Product *product, const Strip *strip, const int height
 #define EACH_SHAPE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2)
 #endif
 
-#define DEFINE_STRIP(height, width)                                           \
-    static void multiply_##height##x##width(Product *product, Strip *strip) { \
-        for (; strip->tiles > 0; strip->tiles--) {                            \
-            multiply_tile(product, strip, height, width);                     \
-            strip->rows += (height);                                          \
-            strip->sums += (height)*product->sums_stride;                     \
-        }                                                                     \
-    }
-EACH_SHAPE(DEFINE_STRIP)
+typedef void TileFunction(Product *product, const real *const *rows, const real *panel, real *to);
 
-#define LIST_STRIP(height, width) [(width)-1][(height)-1] = multiply_##height##x##width,
-static void (*const multiply_strip[TILE_VECTORS][TILE_ROWS])(Product *, Strip *) = {EACH_SHAPE(LIST_STRIP)};
+#define DEFINE_TILE(height, width) \
+    static void multiply_##height##x##width(Product *product, const real *const *rows, const real *panel, real *to) { \
+        multiply_tile(product, rows, panel, to, height, width); \
+    }
+EACH_SHAPE(DEFINE_TILE)
+
+#define LIST_TILE(height, width) [(height) - 1][(width) - 1] = multiply_##height##x##width,
+static TileFunction *const tile_functions[TILE_ROWS][TILE_VECTORS] = {EACH_SHAPE(LIST_TILE)};
 
 void product_run(Product *product) {
     static const Segment whole = {0, 0};
@@ -85,14 +91,14 @@ void product_run(Product *product) {
     int64_t height = divide_up(product->row_count, tiles), shorter = tiles * height - product->row_count;
     prefetch_spread(&product->prefetch, tiles * divide_up(product->column_count, product->panel) *
                                             product->segment_count * divide_up(product->depth, STRETCH));
-    const real *panel = product->panels;
-    for (int64_t column = 0; column < product->column_count; column += product->panel) {
-        int64_t width = divide_up(smaller(product->column_count - column, product->panel), LANES);
-        Strip strip = {product->rows, panel, product->sums + column, tiles - shorter};
-        multiply_strip[width - 1][height - 1](product, &strip);
-        strip.tiles = shorter;
-        if (shorter > 0)
-            multiply_strip[width - 1][height - 2](product, &strip);
-        panel += product->panel_step;
+    // A tile's few rows stay in the first-level cache while the panels stream past in order.
+    for (int64_t row = 0; tiles > 0; row += height, tiles--) {
+        height -= tiles == shorter;
+        const real *panel = product->panels;
+        real *sums = product->sums + row * product->sums_stride;
+        for (int64_t column = 0; column < product->column_count; column += product->panel, panel += product->panel_step) {
+            int64_t width = divide_up(smaller(product->column_count - column, product->panel), LANES);
+            tile_functions[height - 1][width - 1](product, product->rows + row, panel, sums + column);
+        }
     }
 }
