@@ -8,6 +8,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -192,17 +193,36 @@ static inline void *scratch(const braze_call *call, int64_t bytes) {
 
 typedef void Routine(const braze_call *call, const void *description);
 
+typedef struct Member {
+    Routine *routine;
+    const void *description;
+    braze_call call;
+    pthread_t thread;
+} Member;
+
+static inline void *run_member(void *argument) {
+    Member *member = argument;
+    member->routine(&member->call, member->description);
+    return NULL;
+}
+
+// A team of three races for tasks. Any other takes turns, last thread first, as it may on a crowded machine.
 static inline void run_team(Routine *routine, const void *description, int threads) {
     void *buffers[] = {&current.operands[0], &current.operands[1], &current.operands[2],
                        &current.operands[3]};
     int64_t next_task = 0;
-    // Two real threads race for tasks. A larger team takes turns on them, as on a crowded machine.
-#pragma omp parallel for num_threads(2) if (threads == 3)
-    for (int thread = 0; thread < threads; thread++) {
-        braze_call call = {buffers, NULL,   routines_for(current.target), thread, threads, &next_task,
-                           NULL,    scratch};
-        routine(&call, description);
+    Member team[MOST_THREADS];
+    for (int i = threads - 1; i >= 0; i--) {
+        team[i] = (Member){
+            routine, description,
+            .call = {buffers, NULL, routines_for(current.target), i, threads, &next_task, NULL, scratch}};
+        if (threads == 3)
+            REQUIRE(pthread_create(&team[i].thread, NULL, run_member, &team[i]) == 0);
+        else
+            run_member(&team[i]);
     }
+    for (int i = 0; threads == 3 && i < threads; i++)
+        REQUIRE(pthread_join(team[i].thread, NULL) == 0);
 }
 
 // Leaves the result in `current.result`, having checked that every team gives the same bits.

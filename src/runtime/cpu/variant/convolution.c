@@ -56,7 +56,7 @@ static void plan_blocks(Plan *plan) {
         plan->panel_size *= convolution->taps[d];
     }
     plan->channels = cut_at_most(inputs, 16, larger(BLOCK_DEPTH / taps, LEAST_BLOCK_CHANNELS));
-    plan->boxes = boxes_plan(convolution, plan->block_taps, TASK_PIXELS,
+    plan->boxes = boxes_plan(convolution, plan->block_taps, 1, TASK_PIXELS,
                              WINDOW_ELEMENTS / larger(cut_longest(&plan->channels), 1));
     plan->columns = cut_at_most(convolution->group_outputs, convolution->panel,
                                 smaller(TASK_SUMS / plan->boxes.most_pixels, 1024));

@@ -1,5 +1,6 @@
 // Each lane is a channel. A strip of neighbouring outputs is summed in registers, so that a vector of
-// input is loaded once for all the taps of a line that read it.
+// input is loaded once for all the taps of a line that read it. With so little arithmetic a window's copy
+// shows, so the usual filters read a channels-last input where it lies.
 #include "runtime/cpu/variant/depthwise.h"
 
 #include "runtime/cpu/variant/simd.h"
@@ -9,125 +10,203 @@ enum {
     // With the weights of MOST_TAPS taps and one input, a strip fits in 16 registers.
     STRIP = 7,
     MOST_TAPS = 7,
-    TASK_CHANNELS = 256 / REAL_BYTES,
+    WINDOW_CHANNELS = 256 / REAL_BYTES,
     WINDOW_ELEMENTS = 64 * 1024 / REAL_BYTES,
+    IN_PLACE_CHANNELS = 512 / REAL_BYTES,
+    IN_PLACE_SUMS = 32 * 1024 / REAL_BYTES,
 };
 
 // What all strips of a box share. Pitches are in elements.
 typedef struct Filter {
-    int64_t taps[3], weight_pitch[3];
+    const real *source;
+    // Read in place of padding. A compiler that could see these zeros would branch, and spill sums.
+    const real *zeros;
+    int64_t size[3];
     Window window;
-    int64_t sums_pitch;
+    Axis axes[3];
+    // For each vector of channels.
+    const real *weights[IN_PLACE_CHANNELS / LANES];
+    int64_t weight_pitch[3], vectors;
 } Filter;
 
-typedef void StripFunction(const Filter *filter, const real *input, const real *weights, real *to);
+typedef struct Strip {
+    // The first output's first tap, as a position in each dimension and as an offset into the source.
+    int64_t position[3], offset;
+    real *sums;
+} Strip;
 
-// `taps` and `stride` describe the last dimension. Taps of zero stand for any taps, stride and dilation.
-INLINE void sum_strip(const Filter *filter, const real *input, const real *weights, real *to,
-                      const int length, const int taps, const int stride) {
-    Vector sums[STRIP], line_weights[MOST_TAPS];
-    FOR_UNROLLED (int i = 0; i < length; i++)
-        sums[i] = splat(0);
-    const int64_t *pitch = filter->window.tap_pitch;
-    for (int64_t z = 0; z < filter->taps[0]; z++) {
-        for (int64_t y = 0; y < filter->taps[1]; y++) {
-            const real *from = input + z * pitch[0] + y * pitch[1];
-            const real *line = weights + z * filter->weight_pitch[0] + y * filter->weight_pitch[1];
-            if (taps == 0) {
-                for (int64_t x = 0; x < filter->taps[2]; x++, from += pitch[2]) {
-                    Vector weight = load(line + x * filter->weight_pitch[2]);
-                    FOR_UNROLLED (int i = 0; i < length; i++)
-                        sums[i] =
-                            multiply_add(load(from + i * filter->window.output_pitch[2]), weight, sums[i]);
-                }
-                continue;
-            }
-            FOR_UNROLLED (int x = 0; x < taps; x++)
-                line_weights[x] = in_register(load(line + x * filter->weight_pitch[2]));
-            FOR_UNROLLED (int position = 0; position < (length - 1) * stride + taps; position++) {
-                Vector value = in_register(load(from));
-                from += pitch[2];
-                FOR_UNROLLED (int i = 0; i < length; i++)
-                    if (position >= i * stride && position < i * stride + taps)
-                        sums[i] = multiply_add(value, line_weights[position - i * stride], sums[i]);
+typedef void StripFunction(const Filter *filter, const Strip *strip);
+
+// Up to taps / 2 positions at each end of the line may be padding, or else all of it.
+INLINE void add_line(Vector *sums, const Filter *filter, const Strip *strip, const real *from, int64_t pitch,
+                     const real *weights, const int taps, const int stride) {
+    Vector line_weights[MOST_TAPS];
+    FOR_UNROLLED (int x = 0; x < taps; x++)
+        line_weights[x] = in_register(load(weights + x * filter->weight_pitch[2]));
+    const int positions = (STRIP - 1) * stride + taps;
+    FOR_UNROLLED (int at = 0; at < positions; at++, from += pitch) {
+        bool outside = (at < taps / 2 && strip->position[2] < -at) ||
+                       (at >= positions - taps / 2 && strip->position[2] + at >= filter->size[2]);
+        Vector value = in_register(load(outside ? filter->zeros : from));
+        FOR_UNROLLED (int i = 0; i < STRIP; i++)
+            if (at >= i * stride && at < i * stride + taps)
+                sums[i] = multiply_add(value, line_weights[at - i * stride], sums[i]);
+    }
+}
+
+// For any taps, stride and dilation, from a window.
+INLINE void add_any_line(Vector *sums, const Filter *filter, const real *from, const real *weights,
+                         const int length) {
+    for (int64_t x = 0; x < filter->axes[2].taps; x++, from += filter->window.tap_pitch[2]) {
+        Vector weight = load(weights + x * filter->weight_pitch[2]);
+        FOR_UNROLLED (int i = 0; i < length; i++)
+            sums[i] = multiply_add(load(from + i * filter->window.output_pitch[2]), weight, sums[i]);
+    }
+}
+
+// `taps` and `stride` describe the last dimension, or are zero for any.
+INLINE void sum_strip(const Filter *filter, const Strip *strip, const int length, const int taps,
+                      const int stride) {
+    const Axis *axes = filter->axes;
+    const int64_t *pitch = filter->window.tap_pitch, vectors = filter->vectors;
+    for (int64_t v = 0; v < vectors; v++) {
+        Vector sums[STRIP];
+        FOR_UNROLLED (int i = 0; i < length; i++)
+            sums[i] = splat(0);
+        for (int64_t z = 0; z < axes[0].taps; z++) {
+            const real *from = filter->source + strip->offset + v * LANES + z * pitch[0];
+            const real *weights = filter->weights[v] + z * filter->weight_pitch[0];
+            bool inside = (uint64_t)(strip->position[0] + z * axes[0].dilation) < (uint64_t)filter->size[0];
+            uint64_t lines = inside ? filter->size[1] : 0, line = strip->position[1];
+            for (int64_t y = 0; y < axes[1].taps; y++) {
+                if (taps == 0)
+                    add_any_line(sums, filter, from, weights, length);
+                else
+                    add_line(sums, filter, strip, line < lines ? from : filter->zeros,
+                             line < lines ? pitch[2] : 0, weights, taps, stride);
+                line += axes[1].dilation;
+                from += pitch[1];
+                weights += filter->weight_pitch[1];
             }
         }
+        real *to = strip->sums + v * LANES;
+        FOR_UNROLLED (int i = 0; i < length; i++)
+            store(to + i * vectors * LANES, sums[i]);
     }
-    const int64_t sums_pitch = filter->sums_pitch;
-    FOR_UNROLLED (int i = 0; i < length; i++)
-        store(to + i * sums_pitch, sums[i]);
 }
 
 #define EACH_FILTER(f) f(3, 1) f(3, 2) f(5, 1) f(5, 2) f(7, 1)
-#define DEFINE_STRIP(taps, stride)                                                                    \
-    static void strip_##taps##_##stride(const Filter *filter, const real *input, const real *weights, \
-                                        real *to) {                                                   \
-        sum_strip(filter, input, weights, to, STRIP, taps, stride);                                   \
+#define DEFINE_STRIP(taps, stride)                                                  \
+    static void strip_##taps##_##stride(const Filter *filter, const Strip *strip) { \
+        sum_strip(filter, strip, STRIP, taps, stride);                              \
     }
 EACH_FILTER(DEFINE_STRIP)
-DEFINE_STRIP(0, 0)
 
-static void single_output(const Filter *filter, const real *input, const real *weights, real *to) {
-    sum_strip(filter, input, weights, to, 1, 0, 0);
+static void any_strip(const Filter *filter, const Strip *strip) {
+    sum_strip(filter, strip, STRIP, 0, 0);
 }
 
-static StripFunction *strip_function(const Axis *axis) {
+static void single_output(const Filter *filter, const Strip *strip) {
+    sum_strip(filter, strip, 1, 0, 0);
+}
+
+static StripFunction *strip_function(int64_t taps, int64_t stride, int64_t dilation) {
 #define LIST_STRIP(taps, stride) {taps, stride, strip_##taps##_##stride},
     static const struct {
         int taps, stride;
         StripFunction *function;
     } unrolled[] = {EACH_FILTER(LIST_STRIP)};
     for (size_t i = 0; i < sizeof unrolled / sizeof *unrolled; i++)
-        if (axis->taps == unrolled[i].taps && axis->stride == unrolled[i].stride && axis->dilation == 1)
+        if (taps == unrolled[i].taps && stride == unrolled[i].stride && dilation == 1)
             return unrolled[i].function;
-    return strip_0_0;
+    return any_strip;
 }
 
-static void run_box(const braze_convolution *convolution, const Box *box, Span channels, real *window,
-                    real *sums) {
-    Filter filter = {.sums_pitch = round_up(channels.count, LANES)};
-    Span taps[3];
-    int64_t panel_size = convolution->panel, first_weight = 0;
+static bool readable_in_place(const braze_convolution *c) {
+    int64_t overhang = (c->output_size[2] - 1) * c->stride[2] + c->taps[2] - c->padding[2] - c->input_size[2];
+    return c->input.locate && c->input.column_stride == 1 && c->groups % LANES == 0 && !c->transposed &&
+           strip_function(c->taps[2], c->stride[2], c->dilation[2]) != any_strip &&
+           larger(c->padding[2], overhang) <= c->taps[2] / 2;
+}
+
+static void point_at_weights(Filter *filter, const braze_convolution *convolution, int64_t first_channel) {
+    int64_t panel_size = convolution->panel;
+    const real *weights = convolution->weights;
     for (int d = 2; d >= 0; d--) {
-        taps[d] = (Span){0, box->axes[d].taps};
-        filter.taps[d] = box->axes[d].taps;
-        filter.weight_pitch[d] = box->axes[d].tap_step * panel_size;
-        first_weight += box->axes[d].first_tap * panel_size;
+        filter->weight_pitch[d] = filter->axes[d].tap_step * panel_size;
+        weights += filter->axes[d].first_tap * panel_size;
         panel_size *= convolution->taps[d];
     }
-    filter.window = window_fill(convolution, box, taps, channels, window, filter.sums_pitch);
-
-    const real *weights[TASK_CHANNELS / LANES];
-    int64_t vectors = filter.sums_pitch / LANES;
-    for (int64_t v = 0; v < vectors; v++) {
-        int64_t channel = channels.start + v * LANES;
-        weights[v] = (const real *)convolution->weights + channel / convolution->panel * panel_size +
-                     channel % convolution->panel + first_weight;
+    weights += first_channel / convolution->panel * panel_size;
+    int64_t lane = first_channel % convolution->panel;
+    for (int64_t v = 0; v < filter->vectors; v++, lane += LANES) {
+        if (lane == convolution->panel) {
+            lane = 0;
+            weights += panel_size;
+        }
+        filter->weights[v] = weights + lane;
     }
+}
+
+static void read_in_place(Filter *filter, const braze_convolution *convolution, const Box *box,
+                          Span channels) {
+    int64_t pitch = box->input.row_stride;
+    filter->source = box->input.data + channels.start;
+    for (int d = 2; d >= 0; d--) {
+        Axis *axis = &filter->axes[d];
+        axis->origin += box->outputs[d].start * axis->stride;
+        filter->source += axis->origin * pitch;
+        filter->size[d] = convolution->input_size[d];
+        filter->window.output_pitch[d] = axis->stride * pitch;
+        filter->window.tap_pitch[d] = axis->dilation * pitch;
+        pitch *= convolution->input_size[d];
+    }
+}
+
+static void read_window(Filter *filter, const braze_convolution *convolution, const Box *box, Span channels,
+                        real *window) {
+    Span taps[3];
+    for (int d = 0; d < 3; d++) {
+        taps[d] = (Span){0, box->axes[d].taps};
+        // The window holds its padding, so no position is outside it.
+        filter->axes[d].origin = 0;
+        filter->size[d] = INT64_MAX;
+    }
+    filter->source = window;
+    filter->window = window_fill(convolution, box, taps, channels, window, filter->vectors * LANES);
+}
+
+static void sum_box(const Filter *filter, const Box *box, real *sums) {
+    const Axis *axes = filter->axes;
+    const int64_t *pitch = filter->window.output_pitch, sums_pitch = filter->vectors * LANES;
     int64_t width = box->outputs[2].count, length = width < STRIP ? 1 : STRIP;
-    StripFunction *function = width < STRIP ? single_output : strip_function(&box->axes[2]);
-    const int64_t *pitch = filter.window.output_pitch;
-    real *line = sums;
+    StripFunction *function =
+        width < STRIP ? single_output : strip_function(axes[2].taps, axes[2].stride, axes[2].dilation);
     for (int64_t z = 0; z < box->outputs[0].count; z++) {
-        for (int64_t y = 0; y < box->outputs[1].count; y++, line += width * filter.sums_pitch) {
+        for (int64_t y = 0; y < box->outputs[1].count; y++, sums += width * sums_pitch) {
             for (int64_t next = 0; next < width; next += length) {
                 // The last strip overlaps the one before it.
                 int64_t x = smaller(next, width - length);
-                const real *input = window + z * pitch[0] + y * pitch[1] + x * pitch[2];
-                for (int64_t v = 0; v < vectors; v++)
-                    function(&filter, input + v * LANES, weights[v],
-                             line + x * filter.sums_pitch + v * LANES);
+                Strip strip = {{axes[0].origin + z * axes[0].stride, axes[1].origin + y * axes[1].stride,
+                                axes[2].origin + x * axes[2].stride},
+                               z * pitch[0] + y * pitch[1] + x * pitch[2],
+                               sums + x * sums_pitch};
+                function(filter, &strip);
             }
         }
     }
-    box_finish(convolution, box, channels, sums, filter.sums_pitch);
 }
 
 void depthwise_run(const braze_call *call, const braze_convolution *convolution) {
-    Cut channels = cut_at_most(convolution->groups, COLUMN_UNIT, TASK_CHANNELS);
+    _Alignas(Vector) static const real zeros[LANES];
+    bool in_place = readable_in_place(convolution);
+    Cut channels =
+        cut_at_most(convolution->groups, COLUMN_UNIT, in_place ? IN_PLACE_CHANNELS : WINDOW_CHANNELS);
     int64_t pitch = round_up(cut_longest(&channels), LANES);
-    Boxes boxes =
-        boxes_plan(convolution, convolution->taps, WINDOW_ELEMENTS / pitch, WINDOW_ELEMENTS / pitch);
+    Boxes boxes = in_place ? boxes_plan(convolution, convolution->taps, STRIP, IN_PLACE_SUMS / pitch,
+                                        4 * WINDOW_ELEMENTS / pitch)
+                           : boxes_plan(convolution, convolution->taps, STRIP, WINDOW_ELEMENTS / pitch,
+                                        WINDOW_ELEMENTS / pitch);
     boxes_share(&boxes, &channels, 1, call->threads, LANES, (double)convolution->output_size[2]);
     real *window, *sums;
     const int64_t sizes[] = {boxes.most_window_pixels * pitch, boxes.most_pixels * pitch};
@@ -138,7 +217,17 @@ void depthwise_run(const braze_call *call, const braze_convolution *convolution)
         Span span = cut_part(&channels, take_digit(&task, channels.parts));
         Box box;
         box_open(call, &boxes, task, &box);
-        if (box.pixels > 0)
-            run_box(convolution, &box, span, window, sums);
+        if (box.pixels == 0)
+            continue;
+        Filter filter = {.zeros = zeros,
+                         .axes = {box.axes[0], box.axes[1], box.axes[2]},
+                         .vectors = divide_up(span.count, LANES)};
+        point_at_weights(&filter, convolution, span.start);
+        if (in_place && box.outputs[2].count >= STRIP)
+            read_in_place(&filter, convolution, &box, span);
+        else
+            read_window(&filter, convolution, &box, span, window);
+        sum_box(&filter, &box, sums);
+        box_finish(convolution, &box, span, sums, filter.vectors * LANES);
     }
 }

@@ -13,7 +13,8 @@ typedef struct Tile {
     const real *vectors;
 } Tile;
 
-INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const int height, const int width) {
+INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const int height,
+                     const int width) {
     Vector columns[TILE_VECTORS];
     FOR_UNROLLED (int j = 0; j < width; j++)
         columns[j] = in_register(load(tile->vectors + (ptrdiff_t)j * LANES));
@@ -28,7 +29,8 @@ INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const
     __asm__("" : "+r"(tile->at), "+r"(tile->vectors));
 }
 
-INLINE void multiply_tile(Product *product, const real *const *rows, const real *panel, real *to, const int height, const int width) {
+INLINE void multiply_tile(Product *product, const real *const *rows, const real *panel, real *to,
+                          const int height, const int width) {
     Tile tile;
     FOR_UNROLLED (int i = 0; i < height; i++) {
         tile.rows[i] = rows[i];
@@ -71,13 +73,14 @@ INLINE void multiply_tile(Product *product, const real *const *rows, const real 
 
 typedef void TileFunction(Product *product, const real *const *rows, const real *panel, real *to);
 
-#define DEFINE_TILE(height, width) \
-    static void multiply_##height##x##width(Product *product, const real *const *rows, const real *panel, real *to) { \
-        multiply_tile(product, rows, panel, to, height, width); \
+#define DEFINE_TILE(height, width)                                                                        \
+    static void multiply_##height##x##width(Product *product, const real *const *rows, const real *panel, \
+                                            real *to) {                                                   \
+        multiply_tile(product, rows, panel, to, height, width);                                           \
     }
 EACH_SHAPE(DEFINE_TILE)
 
-#define LIST_TILE(height, width) [(height) - 1][(width) - 1] = multiply_##height##x##width,
+#define LIST_TILE(height, width) [(height)-1][(width)-1] = multiply_##height##x##width,
 static TileFunction *const tile_functions[TILE_ROWS][TILE_VECTORS] = {EACH_SHAPE(LIST_TILE)};
 
 void product_run(Product *product) {
@@ -96,7 +99,8 @@ void product_run(Product *product) {
         height -= tiles == shorter;
         const real *panel = product->panels;
         real *sums = product->sums + row * product->sums_stride;
-        for (int64_t column = 0; column < product->column_count; column += product->panel, panel += product->panel_step) {
+        for (int64_t column = 0; column < product->column_count;
+             column += product->panel, panel += product->panel_step) {
             int64_t width = divide_up(smaller(product->column_count - column, product->panel), LANES);
             tile_functions[height - 1][width - 1](product, product->rows + row, panel, sums + column);
         }

@@ -59,7 +59,7 @@ static void count_boxes(Boxes *boxes) {
     }
 }
 
-Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int64_t pixels,
+Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int64_t unit, int64_t pixels,
                  int64_t window_pixels) {
     Boxes boxes = {.convolution = convolution};
     Axis axes[3];
@@ -80,7 +80,7 @@ Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int6
         sizes[d] = divide_up(sizes[d], 2);
     }
     for (int d = 0; d < 3; d++)
-        boxes.cuts[d] = cut_at_most(axes[d].outputs, 1, sizes[d]);
+        boxes.cuts[d] = cut_at_most(axes[d].outputs, d == 2 && sizes[d] >= unit ? unit : 1, sizes[d]);
     count_boxes(&boxes);
     return boxes;
 }

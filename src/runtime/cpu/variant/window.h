@@ -44,8 +44,8 @@ typedef struct Window {
 } Window;
 
 // Boxes of at most `pixels` outputs whose windows, for `taps` taps at a time, have at most `window_pixels`
-// pixels, or else boxes of one output.
-Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int64_t pixels,
+// pixels, or else boxes of one output. Lines are cut at multiples of `unit` where that much fits.
+Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int64_t unit, int64_t pixels,
                  int64_t window_pixels);
 // Cuts the boxes and `columns` finer for the threads; the costs are cut_for_threads's, a pixel being a row.
 void boxes_share(Boxes *boxes, Cut *columns, int64_t copies, int threads, double pixel_cost,
