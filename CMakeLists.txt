@@ -53,7 +53,7 @@ file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS include/*.h src/*)
 braze_generate(braze_compiler build_id braze_build_id ${all_sources})
 
 file(GLOB extension_sources CONFIGURE_DEPENDS python/extension/*.c)
-if(extension_sources AND NOT BRAZE_SANITIZE)
+if(extension_sources AND NOT BRAZE_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
     Python_add_library(_native MODULE ${extension_sources})
     target_link_libraries(_native PRIVATE braze_compiler)
