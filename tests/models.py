@@ -8,7 +8,7 @@ import transformers as hf
 
 from support import assert_close, compile_whole
 
-# Batch size and length. The second makes Dynamo switch to dynamic sizes, and a batch of one gets its own graph.
+# Batch size and length. The second makes Dynamo switch to dynamic sizes; a batch of one gets its own graph.
 SIZES = [(2, 16), (3, 37), (5, 9), (1, 70)]
 
 

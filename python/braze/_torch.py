@@ -103,7 +103,8 @@ def example_value(value: Symbolic) -> Any:
 
 def bounds(owner: Symbolic, integer: sympy.Basic) -> tuple[sympy.Basic, sympy.Basic]:
     """What the guards of `owner`'s graph prove about an expression. Either end may be infinite."""
-    values = owner.node.shape_env.bound_sympy(integer)
+    shape_env: Any = owner.node.shape_env
+    values = shape_env.bound_sympy(integer)
     return values.lower, values.upper
 
 
