@@ -1,12 +1,8 @@
-import os
-import sys
-
 import pytest
 import torch
 
 import braze
 
-sys.setdlopenflags(os.RTLD_LAZY)
 pytest.register_assert_rewrite("support")
 
 

@@ -78,10 +78,15 @@ def _default(argument: Any) -> object:
 
 @functools.lru_cache(maxsize=4096)
 def describe_operator(target: Any) -> Operator:
+    if target is torch.ops.prims.convert_element_type.default:
+        # AOTAutograd adds this synonym after decomposing, where it turns Python floats into tensors.
+        return Operator("aten._to_copy.default", {"self": None, "dtype": None}, False, False)
     if isinstance(target, OpOverload):
         name = str(target)
         arguments = {argument.name: _default(argument) for argument in target._schema.arguments}
-        return Operator(name, arguments, target._schema.is_mutable, name.startswith(_SIZE_QUERIES))
+        # This one's schema does not admit to moving its argument's memory.
+        is_mutable = target._schema.is_mutable or name == "inductor.resize_storage_bytes_.default"
+        return Operator(name, arguments, is_mutable, name.startswith(_SIZE_QUERIES))
     if isinstance(target, HigherOrderOperator):
         return Operator(f"{target.namespace}.{target.name()}", {}, False, False)
     return Operator(getattr(target, "__name__", str(target)), {}, False, True)
