@@ -110,7 +110,10 @@ typedef struct braze_options {
     // Fail with BRAZE_UNSUPPORTED, listing the operators, instead of calling back into the host.
     bool forbid_fallback;
     // "x86-64-v4", "x86-64-v3", "aarch64" or "portable". NULL picks the best that this machine runs.
+    // For an NVIDIA GPU, "sm_" and its compute capability, such as "sm_90".
     const char *target;
+    // Give up atomic additions on a GPU, whose order varies from run to run.
+    bool deterministic;
 } braze_options;
 
 // What a compilation did. It lives as long as the graph.
@@ -137,7 +140,8 @@ braze_code braze_compile(braze_graph *graph, const braze_options *options, braze
 typedef enum braze_form {
     BRAZE_FORM_IR,       // after the passes
     BRAZE_FORM_SCHEDULE, // buffers and kernels
-    BRAZE_FORM_SOURCE,   // the generated C
+    BRAZE_FORM_SOURCE,   // the generated C or CUDA C
+    BRAZE_FORM_OBJECTS,  // the size of each object that the source compiles to, which needs no GPU
 } braze_form;
 
 // The graph at one stage of compilation, as text that lives as long as the graph.

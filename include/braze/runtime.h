@@ -82,6 +82,22 @@ typedef struct braze_host {
     bool (*output)(void *context, int32_t index, int32_t slot, const braze_tensor *view, int64_t offset);
 } braze_host;
 
+// Where and how a GPU program runs. All its tensors are in this device's memory.
+typedef struct braze_gpu {
+    int32_t device;
+    // A CUstream. A run enqueues its work there and returns without waiting.
+    void *stream;
+    // Whether float32 matmuls and convolutions may round their operands to TF32.
+    bool tf32_matmul, tf32_convolution;
+    // Whether the libraries must give the same bits on every run.
+    bool deterministic;
+    // Device memory, aligned to 256 bytes, for use on `stream`; NULL when there is none. `free` may be
+    // called while work that uses the memory is still queued there, and also from braze_prepared_destroy.
+    void *(*allocate)(void *context, int32_t device, void *stream, int64_t bytes);
+    void (*free)(void *context, void *memory);
+    void *context;
+} braze_gpu;
+
 // What one run works on. Each input has the dtype, sizes and strides that the graph declared.
 typedef struct braze_run {
     void *const *inputs;
@@ -89,6 +105,8 @@ typedef struct braze_run {
     const int64_t *symbols;
     int32_t threads;
     const braze_host *host;
+    // NULL for a CPU program.
+    const braze_gpu *gpu;
 } braze_run;
 
 // Immutable: any number of threads may run one program at once.

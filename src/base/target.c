@@ -1,6 +1,7 @@
 #include "base/target.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char *const no_flags[] = {NULL};
@@ -10,10 +11,10 @@ static const char *const aarch64_flags[] = {"-march=armv8-a", NULL};
 
 // Of those that run on one machine, a later one is faster.
 static const Target targets[TARGET_COUNT] = {
-    {TARGET_PORTABLE, "portable", 16, no_flags},
-    {TARGET_X86_V3, "x86-64-v3", 32, x86_v3_flags},
-    {TARGET_X86_V4, "x86-64-v4", 64, x86_v4_flags},
-    {TARGET_AARCH64, "aarch64", 16, aarch64_flags},
+    {TARGET_PORTABLE, "portable", 16, no_flags, 0},
+    {TARGET_X86_V3, "x86-64-v3", 32, x86_v3_flags, 0},
+    {TARGET_X86_V4, "x86-64-v4", 64, x86_v4_flags, 0},
+    {TARGET_AARCH64, "aarch64", 16, aarch64_flags, 0},
 };
 
 const Target *target_get(TargetId id) {
@@ -53,6 +54,21 @@ braze_code target_choose(const char *name, const Target **target, braze_status *
     }
     return status_set(status, BRAZE_INVALID_ARGUMENT,
                       "target '%s' does not run on this machine; choose from %s", name, choices);
+}
+
+bool target_names_gpu(const char *name) {
+    return name && (strncmp(name, "sm_", 3) == 0 || strncmp(name, "compute_", 8) == 0);
+}
+
+braze_code target_parse_gpu(const char *name, Target *target, braze_status *status) {
+    enum { OLDEST = 75, NEWEST = 999, LOAD_BYTES = 16 };
+    char *end;
+    long capability = strtol(strchr(name, '_') + 1, &end, 10);
+    if (*end || capability < OLDEST || capability > NEWEST)
+        return status_set(status, BRAZE_INVALID_ARGUMENT, "target '%s' is not an NVIDIA GPU from sm_%d on",
+                          name, OLDEST);
+    *target = (Target){TARGET_CUDA, name, LOAD_BYTES, no_flags, (int)capability};
+    return BRAZE_OK;
 }
 
 int64_t target_panel_width(const Target *target, int element_bytes, int64_t columns, bool depthwise) {

@@ -10,7 +10,8 @@ typedef enum TargetId {
     TARGET_X86_V3,
     TARGET_X86_V4,
     TARGET_AARCH64,
-    TARGET_COUNT
+    TARGET_COUNT, // of CPU targets
+    TARGET_CUDA = 64,
 } TargetId;
 
 typedef struct Target {
@@ -19,12 +20,18 @@ typedef struct Target {
     int vector_bytes;
     // What the C compiler needs to be told, ending in NULL.
     const char *const *flags;
+    // TARGET_CUDA alone: the compute capability, such as 90.
+    int capability;
 } Target;
 
 const Target *target_get(TargetId id);
 bool target_runs_here(const Target *target);
 // By name, or the best that runs here for NULL. Fails, listing the choices, on one that does not run here.
 braze_code target_choose(const char *name, const Target **target, braze_status *status);
+
+// For "sm_90" and its like, or "compute_90" for PTX that later cards run too. `target` refers to `name`.
+bool target_names_gpu(const char *name);
+braze_code target_parse_gpu(const char *name, Target *target, braze_status *status);
 
 // The width of the weight panels that the target's routines want, for `columns` output columns of
 // `element_bytes` each. For a depthwise convolution, the columns are its channels.

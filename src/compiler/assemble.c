@@ -65,16 +65,28 @@ static ProgramLayout add_layout(Assembler *assembler, Dtype dtype, const Dims *s
 
 // ---- buffers ----
 
+// Only an input can have gaps or repeats; everything else is dense.
+static Expr *span_bytes(const Node *node, const Dims *strides) {
+    ExprPool *pool = node->graph->pool;
+    Expr *elements = dims_product(pool, &node->sizes);
+    if (node->kind == NODE_INPUT) {
+        Expr *one = expr_index(pool, 1);
+        Expr *span = one;
+        for (int i = 0; i < strides->rank; i++)
+            span = expr_add(span, expr_mul(expr_sub(node->sizes.at[i], one), strides->at[i]));
+        elements = expr_mul(span, expr_binary(OP_MIN, elements, one));
+    }
+    return expr_mul(elements, expr_index(pool, dtype_bytes(node->dtype)));
+}
+
 // Notes that the step being added needs the buffer, and returns its position.
 static int32_t use_buffer(Assembler *assembler, const Buffer *buffer) {
     Program *program = &assembler->program;
     int32_t *position = &assembler->positions[buffer->id];
     if (!*position) {
         const Node *node = buffer->node;
-        ExprPool *pool = node->graph->pool;
         ProgramBuffer entry = {.storage = buffer->storage, .first_step = program->steps.count};
-        entry.bytes = size_of(assembler, expr_mul(dims_product(pool, &node->sizes),
-                                                  expr_index(pool, dtype_bytes(node->dtype))));
+        entry.bytes = size_of(assembler, span_bytes(node, &assembler->schedule->values[node->id].strides));
         if (buffer->storage == STORAGE_HOSTED)
             entry.layout = add_layout(assembler, node->dtype, &node->sizes,
                                       &assembler->schedule->values[node->id].strides);

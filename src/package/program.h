@@ -37,12 +37,20 @@ typedef struct ProgramLayout {
 typedef struct ProgramBuffer {
     int32_t storage;
     ProgramLayout layout;
+    // A size: from its first element to the end of its last.
     int32_t bytes;
     // The steps that need it. An output's last is past the end.
     int32_t first_step, last_step;
 } ProgramBuffer;
 
-typedef enum StepKind { STEP_KERNEL, STEP_EXTERN } StepKind;
+typedef enum StepKind {
+    STEP_KERNEL,
+    STEP_EXTERN,
+    // These three call NVIDIA's libraries.
+    STEP_MATMUL,
+    STEP_CONVOLUTION,
+    STEP_ATTENTION,
+} StepKind;
 
 typedef struct ProgramStep {
     int32_t kind;
@@ -53,6 +61,8 @@ typedef struct ProgramStep {
     // A size: roughly its vector instructions, times the lanes.
     int32_t work;
     Span faults;
+    // On a GPU: in `words`, which there name sizes. See package/gpu_steps.h.
+    Span parameters;
 } ProgramStep;
 
 typedef struct ProgramFault {
@@ -79,13 +89,15 @@ typedef struct ProgramOutput {
     X(char, bytes)
 
 typedef struct ProgramHeader {
-    int32_t target, symbol_count;
+    // A TargetId, and for TARGET_CUDA the compute capability, such as 90.
+    int32_t target, capability;
+    int32_t symbol_count;
     // The first steps are the prepare program.
     int32_t prepare_steps;
 } ProgramHeader;
 
 // Inputs are the first buffers; the others are in the order of their first steps. An object is a shared
-// library in `bytes`.
+// library, a cubin or zero-terminated PTX in `bytes`.
 typedef struct Program {
     ProgramHeader header;
 #define X(type, name) LIST(type) name;
