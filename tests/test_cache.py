@@ -96,4 +96,4 @@ def test_unusable_cache_is_no_error(cache):
 def test_processes_fill_the_cache_at_once():
     children = [subprocess.Popen([sys.executable, "-c", PROGRAM]) for _ in range(3)]
     assert [child.wait() for child in children] == [0, 0, 0]
-    assert compile_once().cache_hit
+    assert compile_once(fallback=True).cache_hit
