@@ -1,7 +1,7 @@
 // The pipeline, from a captured graph to a loaded program.
 #include "aten/aten.h"
+#include "base/cache.h"
 #include "compiler/assemble.h"
-#include "compiler/cache.h"
 #include "compiler/fallback.h"
 #include "compiler/metrics.h"
 #include "compiler/toolchain.h"

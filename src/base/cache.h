@@ -1,10 +1,10 @@
-// The disk cache of compiled programs. It only ever saves time: no failure to use it is an error.
+// The disk cache of programs and tuned choices. It only ever saves time: no failure to use it is an error.
 //
 // It lies in $BRAZE_CACHE_DIR, else $XDG_CACHE_HOME/braze, else ~/.cache/braze, and holds at most
 // $BRAZE_CACHE_SIZE bytes (1 GiB by default), dropping what was used least recently. Any number of
 // processes may share it.
-#ifndef BRAZE_COMPILER_CACHE_H
-#define BRAZE_COMPILER_CACHE_H
+#ifndef BRAZE_BASE_CACHE_H
+#define BRAZE_BASE_CACHE_H
 
 #include "base/text.h"
 

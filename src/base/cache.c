@@ -1,4 +1,4 @@
-#include "compiler/cache.h"
+#include "base/cache.h"
 
 #include "base/files.h"
 
