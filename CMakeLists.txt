@@ -17,6 +17,7 @@ if(BRAZE_SANITIZE)
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(NOT XXHASH_INCLUDE_DIR)
     message(FATAL_ERROR "Braze needs xxhash.h. Install libxxhash-dev (Debian, Ubuntu) or xxhash-devel (Fedora).")
@@ -32,9 +33,9 @@ function(braze_generate target script symbol)
     target_sources(${target} PRIVATE ${output})
 endfunction()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.c src/package/*.c src/runtime/*.c)
+file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.c src/package/*.c src/runtime/*.c src/runtime/cuda/*.c)
 add_library(braze_runtime STATIC ${runtime_sources})
-target_link_libraries(braze_runtime PUBLIC OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
+target_link_libraries(braze_runtime PUBLIC OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
 include(src/runtime/cpu/routines.cmake OPTIONAL)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
@@ -42,12 +43,22 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
 add_library(braze_compiler STATIC ${compiler_sources})
 target_link_libraries(braze_compiler PUBLIC braze_runtime)
 
-set(prelude ${PROJECT_SOURCE_DIR}/include/braze/kernel.h)
-foreach(header vector_target.h vector.h vector_cast.h vector_memory.h vector_math.h)
-    file(GLOB path CONFIGURE_DEPENDS src/codegen/cpu/${header})
-    list(APPEND prelude ${path})
-endforeach()
-braze_generate(braze_compiler embed cpu_prelude ${prelude})
+# Defines <symbol> in the compiler as the text of these files, in order.
+function(braze_embed symbol)
+    foreach(name IN LISTS ARGN)
+        file(GLOB path CONFIGURE_DEPENDS ${name})
+        list(APPEND paths ${path})
+    endforeach()
+    braze_generate(braze_compiler embed ${symbol} ${paths})
+endfunction()
+
+set(cpu src/codegen/cpu)
+braze_embed(cpu_prelude include/braze/kernel.h ${cpu}/vector_target.h ${cpu}/vector.h ${cpu}/vector_cast.h
+            ${cpu}/vector_memory.h ${cpu}/vector_math.h)
+set(cuda src/codegen/cuda)
+braze_embed(cuda_prelude ${cuda}/vector.cuh ${cuda}/vector_memory.cuh ${cuda}/team.cuh)
+braze_embed(cuda_attention ${cuda}/attention.cuh)
+braze_embed(cuda_sort ${cuda}/sort.cuh)
 
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS include/*.h src/*)
 braze_generate(braze_compiler build_id braze_build_id ${all_sources})

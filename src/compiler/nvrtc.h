@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 void nvrtc_fingerprint(const Target *target, Text *text);
+// Gives zero-terminated PTX for a "compute_" target, and for a card that is newer than NVRTC.
 Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int count);
 
 #endif

@@ -169,7 +169,7 @@ static void finish_job(Build *build, int number) {
         fail_job(build, job, "wrote no shared object");
 }
 
-static int processor_count(void) {
+int processor_count(void) {
     cpu_set_t allowed;
     return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }

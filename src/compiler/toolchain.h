@@ -1,4 +1,4 @@
-// Turns generated C into shared objects with the user's C compiler. Both functions run under arena_try.
+// Turns generated C into shared objects with the user's C compiler. The first two run under arena_try.
 #ifndef BRAZE_COMPILER_TOOLCHAIN_H
 #define BRAZE_COMPILER_TOOLCHAIN_H
 
@@ -9,5 +9,8 @@
 void toolchain_fingerprint(const Target *target, Text *text);
 // Compiles each source to one shared object, as many at a time as there are processors.
 Text *toolchain_compile(Arena *arena, const Target *target, const Text *sources, int count);
+
+// How many this thread may run on.
+int processor_count(void);
 
 #endif

@@ -8,7 +8,7 @@ typedef enum NvidiaLibrary { NVIDIA_DRIVER, NVIDIA_NVRTC, NVIDIA_CUBLASLT, NVIDI
 
 // Fills `functions` with the addresses of the `count` names. Prefers a copy of the library that the process
 // has already loaded. On failure the message says what is missing and how to get it.
-braze_code nvidia_resolve(NvidiaLibrary library, const char *const *names, int count, void **functions,
+braze_code nvidia_resolve(NvidiaLibrary which, const char *const *names, int count, void **functions,
                           braze_status *status);
 
 #endif
