@@ -13,10 +13,12 @@
 #include <unistd.h>
 
 // Kernels arrive vectorized, so most of -O2 would only cost time.
-static const char *const common_flags[] = {"-shared", "-fPIC", "-pipe", "-w", "-O1",
-                                           // What the meaning of generated code rests on.
-                                           "-ffp-contract=off", "-fwrapv", "-fno-math-errno",
-                                           "-fno-strict-aliasing", NULL};
+static const char *const common_flags[] = {
+    "-shared", "-fPIC", "-pipe", "-w", "-Wno-psabi", "-O1",
+    // Without this, GCC 12 leaves out the vzeroupper that keeps later SSE code fast.
+    "-fexpensive-optimizations",
+    // What the meaning of generated code rests on.
+    "-ffp-contract=off", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing", NULL};
 
 // ---- the command ----
 

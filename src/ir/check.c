@@ -156,7 +156,6 @@ static void check_float_operands(const Checker *checker, int count, int optional
     const Node *node = checker->node;
     REQUIRE(node->operand_count >= count && node->operand_count <= count + optional,
             "it has the wrong number of operands");
-    // Packed weights are already of the type that the arithmetic is done in.
     for (int i = 0; i < node->operand_count; i++)
         REQUIRE(dtype_is_float(node->operands[i]->dtype) &&
                     (i >= count || dtype_for_arithmetic(node->operands[i]->dtype) == node->dtype),
@@ -177,11 +176,11 @@ static void check_batches(const Checker *checker, int count) {
 static void check_matmul(const Checker *checker) {
     const Node *node = checker->node;
     check_float_operands(checker, 2, 0);
-    check_batches(checker, node->panel ? 1 : 2);
+    check_batches(checker, 2);
     const Node *left = node->operands[0], *right = node->operands[1];
     REQUIRE(may_be_equal(trailing_size(node, 2), trailing_size(left, 2)) &&
-                (node->panel || (may_be_equal(trailing_size(left, 1), trailing_size(right, 2)) &&
-                                 may_be_equal(trailing_size(node, 1), trailing_size(right, 1)))),
+                may_be_equal(trailing_size(left, 1), trailing_size(right, 2)) &&
+                may_be_equal(trailing_size(node, 1), trailing_size(right, 1)),
             "its matrices' sizes do not fit together");
 }
 
@@ -194,11 +193,9 @@ static void check_convolution(const Checker *checker) {
     for (int i = 0; i < 3; i++)
         REQUIRE(node->window.stride[i] > 0 && node->window.dilation[i] > 0,
                 "a stride or dilation is not positive");
-    if (!node->panel)
-        REQUIRE(weights->rank == 6 &&
-                    may_be_equal(expr_mul(weights->at[0], weights->at[1]), node->sizes.at[1]) &&
-                    may_be_equal(expr_mul(weights->at[0], weights->at[2]), input->at[1]),
-                "its weights do not fit its channels");
+    REQUIRE(weights->rank == 6 && may_be_equal(expr_mul(weights->at[0], weights->at[1]), node->sizes.at[1]) &&
+                may_be_equal(expr_mul(weights->at[0], weights->at[2]), input->at[1]),
+            "its weights do not fit its channels");
 }
 
 static void check_attention(const Checker *checker) {

@@ -31,8 +31,6 @@ static Array read_operand(Machine *machine, int number) {
 
 static Array zeroed_result(Machine *machine) {
     const braze_tensor *tensor = &machine->tensors[machine->node->id];
-    if (machine->node->panel)
-        arena_fail(machine->arena, BRAZE_UNSUPPORTED, "the interpreter does not read packed weights");
     return (Array){NEW_ARRAY(machine->arena, Scalar, count_points(tensor->sizes, tensor->rank)), tensor->rank,
                    tensor->sizes};
 }

@@ -113,28 +113,38 @@ INLINE vbool first_lanes(int n) {
 
 // ---- arithmetic ----
 
-#define NUMBER_OPERATIONS(R, bits)                                                              \
-    BINARY##bits(add, R, a + b) BINARY##bits(sub, R, a - b) BINARY##bits(mul, R, a *b)          \
-        UNARY##bits(neg, R, -a) COMPARISON##bits(eq, R, a == b) COMPARISON##bits(ne, R, a != b) \
-            COMPARISON##bits(lt, R, a < b) COMPARISON##bits(le, R, a <= b)
+// clang-format off
+#define NUMBER_OPERATIONS(R, bits)  \
+    BINARY##bits(add, R, a + b)     \
+    BINARY##bits(sub, R, a - b)     \
+    BINARY##bits(mul, R, a * b)     \
+    UNARY##bits(neg, R, -a)         \
+    COMPARISON##bits(eq, R, a == b) \
+    COMPARISON##bits(ne, R, a != b) \
+    COMPARISON##bits(lt, R, a < b)  \
+    COMPARISON##bits(le, R, a <= b)
 
 #define BIT_OPERATIONS(R, bits) \
-    BINARY##bits(and, R, a &b) BINARY##bits(or, R, a | b) BINARY##bits(xor, R, a ^ b) UNARY##bits(not, R, ~a)
+    BINARY##bits(and, R, a & b) \
+    BINARY##bits(or, R, a | b)  \
+    BINARY##bits(xor, R, a ^ b) \
+    UNARY##bits(not, R, ~a)
 
-#define INTEGER_OPERATIONS(R, bits) \
-    NUMBER_OPERATIONS(R, bits)      \
-    BIT_OPERATIONS(R, bits)         \
-    BINARY##bits(min, R, BLEND(b < a, b, a)) BINARY##bits(max, R, BLEND(b > a, b, a))
+#define INTEGER_OPERATIONS(R, bits)          \
+    NUMBER_OPERATIONS(R, bits)               \
+    BIT_OPERATIONS(R, bits)                  \
+    BINARY##bits(min, R, BLEND(b < a, b, a)) \
+    BINARY##bits(max, R, BLEND(b > a, b, a))
 
 // `Native` names one register of the type, and `Bits` is the integer vector of its size.
-#define FLOAT_OPERATIONS(R, bits, Native, Bits)                                                \
-    NUMBER_OPERATIONS(R, bits)                                                                 \
-    BINARY##bits(div, R, a / b) BINARY##bits(min, R, BLEND(b != b, b, at_most_##Native(a, b))) \
-        BINARY##bits(max, R, BLEND(b != b, b, at_least_##Native(a, b)))                        \
-            UNARY##bits(abs, R, (Bits)a &INT##bits##_MAX)                                      \
-                BINARY##bits(copysign, R, ((Bits)a & INT##bits##_MAX) | ((Bits)b & INT##bits##_MIN))
+#define FLOAT_OPERATIONS(R, bits, Native, Bits)                     \
+    NUMBER_OPERATIONS(R, bits)                                      \
+    BINARY##bits(div, R, a / b)                                     \
+    BINARY##bits(min, R, BLEND(b != b, b, at_most_##Native(a, b)))  \
+    BINARY##bits(max, R, BLEND(b != b, b, at_least_##Native(a, b))) \
+    UNARY##bits(abs, R, (Bits)a & INT##bits##_MAX)                  \
+    BINARY##bits(copysign, R, ((Bits)a & INT##bits##_MAX) | ((Bits)b & INT##bits##_MIN))
 
-// clang-format off
 BIT_OPERATIONS(bool, 32)
 BINARY32(add, bool, a | b)
 BINARY32(max, bool, a | b)

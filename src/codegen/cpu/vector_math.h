@@ -107,15 +107,14 @@ INLINE vf32 expm1_f32(vf32 x) {
     return BLEND(abs_f32(x) < 0x1p-25f, x, 2 * fma_f32(expm1_near_zero(split.rest), scale, scale - 0.5f));
 }
 
-// 2.6 ulp.
+// 2.1 ulp. It is (1 - t) / (1 + t) for t = e^(-2 |x|), each side with a single rounding.
 INLINE vf32 tanh_f32(vf32 x) {
-    Log2Split split = split_by_ln2(2 * at_most_f32(abs_f32(x), splat_f32(10)));
-    vf32 scale = power_of_two(split.shifted_n),
-         grown = fma_f32(expm1_near_zero(split.rest), scale, scale - 1);
-    return copysign_f32(grown / (grown + 2), x);
+    Log2Split split = split_by_ln2(-2 * at_most_f32(abs_f32(x), splat_f32(10)));
+    vf32 scale = power_of_two(split.shifted_n), p = expm1_near_zero(split.rest);
+    return copysign_f32(fma_f32(p, scale, scale - 1) / fma_f32(p, scale, scale + 1), x);
 }
 
-// 1.3 ulp.
+// 1.8 ulp.
 INLINE vf32 erf_f32(vf32 x) {
     vf32 a = at_most_f32(abs_f32(x), splat_f32(4)), square = a * a;
     vf32 near = horner(horner(splat_f32(-0.000603366f), square, 0.005001376f), square, -0.026772043f);
@@ -132,15 +131,23 @@ INLINE vf32 erf_f32(vf32 x) {
     return copysign_f32(BLEND(beyond > 0, far, fma_f32(near, a, a)), x);
 }
 
-// ---- logarithms ----
+// ---- logarithms: 1 ulp, and 1.4 for log1p ----
 
-// 1.1 ulp.
-INLINE vf32 log_f32(vf32 x) {
+// x = 2^n (1 + fraction), with 1 + fraction between the square roots of 1/2 and 2.
+typedef struct {
+    vi32 n;
+    vf32 fraction;
+} BinarySplit;
+
+INLINE BinarySplit split_normal(vf32 x) {
     enum { ROOT_OF_HALF = 0x3f3504f3 };
-    vbool subnormal = x < 0x1p-126f;
-    // x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2.
-    vi32 bits = (vi32)BLEND(subnormal, x * 0x1p23f, x) - ROOT_OF_HALF;
-    vf32 n = f32_from_i32((bits >> 23) - (subnormal & 23)), f = (vf32)((bits & 0x7fffff) + ROOT_OF_HALF) - 1;
+    vi32 bits = (vi32)x - ROOT_OF_HALF;
+    return (BinarySplit){bits >> 23, (vf32)((bits & 0x7fffff) + ROOT_OF_HALF) - 1};
+}
+
+// `x` itself only decides the special cases.
+INLINE vf32 log_of_split(BinarySplit split, vf32 x) {
+    vf32 n = f32_from_i32(split.n), f = split.fraction;
     vf32 p = horner(horner(splat_f32(-0.0762317f), f, 0.12914729f), f, -0.132475f);
     p = horner(horner(horner(p, f, 0.14180596f), f, -0.1660843f), f, 0.20002013f);
     p = horner(horner(horner(p, f, -0.2500161f), f, 0.33333325f), f, -0.49999988f);
@@ -149,10 +156,19 @@ INLINE vf32 log_f32(vf32 x) {
     return BLEND((x > 0) & (x < FLOAT_INFINITY), finite, special);
 }
 
-// 1.6 ulp.
+INLINE vf32 log_f32(vf32 x) {
+    vbool subnormal = x < 0x1p-126f;
+    BinarySplit split = split_normal(BLEND(subnormal, x * 0x1p23f, x));
+    split.n -= subnormal & 23;
+    return log_of_split(split, x);
+}
+
 INLINE vf32 log1p_f32(vf32 x) {
-    vf32 sum = 1 + x, lost = (x - (sum - 1)) / sum;
-    return BLEND(sum == 1, x, log_f32(sum) + (vf32)((vi32)lost & (lost == lost)));
+    // What the sum rounded away goes back into the fraction. For a large n it is zero.
+    vf32 sum = 1 + x, lost = x - (sum - 1);
+    BinarySplit split = split_normal(sum);
+    split.fraction += lost * power_of_two((vu32)-min_i32(split.n, splat_i32(64)));
+    return BLEND(x == 0, x, log_of_split(split, sum));
 }
 
 // ---- sine and cosine: 1.6 ulp ----

@@ -1,0 +1,57 @@
+// A fresh directory for each test.
+#ifndef BRAZE_TESTS_FILES_HARNESS_H
+#define BRAZE_TESTS_FILES_HARNESS_H
+
+#include "base/files.h"
+
+#include <glob.h>
+#include <setjmp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+static Arena arena;
+static char *root;
+
+static inline int create_root(void **state) {
+    (void)state;
+    root = mkdtemp(arena_format(&arena, "/tmp/braze-test-XXXXXX"));
+    return !root;
+}
+
+static inline int remove_root(void **state) {
+    (void)state;
+    bool removed = directory_remove(root);
+    arena_free(&arena);
+    return !removed;
+}
+
+static inline char *in_root(const char *path) {
+    return arena_format(&arena, "%s/%s", root, path);
+}
+
+static inline Text text_of(const char *string) {
+    Text text = text_create(&arena);
+    text_print(&text, "%s", string);
+    return text;
+}
+
+static inline void put_file(const char *path, const char *content) {
+    assert_true(file_write(AT_FDCWD, path, content, strlen(content)));
+}
+
+// How many files match, under the root. `first` may be NULL.
+static inline size_t find_files(const char *pattern, char **first) {
+    glob_t found = {0};
+    glob(in_root(pattern), 0, NULL, &found);
+    size_t count = found.gl_pathc;
+    if (first && count)
+        *first = arena_format(&arena, "%s", found.gl_pathv[0]);
+    globfree(&found);
+    return count;
+}
+
+#endif
