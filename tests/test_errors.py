@@ -45,3 +45,11 @@ def test_too_little_memory():
     with pytest.raises(RuntimeError, match="memory"):
         compiled(torch.ones(1, 4), 2**50)
     assert_same(compiled, fn, torch.ones(1, 4), 6)
+
+
+def test_input_whose_storage_was_freed():
+    compiled, a, b = compile_whole(divide), torch.randn(3), torch.randn(3)
+    assert_same(compiled, divide, a, b)
+    b.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage has been freed"):
+        compiled(a, b)

@@ -12,12 +12,13 @@
 #define PREPARED_CAPSULE "braze.prepared"
 #define PLAN_CAPSULE "braze.plan"
 
-#define EACH_NAME(X)                                                                               \
-    X(_version)                                                                                    \
-    X(alias)                                                                                       \
-    X(allocate)                                                                                    \
-    X(check_disjoint) X(data_ptr) X(dtypes) X(extent) X(find_prepared) X(keep_prepared) X(lay_out) \
-        X(prepared) X(thread_count) X(view)
+#define EACH_NAME(X)                                                                                         \
+    X(_version)                                                                                              \
+    X(alias)                                                                                                 \
+    X(allocate)                                                                                              \
+    X(check_disjoint)                                                                                        \
+    X(data_ptr) X(dtypes) X(extent) X(find_prepared) X(keep_prepared) X(lay_out) X(prepared) X(thread_count) \
+        X(view)
 
 // Interned, so that looking one up allocates nothing.
 typedef struct Names {

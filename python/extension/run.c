@@ -162,12 +162,24 @@ static bool read_threads(const Frame *frame, int32_t *threads) {
     return *threads != -1;
 }
 
+static bool read_addresses(const Plan *plan, PyObject *inputs, void **addresses) {
+    for (int32_t i = 0; i < plan->input_count; i++) {
+        if (plan->inputs[i].flags & INPUT_OPAQUE)
+            continue;
+        if (!read_address(PyList_GetItem(inputs, i), &addresses[i]))
+            return false;
+        if (!addresses[i] && plan->inputs[i].extent > 0) {
+            PyErr_Format(PyExc_RuntimeError, "input %d has elements, but its storage has been freed", i);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool run_frame(Frame *frame, PyObject *inputs, void **addresses, int64_t *symbols) {
     const Plan *plan = frame->plan;
-    for (int32_t i = 0; i < plan->input_count; i++)
-        if (!(plan->inputs[i].flags & INPUT_OPAQUE) &&
-            !read_address(PyList_GetItem(inputs, i), &addresses[i]))
-            return false;
+    if (!read_addresses(plan, inputs, addresses))
+        return false;
     if (plan->mutates && !check_overlap(frame, inputs, addresses))
         return false;
     braze_host host = frame_host(frame);
