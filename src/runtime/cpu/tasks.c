@@ -24,7 +24,7 @@ void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, doubl
         int64_t wanted = divide_up(rounds * threads, copies);
         int64_t most_rows = larger(smaller(wanted, row_units), coarse_rows.parts);
         for (Cut r = coarse_rows, c = coarse_columns; r.parts <= most_rows; r.parts += 1 + r.parts / 4) {
-            c.parts = larger(smaller(wanted / r.parts, column_units), coarse_columns.parts);
+            c.parts = larger(smaller(larger(wanted / r.parts, 1), column_units), coarse_columns.parts);
             double height = (double)cut_longest(&r), width = (double)cut_longest(&c);
             // Threads do not keep in step: expect to wait for a share of someone's last task.
             double waves = (double)divide_up(copies * r.parts * c.parts, threads) + 0.2;

@@ -21,11 +21,11 @@ typedef struct Plan {
 } Plan;
 
 typedef struct Task {
+    Softmax softmax;
     Matrix key, value, mask;
     Span queries;
     // [query][depth] if they are few, and otherwise [depth][query].
     Rows query;
-    Softmax softmax;
     bool started;
 } Task;
 

@@ -10,6 +10,8 @@ enum {
     // With the weights of MOST_TAPS taps and one input, a strip fits in 16 registers.
     STRIP = 7,
     MOST_TAPS = 7,
+    // Visiting a pixel costs about as much as this many of its channels.
+    PIXEL_COST = LANES,
     WINDOW_CHANNELS = 256 / REAL_BYTES,
     WINDOW_ELEMENTS = 64 * 1024 / REAL_BYTES,
     IN_PLACE_CHANNELS = 512 / REAL_BYTES,
@@ -207,7 +209,7 @@ void depthwise_run(const braze_call *call, const braze_convolution *convolution)
                                         4 * WINDOW_ELEMENTS / pitch)
                            : boxes_plan(convolution, convolution->taps, STRIP, WINDOW_ELEMENTS / pitch,
                                         WINDOW_ELEMENTS / pitch);
-    boxes_share(&boxes, &channels, 1, call->threads, LANES, (double)convolution->output_size[2]);
+    boxes_share(&boxes, &channels, 1, call->threads, PIXEL_COST, (double)convolution->output_size[2]);
     real *window, *sums;
     const int64_t sizes[] = {boxes.most_window_pixels * pitch, boxes.most_pixels * pitch};
     if (!scratch_split(call, 2, sizes, (real * *const[]){&window, &sums}))

@@ -46,13 +46,25 @@ enum {
 
 #define NAME_IN(name, variant) VARIANT_NAME(name, variant)
 #define OWN_NAME(name) NAME_IN(name, VARIANT)
-#define INLINE static inline __attribute__((always_inline))
+
+// INLINE functions are templates, specialized for their constant arguments. FOR_UNROLLED is a loop of
+// constant length, unrolled in full so that the arrays it indexes become registers.
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL(times) PRAGMA(GCC unroll times)
-// A loop of constant length, unrolled in full so that the arrays it indexes become registers.
+#if defined(__SANITIZE_ADDRESS__)
+// Instrumenting every specialization would take a minute, and find nothing more.
+#define INLINE static inline
+#define FOR_UNROLLED(...) for (__VA_ARGS__)
+#elif defined(__clang__)
+// Given a count, Clang would unroll each template before its lengths are known.
+#define INLINE static inline __attribute__((always_inline))
+#define FOR_UNROLLED(...) PRAGMA(clang loop unroll(full)) for (__VA_ARGS__)
+#else
+#define INLINE static inline __attribute__((always_inline))
 #define FOR_UNROLLED(...) \
     UNROLL(32)            \
     for (__VA_ARGS__)
+#endif
 
 DECLARE_VARIANT(VARIANT);
 
