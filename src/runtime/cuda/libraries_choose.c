@@ -1,0 +1,205 @@
+#include "runtime/cuda/libraries_choose.h"
+
+#include "base/cache.h"
+#include "runtime/cuda/libraries_driver.h"
+#include "runtime/cuda/libraries_tune.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_THREADS = 4,
+    // With less free than this, even the kernels that tuning loads could crowd out the program.
+    SHORT_OF_MEMORY_BYTES = 256 << 20,
+    FRUGAL_WORKSPACE_BYTES = 1 << 20,
+    // Changes whenever a saved algorithm would mean something else.
+    CACHE_FORMAT = 1,
+};
+
+// What a GPU can compute in the time that it takes to move a byte, roughly.
+static const double WORK_PER_BYTE = 200;
+
+typedef struct Task {
+    Need need;
+    const Routine *routine;
+    double cost;
+    Arena arena;
+    Text key;
+    bool frugal, worth_saving;
+    braze_status status;
+} Task;
+
+typedef struct Batch {
+    Task *tasks;
+    int count;
+    atomic_int next;
+    void *context;
+    void (*work)(void *task);
+} Batch;
+
+// ---- one task ----
+
+static Text cache_key(Task *task, int64_t version) {
+    Problem problem = *task->need.choice->problem;
+    char card[256] = "";
+    library_driver.cuDeviceGetName(card, sizeof card, (int)problem.device);
+    problem.device = 0;
+    Text key = text_create(&task->arena);
+    text_print(&key, "%s %d\n%s\n%lld\n", task->routine->name, CACHE_FORMAT, card, (long long)version);
+    text_append(&key, &problem, sizeof problem);
+    return key;
+}
+
+static bool restore(Task *task, Algorithm *algorithm) {
+    Text saved;
+    if (!cache_read(&task->key, &saved) ||
+        !task->routine->restore(task->need.choice->problem, &saved, algorithm))
+        return false;
+    if (!task->frugal || algorithm->workspace_bytes <= FRUGAL_WORKSPACE_BYTES)
+        return true;
+    task->routine->destroy(algorithm);
+    return false;
+}
+
+static braze_code first_proposal(const Task *task, Algorithm *algorithm, braze_status *status) {
+    Search search = {1, task->frugal ? FRUGAL_WORKSPACE_BYTES : task->routine->tuning.workspace_bytes};
+    Algorithms found = {0};
+    braze_code code = task->routine->propose(task->need.choice->problem, search, &found, status);
+    if (code == BRAZE_OK)
+        *algorithm = found.at[0];
+    return code;
+}
+
+static void find(void *context) {
+    Task *task = context;
+    Choice *choice = task->need.choice;
+    braze_status status;
+    int64_t version;
+    braze_code code = task->routine->open((int)choice->problem->device, &version, &status);
+    if (code == BRAZE_OK) {
+        task->key = cache_key(task, version);
+        if (!restore(task, &choice->algorithm)) {
+            code = first_proposal(task, &choice->algorithm, &status);
+            task->worth_saving = code == BRAZE_OK && !task->frugal;
+        }
+    }
+    if (code != BRAZE_OK && !task->routine->optional)
+        arena_rethrow(&task->arena, &status);
+    choice->state = code == BRAZE_OK ? CHOICE_MADE : CHOICE_DECLINED;
+}
+
+static void save(void *context) {
+    Task *task = context;
+    Text saved = text_create(&task->arena);
+    if (task->worth_saving && task->routine->save(&task->need.choice->algorithm, &saved))
+        cache_write(&task->key, &saved);
+}
+
+// The tuner found no memory, so the program may find none for a large workspace either.
+static void economize(Task *task) {
+    Algorithm *algorithm = &task->need.choice->algorithm, smaller;
+    braze_status ignored;
+    task->frugal = true;
+    task->worth_saving = false;
+    if (algorithm->workspace_bytes > FRUGAL_WORKSPACE_BYTES &&
+        first_proposal(task, &smaller, &ignored) == BRAZE_OK) {
+        task->routine->destroy(algorithm);
+        *algorithm = smaller;
+    }
+}
+
+// ---- all tasks ----
+
+static void *take_tasks(void *context) {
+    Batch *batch = context;
+    library_driver.cuCtxSetCurrent(batch->context);
+    // Libraries allocate when they start, which a capture anywhere in the process would otherwise forbid.
+    int mode = CUDA_CAPTURE_RELAXED;
+    library_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    for (int i; (i = atomic_fetch_add(&batch->next, 1)) < batch->count;)
+        arena_try(&batch->tasks[i].arena, &batch->tasks[i].status, batch->work, &batch->tasks[i]);
+    library_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    return NULL;
+}
+
+// Loading a library and compiling a kernel take a few tenths of a second each, and can overlap.
+static void for_each_task(Batch *batch, void (*work)(void *task), int thread_count) {
+    pthread_t threads[MOST_THREADS];
+    int started = 0;
+    batch->work = work;
+    batch->next = 0;
+    while (started + 1 < thread_count && started + 1 < batch->count &&
+           pthread_create(&threads[started], NULL, take_tasks, batch) == 0)
+        started++;
+    take_tasks(batch);
+    while (started)
+        pthread_join(threads[--started], NULL);
+}
+
+static double cost_of(const Need *need) {
+    const Problem *problem = need->choice->problem;
+    const Routine *routine = problem_routine(problem);
+    double cost = routine->work(problem);
+    for (int i = 0; i < routine->tensor_count; i++)
+        cost += WORK_PER_BYTE * (double)tensor_span_bytes(&problem_tensors(problem)[i]);
+    return cost * need->uses;
+}
+
+// Attention leads because its kernels are compiled, which takes longest.
+static int compare_urgency(const void *left, const void *right) {
+    const Task *a = left, *b = right;
+    int order = (b->routine == &attention_routine) - (a->routine == &attention_routine);
+    return order ? order : (a->cost < b->cost) - (a->cost > b->cost);
+}
+
+static bool is_short_of_memory(void) {
+    size_t available, total;
+    return library_driver.cuMemGetInfo_v2(&available, &total) || available < SHORT_OF_MEMORY_BYTES;
+}
+
+static bool may_tune(const Task *task) {
+    int capturing;
+    return task->worth_saving && !task->need.gpu->deterministic &&
+           !library_driver.cuStreamIsCapturing(task->need.gpu->stream, &capturing) && !capturing;
+}
+
+static double tune_tasks(const Batch *batch, double budget) {
+    double start = tuning_clock();
+    for (Task *task = batch->tasks; task < batch->tasks + batch->count; task++) {
+        Choice *choice = task->need.choice;
+        if (tuning_clock() < start + budget && may_tune(task) &&
+            !tune(choice->problem, task->need.gpu, start + budget, &choice->algorithm))
+            economize(task);
+    }
+    return tuning_clock() - start;
+}
+
+double choose_algorithms(Arena *arena, const Need *needs, int count, double budget) {
+    Batch batch = {.tasks = NEW_ARRAY(arena, Task, count), .count = count};
+    library_driver.cuCtxGetCurrent(&batch.context);
+    bool short_of_memory = is_short_of_memory();
+    for (int i = 0; i < count; i++) {
+        Task *task = &batch.tasks[i];
+        task->need = needs[i];
+        task->routine = problem_routine(needs[i].choice->problem);
+        task->cost = cost_of(&needs[i]);
+        // The same bits on every run need the same choice, however full the card is.
+        task->frugal = short_of_memory && !needs[i].gpu->deterministic;
+    }
+    qsort(batch.tasks, (size_t)count, sizeof(Task), compare_urgency);
+
+    for_each_task(&batch, find, MOST_THREADS);
+    double spent = tune_tasks(&batch, budget);
+    // What the budget did not reach is saved too, so that the next process starts quickly and agrees.
+    if (budget > 0)
+        for_each_task(&batch, save, 1);
+
+    for (int i = 0; i < count; i++)
+        arena_free(&batch.tasks[i].arena);
+    for (int i = 0; i < count; i++)
+        if (batch.tasks[i].status.code != BRAZE_OK)
+            arena_rethrow(arena, &batch.tasks[i].status);
+    return spent;
+}
