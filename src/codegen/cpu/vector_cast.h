@@ -35,6 +35,12 @@ INLINE hf64 fit_or_lowest(hf64 a, double lowest) {
 #define TRUNCATE_TO_I32(half, Type) hi32_from_hf64(fit_or_lowest(half, -0x1p31))
 #define TRUNCATE_TO_I64(half, Type) __builtin_convertvector(fit_or_lowest(half, -0x1p63), Type)
 #define ROUND_TO_F32(half, Type) hf32_from_hf64(half)
+#if ON_NEON
+// Clang 14 takes a vector through float64, which rounds twice.
+#define INTEGER_TO_F32(half, Type) ((Type){half[0], half[1]})
+#else
+#define INTEGER_TO_F32(half, Type) __builtin_convertvector(half, Type)
+#endif
 
 // clang-format off
 CAST(bool, i32, a != 0)
@@ -51,8 +57,8 @@ CAST64(i32, f64, TRUNCATE_TO_I32, JOIN32)
 
 CAST(f32, bool, (vf32)(a & (vi32)splat_f32(1)))
 CAST(f32, i32, __builtin_convertvector(a, vf32))
-CAST64(f32, i64, __builtin_convertvector, JOIN32)
-CAST64(f32, u64, __builtin_convertvector, JOIN32)
+CAST64(f32, i64, INTEGER_TO_F32, JOIN32)
+CAST64(f32, u64, INTEGER_TO_F32, JOIN32)
 CAST64(f32, f64, ROUND_TO_F32, JOIN32)
 
 WIDENING_CAST(f64, i32, hf64_from_hi32)
