@@ -1,6 +1,6 @@
 #include "files_harness.h"
 
-#include "compiler/cache.h"
+#include "base/cache.h"
 
 #include <signal.h>
 #include <sys/resource.h>

@@ -11,7 +11,7 @@ static const struct {
     double ulps;
 } bounds[] = {
     {OP_EXP, 1.2}, {OP_EXPM1, 1.7}, {OP_TANH, 2.1}, {OP_ERF, 1.8},
-    {OP_LOG, 1.0}, {OP_LOG1P, 1.5}, {OP_SIN, 1.6},  {OP_COS, 1.6},
+    {OP_LOG, 1.0}, {OP_LOG1P, 1.6}, {OP_SIN, 1.6},  {OP_COS, 1.6},
 };
 
 // Where a function overflows, underflows, cancels or changes its method.

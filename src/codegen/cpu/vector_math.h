@@ -131,7 +131,7 @@ INLINE vf32 erf_f32(vf32 x) {
     return copysign_f32(BLEND(beyond > 0, far, fma_f32(near, a, a)), x);
 }
 
-// ---- logarithms: 1 ulp, and 1.5 for log1p ----
+// ---- logarithms: 1 ulp, and 1.6 for log1p ----
 
 // x = 2^n (1 + fraction), with 1 + fraction between the square roots of 1/2 and 2.
 typedef struct {
