@@ -48,18 +48,18 @@ static int32_t size_of(Assembler *assembler, Expr *expr) {
     return *size;
 }
 
-static Span add_dims(Assembler *assembler, const Dims *dims) {
-    Span span = {assembler->program.words.count, dims->rank};
-    for (int i = 0; i < dims->rank; i++) {
-        int32_t size = size_of(assembler, dims->at[i]);
+static Span add_sizes(Assembler *assembler, Expr *const *sizes, int count) {
+    Span span = {assembler->program.words.count, count};
+    for (int i = 0; i < count; i++) {
+        int32_t size = size_of(assembler, sizes[i]);
         PUSH(assembler->arena, assembler->program.words, size);
     }
     return span;
 }
 
 static ProgramLayout add_layout(Assembler *assembler, Dtype dtype, const Dims *sizes, const Dims *strides) {
-    ProgramLayout layout = {.dtype = dtype, .sizes = add_dims(assembler, sizes)};
-    layout.strides = add_dims(assembler, strides);
+    ProgramLayout layout = {.dtype = dtype, .sizes = add_sizes(assembler, sizes->at, sizes->rank)};
+    layout.strides = add_sizes(assembler, strides->at, strides->rank);
     return layout;
 }
 
@@ -138,9 +138,10 @@ static Expr *kernel_work(ExprPool *pool, const Kernel *kernel, const Arguments *
 }
 
 static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const KernelCode *code) {
-    ProgramStep step = {.kind = STEP_KERNEL, .number = code->function, .object = code->source};
+    ProgramStep step = {.kind = code->kind, .number = code->function, .object = code->source};
     set_buffers(assembler, &step, &code->arguments);
     step.work = size_of(assembler, kernel_work(assembler->schedule->graph->pool, kernel, &code->arguments));
+    step.parameters = add_sizes(assembler, code->parameters.items, code->parameters.count);
     step.faults = (Span){assembler->program.faults.count, code->faults.count};
     FOR_EACH (at, code->faults) {
         const Fault *fault = *at;
@@ -188,7 +189,8 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
                            .schedule = schedule,
                            .positions = NEW_ARRAY(graph->arena, int32_t, schedule->buffers.count)};
     Program *program = &assembler.program;
-    program->header = (ProgramHeader){.target = target->id, .symbol_count = graph->pool->symbols.count};
+    program->header = (ProgramHeader){
+        .target = target->id, .capability = target->capability, .symbol_count = graph->pool->symbols.count};
     for (int i = 0; i < graph->inputs.count; i++)
         use_buffer(&assembler, schedule->buffers.items[i]);
     for (int i = 0; i < schedule->kernels.count; i++) {

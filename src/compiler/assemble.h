@@ -1,7 +1,7 @@
 #ifndef BRAZE_COMPILER_ASSEMBLE_H
 #define BRAZE_COMPILER_ASSEMBLE_H
 
-#include "codegen/cpu/generate.h"
+#include "codegen/generate.h"
 #include "package/program.h"
 
 // Writes a schedule and its compiled code (an object for each source) down as a program.

@@ -4,6 +4,7 @@
 #include "compiler/assemble.h"
 #include "compiler/fallback.h"
 #include "compiler/metrics.h"
+#include "compiler/nvrtc.h"
 #include "compiler/toolchain.h"
 #include "ir/check.h"
 #include "ir/print.h"
@@ -18,12 +19,17 @@ typedef struct Compilation {
     braze_graph *captured;
     braze_options options;
     const Target *target;
+    Target gpu;
     Recorder recorder;
     braze_program *program;
     const braze_metrics *metrics;
     braze_form form;
     const char *text;
 } Compilation;
+
+static bool is_for_gpu(const Compilation *compilation) {
+    return compilation->target->id == TARGET_CUDA;
+}
 
 static Graph *lower_and_optimize(Compilation *compilation) {
     Graph *graph = aten_lower(compilation->captured, &compilation->arena);
@@ -33,23 +39,34 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     record_phase(&compilation->recorder, "lower");
 
     graph = convolutions_to_matmuls(graph);
-    graph = pack_weights(graph, compilation->target);
-    graph = split_reductions(graph);
+    if (is_for_gpu(compilation)) {
+        graph = choose_gpu_routines(graph, compilation->target);
+        graph = fuse_library_epilogues(graph);
+        graph = merge_matmuls(graph);
+        graph = pad_matmuls(graph);
+    } else {
+        graph = pack_weights(graph, compilation->target);
+    }
+    graph = split_reductions(graph, compilation->target);
     graph = inline_maps(graph);
     graph_check(graph);
     record_phase(&compilation->recorder, "optimize");
     return graph;
 }
 
+static const Text *compile_sources(Compilation *compilation, const Code *code) {
+    return (is_for_gpu(compilation) ? nvrtc_compile : toolchain_compile)(
+        &compilation->arena, compilation->target, code->sources.items, code->sources.count);
+}
+
 static void build(Compilation *compilation, Text *encoded) {
     const Schedule *schedule = schedule_create(lower_and_optimize(compilation));
     record_phase(&compilation->recorder, "schedule");
 
-    Code code = generate_cpu_code(schedule, compilation->target);
+    Code code = generate_code(schedule, compilation->target, compilation->options.deterministic);
     record_phase(&compilation->recorder, "generate");
 
-    const Text *objects =
-        toolchain_compile(&compilation->arena, compilation->target, code.sources.items, code.sources.count);
+    const Text *objects = compile_sources(compilation, &code);
     record_phase(&compilation->recorder, "c_compiler");
 
     Program program = assemble_program(schedule, &code, objects, compilation->target);
@@ -58,9 +75,10 @@ static void build(Compilation *compilation, Text *encoded) {
 
 static Text cache_key(Compilation *compilation) {
     Text key = text_create(&compilation->arena);
-    text_print(&key, "braze %s %s\n%s\nforbid_fallback %d\n", braze_version(), braze_build_id,
-               compilation->target->name, compilation->options.forbid_fallback);
-    toolchain_fingerprint(compilation->target, &key);
+    text_print(&key, "braze %s %s\n%s\nforbid_fallback %d\ndeterministic %d\n", braze_version(),
+               braze_build_id, compilation->target->name, compilation->options.forbid_fallback,
+               compilation->options.deterministic);
+    (is_for_gpu(compilation) ? nvrtc_fingerprint : toolchain_fingerprint)(compilation->target, &key);
     aten_fingerprint(compilation->captured, &key);
     return key;
 }
@@ -102,10 +120,14 @@ static void describe(void *context) {
     } else if (compilation->form == BRAZE_FORM_SCHEDULE) {
         schedule_print(&text, schedule_create(graph));
     } else {
-        Code code = generate_cpu_code(schedule_create(graph), compilation->target);
-        text_append(&text, code.prelude.data, code.prelude.length);
-        FOR_EACH (source, code.sources)
-            text_print(&text, "%s", source->data + code.prelude.length);
+        Code code =
+            generate_code(schedule_create(graph), compilation->target, compilation->options.deterministic);
+        const Text *objects =
+            compilation->form == BRAZE_FORM_OBJECTS ? compile_sources(compilation, &code) : NULL;
+        for (int i = 0; objects && i < code.sources.count; i++)
+            text_print(&text, "object %d: %zu bytes\n", i, objects[i].length);
+        if (!objects)
+            text_print(&text, "%s%s", code.prelude.data, code.functions.data);
     }
     compilation->text = text.data;
     braze_status status;
@@ -118,8 +140,11 @@ static braze_code perform(Compilation *compilation, const braze_options *options
     compilation->options = options ? *options : (braze_options){0};
     compilation->recorder = recorder_start();
     braze_code code = aten_status(compilation->captured, status);
+    const char *name = compilation->options.target;
+    compilation->target = &compilation->gpu;
     if (code == BRAZE_OK)
-        code = target_choose(compilation->options.target, &compilation->target, status);
+        code = target_names_gpu(name) ? target_parse_gpu(name, &compilation->gpu, status)
+                                      : target_choose(name, &compilation->target, status);
     if (code == BRAZE_OK)
         code = arena_try(&compilation->arena, status, work, compilation);
     arena_free(&compilation->arena);

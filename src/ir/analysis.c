@@ -62,6 +62,19 @@ bool *graph_constant_nodes(const Graph *graph) {
     return constant;
 }
 
+int *graph_reader_counts(const Graph *graph) {
+    int *readers = NEW_ARRAY(graph->arena, int, graph->nodes.count);
+    const Node **last_reader = NEW_ARRAY(graph->arena, const Node *, graph->nodes.count);
+    FOR_EACH (node, graph->nodes) {
+        NodeList sources = node_sources(*node);
+        FOR_EACH (source, sources) {
+            readers[(*source)->id] += last_reader[(*source)->id] != *node;
+            last_reader[(*source)->id] = *node;
+        }
+    }
+    return readers;
+}
+
 int arithmetic_cost(const ExprList *expressions) {
     int cost = 0;
     FOR_EACH (at, *expressions) {

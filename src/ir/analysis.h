@@ -11,6 +11,9 @@ bool *graph_escaping_nodes(const Graph *graph);
 // What depends on frozen inputs alone, and can be computed once for all runs.
 bool *graph_constant_nodes(const Graph *graph);
 
+// How many nodes read each one.
+int *graph_reader_counts(const Graph *graph);
+
 // Roughly the vector instructions that the expressions take, without loads and index arithmetic.
 int arithmetic_cost(const ExprList *expressions);
 

@@ -153,12 +153,14 @@ static void check_sort(const Checker *checker) {
 }
 
 static void check_float_operands(const Checker *checker, int count, int optional) {
+    Dtype arithmetic =
+        checker->node->library ? dtype_for_arithmetic(checker->node->dtype) : checker->node->dtype;
     const Node *node = checker->node;
     REQUIRE(node->operand_count >= count && node->operand_count <= count + optional,
             "it has the wrong number of operands");
     for (int i = 0; i < node->operand_count; i++)
         REQUIRE(dtype_is_float(node->operands[i]->dtype) &&
-                    (i >= count || dtype_for_arithmetic(node->operands[i]->dtype) == node->dtype),
+                    (i >= count || dtype_for_arithmetic(node->operands[i]->dtype) == arithmetic),
                 "an operand has the wrong type");
 }
 
@@ -175,7 +177,7 @@ static void check_batches(const Checker *checker, int count) {
 
 static void check_matmul(const Checker *checker) {
     const Node *node = checker->node;
-    check_float_operands(checker, 2, 0);
+    check_float_operands(checker, 2, node->library);
     check_batches(checker, 2);
     const Node *left = node->operands[0], *right = node->operands[1];
     REQUIRE(may_be_equal(trailing_size(node, 2), trailing_size(left, 2)) &&
@@ -223,7 +225,7 @@ static void check_result(const Checker *checker) {
         REQUIRE(node->pinned && node->number >= 0 && node->number < source->result_count,
                 "it is not a pinned result of its call");
     else
-        REQUIRE(source->kind == NODE_ATTENTION && node->dtype == source->dtype &&
+        REQUIRE(source->kind == NODE_ATTENTION && node->dtype == dtype_for_arithmetic(source->dtype) &&
                     node->sizes.rank == source->sizes.rank - 1 &&
                     leading_sizes_agree(&node->sizes, &source->sizes, node->sizes.rank),
                 "it is neither a call's result nor an attention's logsumexp");

@@ -44,6 +44,17 @@ Dims dims_contiguous_strides(const Dims *sizes) {
     return strides;
 }
 
+Dims dims_strides_in_order(const Dims *sizes, const int *order) {
+    Dims ordered = {0};
+    for (int i = 0; i < sizes->rank; i++)
+        dims_push(&ordered, sizes->at[order[i]]);
+    ordered = dims_contiguous_strides(&ordered);
+    Dims strides = ordered;
+    for (int i = 0; i < sizes->rank; i++)
+        strides.at[order[i]] = ordered.at[i];
+    return strides;
+}
+
 Expr *dims_dot(ExprPool *pool, const Dims *indices, const Dims *strides) {
     Expr *sum = expr_index(pool, 0);
     for (int i = 0; i < indices->rank; i++)

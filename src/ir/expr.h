@@ -146,6 +146,8 @@ Expr *dims_product(ExprPool *pool, const Dims *dims);
 // Axis i for each extent i.
 Dims dims_axes(const Dims *extents);
 Dims dims_contiguous_strides(const Dims *sizes);
+// Dense, with dimension `order[0]` outermost.
+Dims dims_strides_in_order(const Dims *sizes, const int *order);
 Expr *dims_dot(ExprPool *pool, const Dims *indices, const Dims *strides);
 // Between indices and their row-major position.
 Expr *dims_flatten(ExprPool *pool, const Dims *indices, const Dims *sizes);

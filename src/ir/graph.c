@@ -41,7 +41,7 @@ static void **find_equal(Graph *graph, const Node *node) {
                               node->causal,  node->number,    node->window.transposed};
     Key key = {.count = COUNT_OF(fields)};
     memcpy(key.words, fields, sizeof fields);
-    key_add(&key, node->prologue);
+    key_add(&key, node->activation << 2 | node->library << 1 | node->prologue);
     key_add_dims(&key, &node->sizes);
     key_add_dims(&key, &loop->domain);
     key_add_dims(&key, &loop->index);
@@ -143,6 +143,11 @@ Expr *node_load_if(Node *node, const Dims *index, Expr *guard) {
 
 Expr *node_load(Node *node, const Dims *index) {
     return node_load_if(node, index, NULL);
+}
+
+Expr *node_element(Node *node) {
+    Dims axes = dims_axes(&node->sizes);
+    return node_load(node, &axes);
 }
 
 Expr *node_read(Node *node, Expr *offset, Expr *guard) {

@@ -42,6 +42,8 @@ typedef struct Window {
     bool transposed;
 } Window;
 
+typedef enum Activation { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_GELU_TANH } Activation;
+
 struct Node {
     NodeKind kind;
     Dtype dtype;
@@ -67,6 +69,11 @@ struct Node {
     int64_t panel;        // matmul and convolution: unless zero, operand 1 is a view of panels this wide
     Expr *scale;          // attention: a float64 without axes or loads
     bool causal;          // attention
+
+    // A routine as a GPU's library does it: from memory to memory, rounding the result to `dtype`. A matmul
+    // then adds operand 2, if there is one, to every row, and applies the activation.
+    bool library;
+    Activation activation;
 
     struct Graph *graph;
     // The position in graph->nodes.
@@ -110,6 +117,8 @@ Graph *graph_create(ExprPool *pool);
 Expr *node_load(Node *node, const Dims *index);
 // `index` need be in bounds only where `guard` holds. Elsewhere the value is unspecified.
 Expr *node_load_if(Node *node, const Dims *index, Expr *guard);
+// The element at dims_axes of its sizes.
+Expr *node_element(Node *node);
 // For the schedule: the element at `offset` in the node's memory.
 Expr *node_read(Node *node, Expr *offset, Expr *guard);
 Dims load_indices(const Expr *load);

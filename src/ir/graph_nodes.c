@@ -142,7 +142,7 @@ Node *graph_attention(Graph *graph, Node *query, Node *key, Node *value, Node *m
 
 Node *graph_logsumexp(Graph *graph, Node *attention) {
     return graph_add(graph, &(Node){.kind = NODE_RESULT,
-                                    .dtype = attention->dtype,
+                                    .dtype = dtype_for_arithmetic(attention->dtype),
                                     .sizes = dims_slice(&attention->sizes, 0, attention->sizes.rank - 1),
                                     .operands = &attention,
                                     .operand_count = 1});

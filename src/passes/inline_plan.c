@@ -18,7 +18,7 @@ enum {
 typedef struct Root {
     Expr *points;
     uint32_t axes;
-    bool is_prologue, constant;
+    bool is_prologue, feeds_library, constant;
     int expressions, cost;
 } Root;
 
@@ -29,7 +29,7 @@ typedef struct Use {
 
 typedef struct Facts {
     ExprList expressions;
-    int readers;
+
     // Of computing an element from the inputs alone; above CHEAP it is not exact.
     int cost_from_inputs;
     // It follows a routine or a reduction whose kernel can compute it on the side.
@@ -40,34 +40,19 @@ typedef struct Facts {
 typedef struct Planner {
     const Graph *graph;
     const bool *constant;
+    const int *readers;
     Facts *facts;
     InlinePlan *plans;
 } Planner;
-
-Expr *node_element(Node *node) {
-    Dims axes = dims_axes(&node->sizes);
-    return node_load(node, &axes);
-}
 
 static Expr *element_count(const Node *node) {
     return dims_product(node->graph->pool, &node->sizes);
 }
 
-static void count_readers(Planner *planner) {
-    int *last_reader = NEW_ARRAY(planner->graph->arena, int, planner->graph->nodes.count);
-    FOR_EACH (node, planner->graph->nodes) {
-        NodeList sources = node_sources(*node);
-        FOR_EACH (source, sources) {
-            planner->facts[(*source)->id].readers += last_reader[(*source)->id] != (*node)->id + 1;
-            last_reader[(*source)->id] = (*node)->id + 1;
-        }
-    }
-}
-
 static void gather_facts(Planner *planner, const Node *node) {
     Facts *facts = &planner->facts[node->id];
     facts->expressions = node_expressions(node);
-    facts->is_epilogue = node_is_routine(node) || node->kind == NODE_REDUCE;
+    facts->is_epilogue = (node_is_routine(node) && !node->library) || node->kind == NODE_REDUCE;
     facts->cost_from_inputs = node->kind == NODE_INPUT ? LOAD_COST : CHEAP + 1;
     if (node->kind != NODE_MAP || node->pinned)
         return;
@@ -78,7 +63,7 @@ static void gather_facts(Planner *planner, const Node *node) {
         const Node *source = (*expr)->node;
         const Facts *known = &planner->facts[source->id];
         cost += known->cost_from_inputs;
-        bool follows = element_count(source) == element_count(node) && known->readers == 1;
+        bool follows = element_count(source) == element_count(node) && planner->readers[source->id] == 1;
         facts->is_epilogue |= known->is_epilogue && (follows || source->kind == NODE_REDUCE);
     }
     // A view of a view counts too, or a long chain of them would be expanded without end.
@@ -112,10 +97,21 @@ static void note_uses_in(Planner *planner, Root *root, Expr *body) {
     note_uses(planner, root, &expressions);
 }
 
+// Twice is what a concatenation of two does.
+static bool repeats_elements(const Use *use, const Node *node) {
+    return use->load->axes != use->root->axes ||
+           expr_example(use->root->points) / 2 > expr_example(element_count(node));
+}
+
 static bool should_inline(const Planner *planner, const Node *node) {
     const Facts *facts = &planner->facts[node->id];
     if (node->kind != NODE_MAP || node->pinned)
         return false;
+    // A library's operand is written out, so it must stay a view of what is broadcast.
+    FOR_EACH (use, facts->uses)
+        if (use->root->feeds_library && use->root->points != element_count(node) &&
+            repeats_elements(use, node))
+            return false;
     if (facts->cost_from_inputs <= CHEAP || facts->uses.count == 0)
         return true;
     if (facts->uses.count > 1)
@@ -129,12 +125,8 @@ static bool should_inline(const Planner *planner, const Node *node) {
     if (root->is_prologue &&
         (facts->is_epilogue || root->cost + arithmetic_cost(&facts->expressions) > MAX_PROLOGUE_COST))
         return false;
-    Expr *elements = element_count(node);
-    if (root->points == elements)
-        return true;
-    // Otherwise some elements would be computed more than once. Twice is what a concatenation of two does.
-    return !facts->is_epilogue && load->axes == root->axes &&
-           expr_example(root->points) / 2 <= expr_example(elements);
+    return root->points == element_count(node) ||
+           (!facts->is_epilogue && !repeats_elements(facts->uses.items, node));
 }
 
 static void inline_into_readers(Planner *planner, const Node *node) {
@@ -153,7 +145,8 @@ static void keep(Planner *planner, const Node *node) {
                   &planner->facts[node->id].expressions);
     for (int i = 0; node->kind != NODE_EXTERN && node->kind != NODE_RESULT && i < node->operand_count; i++) {
         Root *root = root_create(planner, node, &node->operands[i]->sizes);
-        root->is_prologue = node_is_routine(node);
+        root->feeds_library = node->library;
+        root->is_prologue = node_is_routine(node) && !node->library;
         note_uses_in(planner, root, node_element(node->operands[i]));
     }
 }
@@ -161,7 +154,7 @@ static void keep(Planner *planner, const Node *node) {
 // Whether the node's memory may be laid out, and handed over, as one of its readers likes.
 static bool is_adoptable(const Planner *planner, const Node *node, const Node *reader) {
     return !node->pinned && !planner->plans[node->id].inlined && !planner->plans[node->id].pin &&
-           node->kind != NODE_SORT && node->kind != NODE_RESULT && !node_is_view(node) &&
+           !node->library && node->kind != NODE_SORT && node->kind != NODE_RESULT && !node_is_view(node) &&
            (node->kind == NODE_EMPTY || planner->constant[node->id] == planner->constant[reader->id]);
 }
 
@@ -170,7 +163,7 @@ static void plan_adoption(Planner *planner, const Node *node) {
         const Node *base = node->operands[0];
         const Facts *facts = &planner->facts[base->id];
         planner->plans[base->id].overwritten =
-            facts->readers == 1 && facts->uses.count == 1 && is_adoptable(planner, base, node);
+            planner->readers[base->id] == 1 && facts->uses.count == 1 && is_adoptable(planner, base, node);
     } else if (node->kind == NODE_MAP && node->pinned && node->loop.body->op == OP_LOAD) {
         Node *source = node->loop.body->node;
         if (dims_equal(&source->sizes, &node->sizes) && node->loop.body == node_element(source) &&
@@ -181,9 +174,9 @@ static void plan_adoption(Planner *planner, const Node *node) {
 
 InlinePlan *plan_inlining(const Graph *graph) {
     int count = graph->nodes.count;
-    Planner planner = {graph, graph_constant_nodes(graph), NEW_ARRAY(graph->arena, Facts, count),
-                       NEW_ARRAY(graph->arena, InlinePlan, count)};
-    count_readers(&planner);
+    Planner planner = {graph, graph_constant_nodes(graph), graph_reader_counts(graph),
+                       NEW_ARRAY(graph->arena, Facts, count), NEW_ARRAY(graph->arena, InlinePlan, count)};
+
     FOR_EACH (node, graph->nodes)
         gather_facts(&planner, *node);
     for (int id = count - 1; id >= 0; id--) {

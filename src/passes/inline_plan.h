@@ -15,7 +15,4 @@ typedef struct InlinePlan {
 // One for each node. The graph has no dead nodes.
 InlinePlan *plan_inlining(const Graph *graph);
 
-// The node's own element, in terms of dims_axes of its sizes.
-Expr *node_element(Node *node);
-
 #endif

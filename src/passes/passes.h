@@ -12,7 +12,21 @@ Graph *convolutions_to_matmuls(const Graph *graph);
 // Repacks the weights of convolutions, and those of matmuls if they are constant, into the target's panels.
 Graph *pack_weights(const Graph *graph, const Target *target);
 // Reduces a few long rows in two steps, so that the first has enough rows for every thread.
-Graph *split_reductions(const Graph *graph);
+Graph *split_reductions(const Graph *graph, const Target *target);
+
+// For a GPU, in this order.
+
+// Small products and depthwise convolutions become reductions, and every other routine a library's.
+Graph *choose_gpu_routines(const Graph *graph, const Target *target);
+// Moves rounding, a bias and an activation into the library matmul that they follow.
+Graph *fuse_library_epilogues(const Graph *graph);
+// Library matmuls of one input with constant weights (query, key and value) become one.
+Graph *merge_matmuls(const Graph *graph);
+// Pads large library matmuls with zeros to the sizes that tensor cores need.
+Graph *pad_matmuls(const Graph *graph);
+
+// Last of all.
+
 // Folds maps into their readers. Afterwards every node but a prologue stands for a tensor in memory, each
 // operand of a routine is a prologue, and a scatter is the only reader of its base.
 Graph *inline_maps(const Graph *graph);

@@ -38,10 +38,12 @@ Graph *rewriter_run(Rewriter *rewriter) {
     const Graph *from = rewriter->from;
     Graph *to = rewriter->to = graph_create(from->pool);
     Node **mapped = rewriter->mapped = NEW_ARRAY(to->arena, Node *, from->nodes.count);
+    FOR_EACH (input, from->inputs)
+        mapped[(*input)->id] = graph_add(to, *input);
     const bool *live = graph_live_nodes(from);
     FOR_EACH (at, from->nodes) {
         const Node *node = *at;
-        if (!live[node->id])
+        if (!live[node->id] || mapped[node->id])
             continue;
         to->origin = node->origin;
         mapped[node->id] = rewriter->rewrite_node ? rewriter->rewrite_node(rewriter, node) : NULL;
@@ -66,4 +68,24 @@ Graph *remove_dead_nodes(const Graph *graph) {
 
 Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *index) {
     return graph_map(graph, sizes, node_load(source, index));
+}
+
+Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr *size) {
+    Dims sizes = source->sizes;
+    sizes.at[dimension] = size;
+    Dims index = dims_axes(&sizes);
+    index.at[dimension] = expr_add(index.at[dimension], start);
+    Expr *inside = expr_binary(OP_LT, index.at[dimension], source->sizes.at[dimension]);
+    Expr *zero = expr_integer(graph->pool, source->dtype, 0);
+    return graph_map(graph, &sizes, expr_select(inside, node_load_if(source, &index, inside), zero));
+}
+
+Node *graph_cast(Graph *graph, Node *source, Dtype dtype) {
+    return source->dtype == dtype ? source
+                                  : graph_map(graph, &source->sizes, expr_cast(node_element(source), dtype));
+}
+
+Node *graph_arrange(Graph *graph, Node *source, const int *order) {
+    Dims strides = dims_strides_in_order(&source->sizes, order);
+    return graph_pin(graph, source, &strides);
 }

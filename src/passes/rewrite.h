@@ -11,7 +11,7 @@ struct Rewriter {
     // What each node of `from` has become.
     Node **mapped;
     Map memo;
-    // Returns what a live node becomes, or NULL for a plain copy.
+    // Returns what a live node other than an input becomes, or NULL for a plain copy.
     Node *(*rewrite_node)(Rewriter *rewriter, const Node *node);
     // Returns what a load becomes, or NULL for a load of the mapped node. Its indices are already rewritten.
     Expr *(*rewrite_load)(Rewriter *rewriter, Expr *load);
@@ -26,5 +26,11 @@ Node rewriter_prototype(Rewriter *rewriter, const Node *node);
 
 // `source` seen through `index`, which uses dims_axes(sizes).
 Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *index);
+
+// The first `size` positions of a dimension, from `start` on; those past the end are zeros.
+Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr *size);
+Node *graph_cast(Graph *graph, Node *source, Dtype dtype);
+// A copy whose dimensions lie in memory in this order, outermost first.
+Node *graph_arrange(Graph *graph, Node *source, const int *order);
 
 #endif

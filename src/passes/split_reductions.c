@@ -1,7 +1,30 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-enum { FEW_ROWS = 8, LONG_ROW = 1 << 16, PIECE = 1 << 12 };
+typedef struct Policy {
+    int64_t few_rows, long_row, piece;
+} Policy;
+
+static const Policy ON_CPU = {8, 1 << 16, 1 << 12};
+// A block of GPU threads takes one row, or many neighbouring columns.
+static const Policy GPU_ROWS = {64, 1 << 16, 1 << 13};
+static const Policy GPU_COLUMNS = {1 << 14, 1 << 11, 1 << 7};
+
+// Layouts are not chosen yet, so this goes by the last dimension of what is read.
+static bool runs_down_columns(const Node *node) {
+    uint32_t rows = (1U << node->loop.parallel) - 1;
+    ExprList expressions = node_expressions(node);
+    bool any = false;
+    FOR_EACH (at, expressions) {
+        const Expr *load = *at;
+        if (load->op != OP_LOAD || !(load->axes & ~rows))
+            continue;
+        if (load->args[load->count - 1]->axes & ~rows)
+            return false;
+        any = true;
+    }
+    return any;
+}
 
 static int64_t example_points(const Dims *domain, int begin, int end) {
     Dims part = dims_slice(domain, begin, end);
@@ -19,18 +42,21 @@ static int64_t piece_length(const Expr *extent, int64_t wanted) {
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     const Dims *domain = &node->loop.domain;
     int parallel = node->loop.parallel;
-    if (node->kind != NODE_REDUCE || domain->rank == BRAZE_MAX_RANK ||
-        example_points(domain, 0, parallel) > FEW_ROWS ||
-        example_points(domain, parallel, domain->rank) < LONG_ROW)
+    if (node->kind != NODE_REDUCE || domain->rank == BRAZE_MAX_RANK)
+        return NULL;
+    const Target *target = rewriter->context;
+    Policy policy = target->id != TARGET_CUDA ? ON_CPU : runs_down_columns(node) ? GPU_COLUMNS : GPU_ROWS;
+    if (example_points(domain, 0, parallel) > policy.few_rows ||
+        example_points(domain, parallel, domain->rank) < policy.long_row)
         return NULL;
     // The axes before `cut` become parallel, and `cut` itself is divided into pieces.
     int cut = parallel;
-    while (example_points(domain, cut + 1, domain->rank) > PIECE)
+    while (example_points(domain, cut + 1, domain->rank) > policy.piece)
         cut++;
     Graph *graph = rewriter->to;
     Expr *extent = domain->at[cut];
-    Expr *length =
-        expr_index(graph->pool, piece_length(extent, PIECE / example_points(domain, cut + 1, domain->rank)));
+    Expr *length = expr_index(
+        graph->pool, piece_length(extent, policy.piece / example_points(domain, cut + 1, domain->rank)));
     Dims pieces = dims_slice(domain, 0, cut);
     dims_push(&pieces, expr_ceil_div(extent, length));
     dims_push(&pieces, length);
@@ -51,6 +77,6 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     return graph_reduce(graph, combine, &partial->sizes, parallel, node_load(partial, &axes));
 }
 
-Graph *split_reductions(const Graph *graph) {
-    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite});
+Graph *split_reductions(const Graph *graph, const Target *target) {
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = (void *)target});
 }

@@ -131,7 +131,8 @@ static Expr *offset_of(const Kernel *kernel, const ExprList *expressions, const 
 
 bool kernel_absorb(Kernel *kernel, const Kernel *newcomer) {
     if (kernel->stages.count == 0 || kernel_is_sequential(kernel) || kernel_is_sequential(newcomer) ||
-        (kernel->anchor && has_sweeps(newcomer)) || kernel->stages.count == MAX_STAGES ||
+        (kernel->anchor && (kernel->anchor->library || has_sweeps(newcomer))) ||
+        kernel->stages.count == MAX_STAGES ||
         kernel->expressions + newcomer->expressions > MAX_KERNEL_EXPRESSIONS)
         return false;
     enum { MAX_ATTEMPTS = 4 };

@@ -33,8 +33,8 @@ static const Node *first_in_chain(const Node *node) {
     return node;
 }
 
-// A kernel writes a point after it has computed everything for that point, so within one pass a stage may
-// overwrite the very element that is read.
+// A kernel writes a point after it has computed everything for that point, so a stage may overwrite the
+// very element that is read. It has to be in the last pass, since a later one may read or recompute it.
 static bool reads_only_before_write(const Kernel *kernel, const Stage *writer, const Node *input) {
     Kernel ports = {.anchor = kernel->anchor, .ports = kernel->ports};
     NodeList operands = kernel->anchor ? kernel_sources(&ports) : (NodeList){0};
@@ -43,10 +43,11 @@ static bool reads_only_before_write(const Kernel *kernel, const Stage *writer, c
             return false;
     bool written_last = !writer->per_point || writer->node->kind == NODE_REDUCE;
     FOR_EACH (stage, kernel->stages) {
+        if (stage->pass > writer->pass && !written_last)
+            return false;
         ExprList expressions = stage_expressions(stage);
         FOR_EACH (expr, expressions)
-            if ((*expr)->op == OP_READ && (*expr)->node == input &&
-                ((*expr)->args[1] != writer->offset || (stage->pass > writer->pass && !written_last)))
+            if ((*expr)->op == OP_READ && (*expr)->node == input && (*expr)->args[1] != writer->offset)
                 return false;
     }
     return true;
@@ -95,6 +96,26 @@ static Buffer *add_buffer(Schedule *schedule, Storage storage, const Node *node)
     return buffer;
 }
 
+// The node that the stage copies element for element, or NULL.
+static const Node *copied_node(const Stage *stage) {
+    const Expr *body = stage->body;
+    return stage->node->kind == NODE_MAP && body->op == OP_READ && body->args[1] == stage->offset ? body->node
+                                                                                                  : NULL;
+}
+
+// An output that is a reshape of a scratch tensor takes that tensor's place, and the copy falls away.
+static Buffer *take_over_source(const Schedule *schedule, const Node *node) {
+    const Kernel *kernel = schedule->values[node->id].kernel;
+    const Node *source = node->kind == NODE_MAP ? copied_node(kernel_stage(kernel, node)) : NULL;
+    Buffer *buffer = source ? schedule->values[source->id].buffer : NULL;
+    ExprPool *pool = schedule->graph->pool;
+    if (!buffer || buffer->storage != STORAGE_SCRATCH ||
+        dims_product(pool, &source->sizes) != dims_product(pool, &node->sizes))
+        return NULL;
+    buffer->node = node;
+    return buffer;
+}
+
 static void create_buffers(Assigner *assigner) {
     Schedule *schedule = assigner->schedule;
     const Graph *graph = schedule->graph;
@@ -107,8 +128,12 @@ static void create_buffers(Assigner *assigner) {
         const Node *owner = node->kind == NODE_SCATTER ? node->operands[0] : assigner->owner[node->id];
         if (!assigner->needed[node->id] || node->kind == NODE_INPUT)
             continue;
-        value->buffer =
-            owner ? schedule->values[owner->id].buffer : add_buffer(schedule, STORAGE_SCRATCH, node);
+        if (owner)
+            value->buffer = schedule->values[owner->id].buffer;
+        else if (hosted[node->id])
+            value->buffer = take_over_source(schedule, node);
+        if (!value->buffer)
+            value->buffer = add_buffer(schedule, STORAGE_SCRATCH, node);
         const Kernel *reader = assigner->last_reader[node->id];
         if (value->buffer->storage != STORAGE_SCRATCH)
             continue;
@@ -122,9 +147,8 @@ static void create_buffers(Assigner *assigner) {
 // A copy of an input into that same input is all that is left of a scatter that updates it in place.
 static bool changes_memory(const Schedule *schedule, const Stage *stage) {
     const Buffer *buffer = schedule->values[stage->node->id].buffer;
-    const Expr *body = stage->body;
-    return buffer && !(stage->node->kind == NODE_MAP && body->op == OP_READ &&
-                       body->args[1] == stage->offset && schedule->values[body->node->id].buffer == buffer);
+    const Node *source = copied_node(stage);
+    return buffer && !(source && schedule->values[source->id].buffer == buffer);
 }
 
 static void mark_stores(Schedule *schedule) {

@@ -39,8 +39,8 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
     Node *node = routine->operands[operand];
     ExprPool *pool = schedule->graph->pool;
     Port port = {0};
-    if (operand == 1 && routine->panel) {
-        // The routine knows how panels lie, and needs only their address.
+    if (operand == 1 && (routine->panel || routine->kind == NODE_CONVOLUTION)) {
+        // The routine knows how packed weights lie, and needs only their address.
         Node *panels = node_sources(node).items[0];
         Expr *one = expr_index(pool, 1);
         return (Port){{3, {one, one, one}}, node_read(panels, expr_index(pool, 0), expr_bool(pool, true))};
@@ -51,7 +51,8 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
         port.value = lower_loads(schedule, expr_substitute(node->loop.body, &indices, NULL));
     else
         port.value = node_read(node, dims_dot(pool, &indices, &value->strides), expr_bool(pool, true));
-    port.value = expr_cast(port.value, routine->dtype);
+    if (!routine->library)
+        port.value = expr_cast(port.value, routine->dtype);
     return port;
 }
 

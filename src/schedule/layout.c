@@ -100,23 +100,50 @@ static Dims choose_strides(const Schedule *schedule, const Node *node, const Nod
     else if (node_has_loop(node) && !reader)
         follow_main_read(schedule, node, order);
 
-    Dims strides = {.rank = rank};
-    Expr *stride = expr_index(schedule->graph->pool, 1);
-    for (int i = rank - 1; i >= 0; i--) {
-        strides.at[order[i]] = stride;
-        stride = expr_mul(stride, node->sizes.at[order[i]]);
-    }
-    return strides;
+    return dims_strides_in_order(&node->sizes, order);
 }
 
-// A prologue that would have to gather its elements one by one becomes a tensor in memory instead.
+static bool has_stride(const Port *port, int axis, Expr *stride) {
+    return expr_is(port->domain.at[axis], 1) || expr_stride(port->value->args[1], axis) == stride;
+}
+
+// Whether the matrices run along `inner`, with lines that do not overlap.
+static bool lies_along(const Port *port, int inner, int outer) {
+    Expr *between = expr_stride(port->value->args[1], outer);
+    return has_stride(port, inner, expr_index(between->pool, 1)) &&
+           (expr_is(port->domain.at[outer], 1) || expr_known_at_most(port->domain.at[inner], between));
+}
+
+// The layouts of package/gpu_steps.h.
+static bool suits_library(const Node *routine, const Port *port) {
+    if (!port_direct_read(port) || port->value->args[1]->uses & USES_MEMORY)
+        return false;
+    Expr *const *extents = port->domain.at;
+    Expr *one = expr_index(port->value->pool, 1);
+    if (routine->kind == NODE_ATTENTION)
+        return has_stride(port, AXIS_COLUMN, one);
+    if (routine->kind == NODE_CONVOLUTION)
+        return has_stride(port, AXIS_COLUMN, one) && has_stride(port, AXIS_ROW, extents[AXIS_COLUMN]) &&
+               has_stride(port, AXIS_BATCH, expr_mul(extents[AXIS_ROW], extents[AXIS_COLUMN]));
+    const Expr *between = expr_stride(port->value->args[1], AXIS_BATCH);
+    return between && !between->axes && between->low >= 0 &&
+           (lies_along(port, AXIS_COLUMN, AXIS_ROW) || lies_along(port, AXIS_ROW, AXIS_COLUMN));
+}
+
+static bool suits_routine(const Node *routine, const Port *port) {
+    if (routine->library)
+        return suits_library(routine, port);
+    return port_direct_read(port) || port_is_contiguous(port, AXIS_COLUMN) ||
+           port_is_contiguous(port, AXIS_ROW);
+}
+
+// A prologue that the routine cannot take, or only by gathering, becomes a tensor in memory instead.
 static void settle_prologues(Schedule *schedule, const Node *routine) {
     for (int i = 0; i < routine->operand_count; i++) {
         const Node *operand = routine->operands[i];
         Value *value = &schedule->values[operand->id];
         Port port = port_create(schedule, routine, i);
-        if (!value->is_virtual || port_direct_read(&port) || port_is_contiguous(&port, AXIS_COLUMN) ||
-            port_is_contiguous(&port, AXIS_ROW))
+        if (!value->is_virtual || suits_routine(routine, &port))
             continue;
         value->is_virtual = false;
         value->strides = choose_strides(schedule, operand, routine);

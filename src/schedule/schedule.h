@@ -10,7 +10,7 @@
 typedef struct Buffer {
     int id;
     Storage storage;
-    // The first node in it, which gives it its dtype, sizes and strides.
+    // The node that gives it its dtype, sizes and strides.
     const Node *node;
 } Buffer;
 

@@ -1,5 +1,6 @@
 // Kernels that call a precompiled routine, with the prologues and the epilogue that it calls back.
-#include "codegen/cpu/emitter.h"
+#include "codegen/cpu/cpu.h"
+#include "codegen/stages.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 // Expressions as calls of the prelude's functions, one variable for each.
-#include "codegen/cpu/emitter.h"
+#include "codegen/emitter.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -16,14 +16,14 @@ static bool is_index_logic(const Expr *expr) {
 }
 
 static const char *integer_literal(Emitter *emitter, int64_t value) {
-    return value == INT64_MIN ? "INT64_MIN" : FORMAT(emitter, "%" PRId64, value);
+    return value == INT64_MIN ? "(-9223372036854775807 - 1)" : FORMAT(emitter, "%" PRId64, value);
 }
 
 static const char *real_literal(Emitter *emitter, double value, bool is_double) {
     if (isnan(value))
-        return "__builtin_nan(\"\")";
+        return "f64_from_bits(0x7ff8000000000000)";
     if (isinf(value))
-        return value < 0 ? "-__builtin_inf()" : "__builtin_inf()";
+        return FORMAT(emitter, "%sf64_from_bits(0x7ff0000000000000)", value < 0 ? "-" : "");
     // Exact, and free of the decimal point that the user's locale may have changed.
     int exponent;
     int64_t digits = (int64_t)ldexp(fabs(frexp(value, &exponent)), 53);
@@ -67,7 +67,8 @@ static const char *scalar_operation(Emitter *emitter, const Expr *expr) {
         return FORMAT(emitter, "%s %s %s", a, operators[expr->op], b);
     bool divides = expr->op == OP_FLOORDIV || expr->op == OP_MOD;
     if (divides && expr->args[0]->low >= 0 && expr->args[1]->low > 0)
-        return FORMAT(emitter, "(uint64_t)(%s) %c (%s)", a, expr->op == OP_MOD ? '%' : '/', b);
+        return FORMAT(emitter, "(u%s)(%s) %c (%s)", emitter->index_type, a, expr->op == OP_MOD ? '%' : '/',
+                      b);
     return FORMAT(emitter, "%s_index(%s, %s)", op_info(expr->op)->name, a, b);
 }
 
@@ -82,7 +83,7 @@ const char *emit_scalar(Emitter *emitter, Expr *expr) {
         return scalar_chain(emitter, expr);
     const char *name = find_binding(emitter, FORM_SCALAR, expr);
     if (!name) {
-        name = declare(emitter, expr->dtype == DTYPE_INDEX ? "int64_t" : "int",
+        name = declare(emitter, expr->dtype == DTYPE_INDEX ? emitter->index_type : "int",
                        is_index_logic(expr) ? scalar_operation(emitter, expr)
                                             : FORMAT(emitter, "%s[0] != 0", emit_vector(emitter, expr)));
         add_binding(emitter, FORM_SCALAR, expr, name);
@@ -92,7 +93,7 @@ const char *emit_scalar(Emitter *emitter, Expr *expr) {
 
 // ---- indices that differ between lanes ----
 
-static bool fits_narrow(const Expr *index) {
+bool fits_narrow(const Expr *index) {
     return index->low > INT32_MIN / 2 && index->high < INT32_MAX / 2;
 }
 
@@ -117,6 +118,7 @@ static const char *index_operation(Emitter *emitter, Expr *index, Form form) {
     const char *type = index_register(form);
     Expr *stride = expr_stride(index, emitter->vector_axis);
     if (stride) {
+        stride = expr_mul(stride, expr_index(index->pool, emitter->lane_step));
         const char *steps = FORMAT(emitter, "iota_%s()", type);
         if (!expr_is(stride, 1))
             steps =
@@ -197,7 +199,10 @@ static void emit_check(Emitter *emitter, const Expr *check) {
     Expr *failed = check->args[1];
     const char *test = varies(emitter, failed) ? FORMAT(emitter, "any_lane(%s)", emit_mask(emitter, failed))
                                                : emit_scalar(emitter, failed);
-    LINE(emitter, "if (%s) __atomic_store_n(call->fault, %d, __ATOMIC_RELAXED);", test, number + 1);
+    LINE(emitter,
+         on_gpu(emitter) ? "if (%s) *fault = %d;"
+                         : "if (%s) __atomic_store_n(call->fault, %d, __ATOMIC_RELAXED);",
+         test, number + 1);
 }
 
 static const char *cast(Emitter *emitter, const Expr *expr) {

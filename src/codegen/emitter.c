@@ -1,4 +1,4 @@
-#include "codegen/cpu/emitter.h"
+#include "codegen/emitter.h"
 
 typedef struct Binding {
     const char *name;
@@ -15,6 +15,8 @@ void begin_function(Emitter *emitter) {
     emitter->fetched = (Map){0};
     emitter->variable_count = 0;
     emitter->vector_axis = NO_AXIS;
+    emitter->lane_step = 1;
+    emitter->index_type = "int64_t";
     emitter->has_tail = false;
 }
 
@@ -68,8 +70,8 @@ const char *buffer_name(Emitter *emitter, const Node *node) {
     bool written = number < arguments->written;
     name = FORMAT(emitter, "%s%d", written ? "out" : "in", number);
     PUSH(emitter->arena, emitter->preamble,
-         FORMAT(emitter, "%s%s *%s = call->buffers[%d];", written ? "" : "const ", element_type(node->dtype),
-                name, number));
+         FORMAT(emitter, on_gpu(emitter) ? "%s%s *%s = buffer%d;" : "%s%s *%s = call->buffers[%d];",
+                written ? "" : "const ", element_type(node->dtype), name, number));
     map_put(emitter->arena, &emitter->fetched, buffer, name);
     return name;
 }
@@ -80,10 +82,10 @@ const char *symbol_name(Emitter *emitter, const Expr *symbol) {
         return name;
     int number = (int)symbol->integer;
     name = FORMAT(emitter, "s%d", number);
+    const char *value = FORMAT(emitter, on_gpu(emitter) ? "symbol%d" : "call->symbols[%d]", number);
     PUSH(emitter->arena, emitter->preamble,
-         symbol->dtype == DTYPE_INDEX
-             ? FORMAT(emitter, "int64_t %s = call->symbols[%d];", name, number)
-             : FORMAT(emitter, "double %s = f64_from_bits(call->symbols[%d]);", name, number));
+         symbol->dtype == DTYPE_INDEX ? FORMAT(emitter, "%s %s = %s;", emitter->index_type, name, value)
+                                      : FORMAT(emitter, "double %s = f64_from_bits(%s);", name, value));
     map_put(emitter->arena, &emitter->fetched, symbol, name);
     return name;
 }

@@ -1,10 +1,10 @@
-// What the parts of the CPU code generator share. Every element value is a vector of LANES lanes, which
+// What the CPU and CUDA code generators share. Every element value is a vector of LANES lanes, which
 // run along the vector axis; a value that does not depend on that axis is equal in all of them. So each
 // operation exists once, and an element's result cannot depend on where in a row it falls.
 #ifndef BRAZE_CODEGEN_CPU_EMITTER_H
 #define BRAZE_CODEGEN_CPU_EMITTER_H
 
-#include "codegen/cpu/generate.h"
+#include "codegen/generate.h"
 
 // Stands for the kernel's name until equal kernels have been found.
 #define KERNEL_NAME "@"
@@ -30,6 +30,9 @@ typedef struct Emitter {
     Arena *arena;
     const Schedule *schedule;
     const Kernel *kernel;
+    const Target *target;
+    bool deterministic;
+    // On a GPU each kernel has its own, and they are one thread's.
     int lanes;
     KernelCode *code;
     // The functions that are finished.
@@ -44,6 +47,10 @@ typedef struct Emitter {
     Map fetched;
     int variable_count;
     int vector_axis;
+    // How far apart along that axis neighbouring lanes are.
+    int lane_step;
+    // Of the variables that hold an index.
+    const char *index_type;
     // Whether a vector can be partly past the end, in which case `n` counts its active lanes.
     bool has_tail;
 } Emitter;
@@ -75,6 +82,8 @@ const char *element_type(Dtype dtype);
 
 const char *emit_scalar(Emitter *emitter, Expr *expr);
 const char *emit_vector(Emitter *emitter, Expr *expr);
+// Whether an index, and the sum of two such, fits 32 bits.
+bool fits_narrow(const Expr *index);
 // Wraps the result of integer arithmetic, or rounds a float32, to `dtype`.
 const char *rounded(Emitter *emitter, Dtype dtype, const char *value);
 // True in the active lanes where `condition` holds.
@@ -84,17 +93,20 @@ void hoist(Emitter *emitter, Expr *expr);
 
 // ---- memory.c ----
 
+// Whether whole vectors of this many lanes are contiguous and start at multiples of their length.
+bool is_aligned(Expr *offset, const Dims *domain, int axis, int lanes);
 const char *emit_read(Emitter *emitter, Expr *read);
 void emit_write(Emitter *emitter, const Node *node, Expr *offset, Expr *guard, const char *value);
 
-// ---- loop_order.c, loops.c and routines.c ----
+// ---- loop_order.c ----
 
 // Permutes the kernel's axes into the order of its loops, and returns the vector axis or NO_AXIS.
 int arrange_loops(Kernel *kernel, int lanes);
-void emit_loop_kernel(Emitter *emitter);
-void emit_routine_kernel(Emitter *emitter);
-// Computes a map's value, and makes it what reads of its node give.
-const char *emit_map_stage(Emitter *emitter, const Stage *stage);
-void emit_stage_write(Emitter *emitter, const Stage *stage);
+// The reads and writes of a stage that touch memory, as OP_READs.
+ExprList stage_accesses(const Kernel *kernel, const Stage *stage);
+
+static inline bool on_gpu(const Emitter *emitter) {
+    return emitter->target->id == TARGET_CUDA;
+}
 
 #endif

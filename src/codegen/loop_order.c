@@ -1,19 +1,20 @@
 // Chooses the axis that the lanes run along, by estimating the cost of a point for each.
-#include "codegen/cpu/emitter.h"
+#include "codegen/emitter.h"
 #include "ir/analysis.h"
 
 // In vector instructions. A strided or gathered access costs about this much for each lane.
 enum { STRIDED_COST = 1, GATHER_COST = 2, ACROSS_LANES_COST = 12 };
 
-static ExprList stage_offsets(Arena *arena, const Kernel *kernel, const Stage *stage,
-                              const ExprList *expressions) {
-    ExprList offsets = {0};
-    FOR_EACH (expr, *expressions)
+ExprList stage_accesses(const Kernel *kernel, const Stage *stage) {
+    Arena *arena = stage->offset->pool->arena;
+    ExprList expressions = stage_expressions(stage);
+    ExprList accesses = {0};
+    FOR_EACH (expr, expressions)
         if ((*expr)->op == OP_READ && !kernel_stage(kernel, (*expr)->node))
-            PUSH(arena, offsets, (*expr)->args[1]);
+            PUSH(arena, accesses, *expr);
     if (stage->stored)
-        PUSH(arena, offsets, stage->offset);
-    return offsets;
+        PUSH(arena, accesses, node_read(stage->node, stage->offset, expr_bool(stage->offset->pool, true)));
+    return accesses;
 }
 
 static int access_cost(Expr *offset, int axis, int lanes) {
@@ -30,7 +31,7 @@ static double vectors_for_a_point(const Kernel *kernel, int axis, int lanes) {
     return extent > 0 ? (double)vectors / (double)extent : 1;
 }
 
-static double cost_of_a_row(Arena *arena, const Kernel *kernel, int axis, int lanes) {
+static double cost_of_a_row(const Kernel *kernel, int axis, int lanes) {
     double points = 1;
     for (int i = kernel->parallel; i < kernel->domain.rank; i++)
         points *= (double)expr_example(kernel->domain.at[i]);
@@ -39,12 +40,13 @@ static double cost_of_a_row(Arena *arena, const Kernel *kernel, int axis, int la
     double total = 0;
     FOR_EACH (stage, kernel->stages) {
         ExprList expressions = stage_expressions(stage);
-        ExprList offsets = stage_offsets(arena, kernel, stage, &expressions);
+        ExprList accesses = stage_accesses(kernel, stage);
         bool reduces = stage->node->kind == NODE_REDUCE;
         total += (1 + arithmetic_cost(&expressions)) * (stage->per_point ? per_point : per_row);
-        FOR_EACH (offset, offsets) {
-            bool once = !stage->per_point || (reduces && *offset == stage->offset);
-            total += access_cost(*offset, axis, lanes) * (once ? per_row : per_point);
+        FOR_EACH (access, accesses) {
+            Expr *offset = (*access)->args[1];
+            bool once = !stage->per_point || (reduces && offset == stage->offset);
+            total += access_cost(offset, axis, lanes) * (once ? per_row : per_point);
         }
         if (reduces && axis >= kernel->parallel)
             total += ACROSS_LANES_COST;
@@ -52,13 +54,13 @@ static double cost_of_a_row(Arena *arena, const Kernel *kernel, int axis, int la
     return total;
 }
 
-static int choose_vector_axis(Arena *arena, const Kernel *kernel, int lanes) {
+static int choose_vector_axis(const Kernel *kernel, int lanes) {
     int best = NO_AXIS;
-    double least = cost_of_a_row(arena, kernel, NO_AXIS, lanes);
+    double least = cost_of_a_row(kernel, NO_AXIS, lanes);
     int candidates = kernel_is_sequential(kernel) ? kernel->parallel : kernel->domain.rank;
     for (int axis = candidates - 1; axis >= 0; axis--) {
         // An axis further out has to be clearly better, since it also reads memory in a worse order.
-        double cost = cost_of_a_row(arena, kernel, axis, lanes);
+        double cost = cost_of_a_row(kernel, axis, lanes);
         if (cost < (best == NO_AXIS ? least : 0.8 * least)) {
             best = axis;
             least = cost;
@@ -69,13 +71,13 @@ static int choose_vector_axis(Arena *arena, const Kernel *kernel, int lanes) {
 
 // In a transpose, each lane reads a cache line of its own. The axis that runs along those lines goes
 // innermost, so that they are used up before they are evicted.
-static int find_transposed_axis(Arena *arena, const Kernel *kernel, int vector_axis) {
+static int find_transposed_axis(const Kernel *kernel, int vector_axis) {
     FOR_EACH (stage, kernel->stages) {
-        ExprList expressions = stage_expressions(stage);
-        ExprList offsets = stage_offsets(arena, kernel, stage, &expressions);
-        FOR_EACH (offset, offsets)
-            for (int axis = 0; access_cost(*offset, vector_axis, 2) > 1 && axis < kernel->parallel; axis++) {
-                const Expr *stride = expr_stride(*offset, axis);
+        ExprList accesses = stage_accesses(kernel, stage);
+        FOR_EACH (access, accesses)
+            for (int axis = 0; access_cost((*access)->args[1], vector_axis, 2) > 1 && axis < kernel->parallel;
+                 axis++) {
+                const Expr *stride = expr_stride((*access)->args[1], axis);
                 if (stride && expr_is(stride, 1))
                     return axis;
             }
@@ -92,14 +94,13 @@ static void move_to_end(Kernel *kernel, int axis, int end) {
 }
 
 int arrange_loops(Kernel *kernel, int lanes) {
-    Arena *arena = kernel->stages.items->offset->pool->arena;
-    int axis = choose_vector_axis(arena, kernel, lanes);
+    int axis = choose_vector_axis(kernel, lanes);
     if (axis == NO_AXIS)
         return axis;
     int end = axis < kernel->parallel ? kernel->parallel : kernel->domain.rank;
     move_to_end(kernel, axis, end);
     int transposed =
-        kernel->parallel == kernel->domain.rank ? find_transposed_axis(arena, kernel, end - 1) : NO_AXIS;
+        kernel->parallel == kernel->domain.rank ? find_transposed_axis(kernel, end - 1) : NO_AXIS;
     if (transposed == NO_AXIS)
         return end - 1;
     move_to_end(kernel, transposed, end);

@@ -1,28 +1,33 @@
-// Writes C for a schedule's kernels.
+// Writes C or CUDA C for a schedule's kernels.
 #ifndef BRAZE_CODEGEN_CPU_GENERATE_H
 #define BRAZE_CODEGEN_CPU_GENERATE_H
 
 #include "base/target.h"
+#include "package/program.h"
 #include "schedule/schedule.h"
 
 typedef LIST(const Fault *) FaultList;
 
 typedef struct KernelCode {
+    StepKind kind;
     // The function is kernel_<function> in source number `source`. Equal kernels share one.
     int source, function;
     Arguments arguments;
     // What each of its checks reports.
     FaultList faults;
+    // On a GPU: the fields of the step's struct in package/gpu_steps.h.
+    ExprList parameters;
 } KernelCode;
 
 typedef struct Code {
-    // Each source starts with the prelude, and compiles by itself.
-    Text prelude;
+    // Each compiles by itself: the prelude, and then its share of `functions`.
+    Text prelude, functions;
     LIST(Text) sources;
     // One for each kernel of the schedule; an extern's is empty.
     KernelCode *kernels;
 } Code;
 
-Code generate_cpu_code(const Schedule *schedule, const Target *target);
+// Unless `deterministic`, a GPU's scatters combine with atomics.
+Code generate_code(const Schedule *schedule, const Target *target, bool deterministic);
 
 #endif

@@ -1,5 +1,5 @@
 // Picks the cheapest way to move a vector, from how its offset changes along the vector axis.
-#include "codegen/cpu/emitter.h"
+#include "codegen/emitter.h"
 
 // A guard, as the part that differs between lanes and the part that does not.
 typedef struct Guard {
@@ -24,7 +24,26 @@ static Guard guard_of(const Emitter *emitter, Expr *condition) {
 }
 
 static Expr *lane_stride(const Emitter *emitter, Expr *offset) {
-    return varies(emitter, offset) ? expr_stride(offset, emitter->vector_axis) : expr_index(offset->pool, 0);
+    if (!varies(emitter, offset))
+        return expr_index(offset->pool, 0);
+    Expr *stride = expr_stride(offset, emitter->vector_axis);
+    return stride ? expr_mul(stride, expr_index(offset->pool, emitter->lane_step)) : NULL;
+}
+
+bool is_aligned(Expr *offset, const Dims *domain, int axis, int lanes) {
+    const Expr *stride = expr_stride(offset, axis);
+    if (!stride || !expr_is(stride, 1))
+        return false;
+    Expr *start = expr_sub(offset, expr_axis(axis, domain->at[axis]));
+    return expr_exact_quotient(start, expr_index(offset->pool, lanes));
+}
+
+// A GPU moves a vector in one instruction only if it is aligned; a CPU does not mind.
+static const char *alignment(const Emitter *emitter, Expr *offset) {
+    return on_gpu(emitter) &&
+                   is_aligned(offset, &emitter->kernel->domain, emitter->vector_axis, emitter->lanes)
+               ? "aligned_"
+               : "";
 }
 
 static const char *address(Emitter *emitter, const Node *node, Expr *offset) {
@@ -50,7 +69,8 @@ static const char *load(Emitter *emitter, const Node *node, Expr *offset, Expr *
     if (masked)
         return FORMAT(emitter, "load_masked_%s(%s, %s)", dtype, first, emit_mask(emitter, lanes));
     if (expr_is(stride, 1))
-        return FORMAT(emitter, "load_%s(%s, %s)", dtype, first, active_count(emitter));
+        return FORMAT(emitter, "load_%s%s(%s, %s)", alignment(emitter, offset), dtype, first,
+                      active_count(emitter));
     return FORMAT(emitter, "load_strided_%s(%s, %s, %s)", dtype, first, emit_scalar(emitter, stride),
                   active_count(emitter));
 }
@@ -76,7 +96,8 @@ static const char *store(Emitter *emitter, const Node *node, Expr *offset, Expr 
     if (expr_is(stride, 0))
         return FORMAT(emitter, "store_one_%s(%s, %s)", dtype, first, value);
     if (expr_is(stride, 1))
-        return FORMAT(emitter, "store_%s(%s, %s, %s)", dtype, first, value, active_count(emitter));
+        return FORMAT(emitter, "store_%s%s(%s, %s, %s)", alignment(emitter, offset), dtype, first, value,
+                      active_count(emitter));
     return FORMAT(emitter, "store_strided_%s(%s, %s, %s, %s)", dtype, first, emit_scalar(emitter, stride),
                   value, active_count(emitter));
 }

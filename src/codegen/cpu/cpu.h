@@ -1,0 +1,10 @@
+// Each writes the emitter's kernel as C.
+#ifndef BRAZE_CODEGEN_CPU_CPU_H
+#define BRAZE_CODEGEN_CPU_CPU_H
+
+#include "codegen/emitter.h"
+
+void emit_loop_kernel(Emitter *emitter);
+void emit_routine_kernel(Emitter *emitter);
+
+#endif

@@ -1,0 +1,21 @@
+// Writes a kernel as CUDA C, or describes it to a library. Either way it sets the step's parameters.
+// The text starts with the macros that the prelude needs, up to PRELUDE_MARK.
+#ifndef BRAZE_CODEGEN_CUDA_CUDA_H
+#define BRAZE_CODEGEN_CUDA_CUDA_H
+
+#include "codegen/emitter.h"
+
+#define PRELUDE_MARK "// prelude\n"
+
+void emit_gpu_loop_kernel(Emitter *emitter);
+void emit_gpu_routine(Emitter *emitter);
+
+// How a block's threads are arranged: `team` of them share a row, and lie `team_stride` apart.
+typedef struct Block {
+    int threads, team, team_stride;
+} Block;
+
+// Ends the function as the kernel, launched with that many blocks. `support` is CUDA C to put before it.
+void end_gpu_kernel(Emitter *emitter, Block block, Expr *blocks, const char *support);
+
+#endif

@@ -1,0 +1,21 @@
+#include "codegen/cuda/cuda.h"
+
+void end_gpu_kernel(Emitter *emitter, Block block, Expr *blocks, const char *support) {
+    KernelCode *code = emitter->code;
+    Text signature = text_create(emitter->arena);
+    text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(THREADS) " KERNEL_NAME "(");
+    for (int i = 0; i < code->arguments.buffers.count; i++)
+        text_print(&signature, "%s%s *__restrict__ buffer%d, ", i < code->arguments.written ? "" : "const ",
+                   element_type(code->arguments.buffers.items[i]->node->dtype), i);
+    for (int i = 0; i < blocks->pool->symbols.count; i++)
+        text_print(&signature, "int64_t symbol%d, ", i);
+    text_print(&signature, "volatile int32_t *fault)");
+
+    text_print(&emitter->text,
+               "#define LANES %d\n#define THREADS %d\n#define TEAM %d\n#define TEAM_STRIDE %d\n" PRELUDE_MARK
+               "%s",
+               emitter->lanes, block.threads, block.team, block.team_stride, support);
+    end_function(emitter, signature.data);
+    PUSH(emitter->arena, code->parameters, blocks);
+    PUSH(emitter->arena, code->parameters, expr_index(blocks->pool, block.threads));
+}

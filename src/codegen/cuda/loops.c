@@ -1,0 +1,234 @@
+// Loop kernels on a GPU. A team of threads takes one row, or one vector of neighbouring rows, and its
+// members take turns along the sweep. A map is the case of a team of one and no sweep.
+#include "codegen/cuda/cuda.h"
+#include "codegen/stages.h"
+
+enum {
+    WARP = 32,
+    MAX_LANES = 8,
+    BLOCK_THREADS = 128,
+    MAX_TEAM = 512,
+    // About what fills a large card.
+    MANY_THREADS = 1 << 16,
+    // Loads that a thread should have in flight, and the most values that it keeps between sweeps.
+    TRIPS_IN_FLIGHT = 4,
+    MAX_KEPT_VALUES = 96,
+    MAX_UNROLLED_TRIPS = 32,
+};
+
+static Expr *product_of_axes(const Nest *nest, int begin, int end) {
+    Dims trips = dims_slice(&nest->trips, begin, end);
+    return dims_product(nest->emitter->schedule->graph->pool, &trips);
+}
+
+static Expr *all_sweep_trips(const Nest *nest) {
+    return product_of_axes(nest, nest->kernel->parallel, nest->kernel->domain.rank);
+}
+
+// ---- the shape of the launch ----
+
+// As many lanes as make 16 bytes. If the vectors that matter most cannot be aligned, a thread's lanes lie a
+// warp apart instead, so that each of its narrow loads is still contiguous across the warp.
+static void choose_lanes(Emitter *emitter) {
+    const Kernel *kernel = emitter->kernel;
+    int axis = emitter->vector_axis;
+    emitter->lanes = 1;
+    if (axis == NO_AXIS)
+        return;
+    ExprList contiguous = {0};
+    int lanes = 1;
+    FOR_EACH (stage, kernel->stages) {
+        ExprList accesses = stage_accesses(kernel, stage);
+        FOR_EACH (access, accesses) {
+            if (!is_aligned((*access)->args[1], &kernel->domain, axis, 1))
+                continue;
+            PUSH(emitter->arena, contiguous, (*access)->args[1]);
+            int filling = emitter->target->vector_bytes / dtype_bytes((*access)->dtype);
+            lanes = filling > lanes ? filling : lanes;
+        }
+    }
+    int64_t extent = expr_example(kernel->domain.at[axis]);
+    for (lanes = lanes > MAX_LANES ? MAX_LANES : lanes; lanes > 1; lanes /= 2) {
+        bool aligned = extent >= lanes;
+        FOR_EACH (offset, contiguous)
+            aligned &= is_aligned(*offset, &kernel->domain, axis, lanes);
+        if (aligned || extent >= 4L * WARP * lanes) {
+            emitter->lanes = lanes;
+            emitter->lane_step = aligned ? 1 : WARP;
+            return;
+        }
+    }
+}
+
+static Block choose_block(const Nest *nest) {
+    const Kernel *kernel = nest->kernel;
+    int axis = nest->emitter->vector_axis;
+    int64_t rows = expr_example(product_of_axes(nest, 0, kernel->parallel));
+    int64_t trips = expr_example(all_sweep_trips(nest));
+
+    bool along_rows = axis == NO_AXIS || axis >= kernel->parallel;
+    int team = 1;
+
+    if (along_rows) {
+        while (team < MAX_TEAM && team < trips &&
+               (team < WARP || trips > (int64_t)team * TRIPS_IN_FLIGHT || rows * team < MANY_THREADS))
+            team *= 2;
+        return (Block){team > WARP ? team : BLOCK_THREADS, team, 1};
+    }
+    // Neighbouring threads take neighbouring rows, a cache line's worth at least.
+    while (team < WARP && trips > MAX_UNROLLED_TRIPS && trips > (int64_t)team * TRIPS_IN_FLIGHT &&
+           rows * team < MANY_THREADS)
+        team *= 2;
+    return team == 1 ? (Block){BLOCK_THREADS, 1, 1}
+                     : (Block){2 * BLOCK_THREADS, team, 2 * BLOCK_THREADS / team};
+}
+
+static bool indices_fit_narrow(const Nest *nest) {
+    ExprList expressions = kernel_expressions(nest->kernel);
+    bool fit =
+        fits_narrow(product_of_axes(nest, 0, nest->kernel->parallel)) && fits_narrow(all_sweep_trips(nest));
+    FOR_EACH (expr, expressions)
+        fit &= (*expr)->dtype != DTYPE_INDEX || fits_narrow(*expr);
+    return fit;
+}
+
+// ---- the code ----
+
+// Defines axes [begin, end) from the number of a trip through them. Returns whether it defined `n`, which
+// can then be zero or less.
+static bool define_axes(const Nest *nest, const char *trip, int begin, int end) {
+    Emitter *emitter = nest->emitter;
+    const char *type = emitter->index_type;
+    for (int axis = end - 1; axis >= begin; axis--) {
+        const char *trips = emit_scalar(emitter, nest->trips.at[axis]);
+        const char *step = axis == begin ? trip : FORMAT(emitter, "%s %% (%s)", trip, trips);
+        if (axis == emitter->vector_axis)
+            step = FORMAT(emitter, emitter->lane_step == 1 ? "%s * LANES" : "interleaved(%s)", step);
+        LINE(emitter, "%s i%d = %s;", type, axis, step);
+        if (axis > begin)
+            LINE(emitter, "%s /= %s;", trip, trips);
+        emitter->scope->axes |= 1U << axis;
+    }
+    int axis = emitter->vector_axis;
+    if (!emitter->has_tail || axis < begin || axis >= end)
+        return false;
+    LINE(emitter, "int n = lanes_left(%s - i%d, %d);", emit_scalar(emitter, nest->kernel->domain.at[axis]),
+         axis, emitter->lane_step);
+    return true;
+}
+
+static void open_sweep(const Nest *nest) {
+    Emitter *emitter = nest->emitter;
+    const char *count = emit_scalar(emitter, nest->sweep_trips);
+    if (nest->sweep_trips->op == OP_CONSTANT && nest->sweep_trips->integer <= MAX_UNROLLED_TRIPS)
+        LINE(emitter, "#pragma unroll");
+    else
+        LINE(emitter, "#pragma unroll %d", TRIPS_IN_FLIGHT);
+    LINE(emitter, "for (%s k = 0; k < %s; k++) {", emitter->index_type, count);
+    open_scope(emitter, 0);
+    LINE(emitter, "u%s trip = k * TEAM + member;", emitter->index_type);
+}
+
+static void emit_sweep(const Nest *nest, int pass) {
+    Emitter *emitter = nest->emitter;
+    const Kernel *kernel = nest->kernel;
+    begin_sweep(nest, pass);
+    hoist_stages(nest, pass);
+    open_sweep(nest);
+    if (!expr_exact_quotient(all_sweep_trips(nest), expr_index(nest->sweep_trips->pool, nest->team)))
+        LINE(emitter, "if (trip >= %s) continue;", emit_scalar(emitter, all_sweep_trips(nest)));
+    if (define_axes(nest, "trip", kernel->parallel, kernel->domain.rank))
+        LINE(emitter, "if (n <= 0) continue;");
+    emit_point(nest, pass);
+    close_scope(emitter);
+    end_sweep(nest, pass);
+}
+
+// The whole team takes part in every step of a scan, so a member past the end repeats the last element.
+static void emit_team_scan(const Nest *nest, int pass) {
+    Emitter *emitter = nest->emitter;
+    const Stage *stage = nest->kernel->stages.items;
+    const Node *node = stage->node;
+    begin_sweep(nest, pass);
+    open_sweep(nest);
+    const char *length = emit_scalar(emitter, all_sweep_trips(nest));
+    LINE(emitter, "bool inside = trip < %s;", length);
+    LINE(emitter, "trip = inside ? trip : %s - 1;", length);
+    define_axes(nest, "trip", nest->kernel->parallel, nest->kernel->domain.rank);
+    const char *scanned = FORMAT(emitter, "team_scan(%s, %s, %s_%s)", emit_vector(emitter, stage->body),
+                                 carry_of(nest, stage)->accumulator, op_info(node->loop.combine)->name,
+                                 register_of(node->dtype));
+    add_binding(emitter, FORM_VECTOR, node,
+                declare(emitter, vector_type(emitter, node->dtype), rounded(emitter, node->dtype, scanned)));
+    LINE(emitter, "if (!inside) continue;");
+    emit_stage_write(emitter, stage);
+    close_scope(emitter);
+}
+
+static void keep_rows_in_registers(const Nest *nest) {
+    Emitter *emitter = nest->emitter;
+    const Expr *trips = nest->sweep_trips;
+    int64_t values = 0;
+    FOR_EACH (stage, nest->kernel->stages) {
+        if (trips->op != OP_CONSTANT || trips->integer > MAX_UNROLLED_TRIPS ||
+            !outlives_its_pass(nest->kernel, stage))
+            continue;
+        values += trips->integer * emitter->lanes;
+        if (values > MAX_KEPT_VALUES)
+            return;
+        const char *row = carry_of(nest, stage)->row =
+            FORMAT(emitter, "row%d", (int)(stage - nest->kernel->stages.items));
+        LINE(emitter, "%s %s[%d];", vector_type(emitter, stage->node->dtype), row, (int)trips->integer);
+    }
+}
+
+// Along the last dimension, or with few rows, a team scans each row. Otherwise one thread does.
+static bool scans_in_teams(const Kernel *kernel) {
+    const Stage *stage = kernel->stages.items;
+    if (stage->node->kind != NODE_SCAN)
+        return false;
+    Dims rows = dims_slice(&kernel->domain, 0, kernel->parallel);
+    return is_aligned(stage->offset, &kernel->domain, kernel->parallel, 1) ||
+           expr_example(dims_product(stage->offset->pool, &rows)) < MAX_TEAM;
+}
+
+void emit_gpu_loop_kernel(Emitter *emitter) {
+    Kernel kernel = kernel_copy(emitter->arena, emitter->kernel);
+    ExprPool *pool = emitter->schedule->graph->pool;
+    bool atomic = kernel.stages.items->node->kind == NODE_SCATTER && kernel.parallel < kernel.domain.rank &&
+                  !emitter->deterministic;
+    if (atomic)
+        kernel.parallel = kernel.domain.rank;
+    emitter->kernel = &kernel;
+    begin_function(emitter);
+    bool team_scan = scans_in_teams(&kernel);
+    int axis = emitter->vector_axis = team_scan ? NO_AXIS : arrange_loops(&kernel, MAX_LANES);
+    choose_lanes(emitter);
+
+    Nest nest = nest_create(emitter, team_scan ? emit_team_scan : emit_sweep);
+    nest.atomic = atomic;
+    if (axis != NO_AXIS) {
+        Expr *covered = expr_index(pool, (int64_t)emitter->lanes * emitter->lane_step);
+        nest.trips.at[axis] =
+            expr_mul(expr_ceil_div(kernel.domain.at[axis], covered), expr_index(pool, emitter->lane_step));
+        emitter->has_tail = !expr_exact_quotient(kernel.domain.at[axis], covered);
+    }
+    Block block =
+        kernel_is_sequential(&kernel) && !team_scan ? (Block){BLOCK_THREADS, 1, 1} : choose_block(&nest);
+    nest.team = block.team;
+    nest.sweep_trips = expr_ceil_div(all_sweep_trips(&nest), expr_index(pool, block.team));
+    if (indices_fit_narrow(&nest))
+        emitter->index_type = "int32_t";
+
+    Expr *tasks = product_of_axes(&nest, 0, kernel.parallel);
+    LINE(emitter, "u%s task = team_number<u%s>();", emitter->index_type, emitter->index_type);
+    if (kernel.parallel < kernel.domain.rank)
+        LINE(emitter, "int member = team_member();");
+    LINE(emitter, "if (task >= %s) return;", emit_scalar(emitter, tasks));
+    if (define_axes(&nest, "task", 0, kernel.parallel))
+        LINE(emitter, "if (n <= 0) return;");
+    keep_rows_in_registers(&nest);
+    emit_row(&nest);
+    end_gpu_kernel(emitter, block, expr_ceil_div(tasks, expr_index(pool, block.threads / block.team)), "");
+    emitter->kernel = NULL;
+}

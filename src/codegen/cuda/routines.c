@@ -1,0 +1,257 @@
+// Routines on a GPU: descriptions for NVIDIA's libraries, and calls of the attention and sort kernels.
+#include "codegen/cuda/cuda.h"
+#include "package/gpu_steps.h"
+
+// attention.cuh and sort.cuh, which the build embeds.
+extern const char cuda_attention[], cuda_sort[];
+
+typedef struct View {
+    const Node *node;
+    Expr *offset;
+    Dims sizes, strides;
+} View;
+
+static void push_size(Emitter *emitter, Expr *size) {
+    PUSH(emitter->arena, emitter->code->parameters, size);
+}
+
+static void push_number(Emitter *emitter, int64_t number) {
+    push_size(emitter, expr_index(emitter->schedule->graph->pool, number));
+}
+
+// As a GpuTensor. A view of no node is an absent tensor.
+static void push_view(Emitter *emitter, const View *view) {
+    const Arguments *arguments = &emitter->code->arguments;
+    int argument = view->node ? 0 : GPU_NO_ARGUMENT;
+    while (view->node &&
+           arguments->buffers.items[argument] != emitter->schedule->values[view->node->id].buffer)
+        argument++;
+    Expr *zero = expr_index(emitter->schedule->graph->pool, 0);
+    push_number(emitter, argument);
+    push_number(emitter, view->node ? view->node->dtype : 0);
+    push_size(emitter, view->offset ? view->offset : zero);
+    for (int i = 0; i < GPU_TENSOR_RANK; i++)
+        push_size(emitter, i < view->sizes.rank ? view->sizes.at[i] : zero);
+    for (int i = 0; i < GPU_TENSOR_RANK; i++)
+        push_size(emitter, i < view->strides.rank ? view->strides.at[i] : zero);
+}
+
+// A dimension of one element gets the stride that it would have in a dense tensor. Without a fixed stride
+// for each axis, the view is of no node.
+static View view_of(const Node *node, Expr *offset, const Dims *sizes) {
+    View view = {node, offset, *sizes, {.rank = sizes->rank}};
+    Expr *dense = expr_index(offset->pool, 1);
+    for (int axis = sizes->rank - 1; axis >= 0; axis--) {
+        Expr *stride = expr_stride(offset, axis);
+        if (!stride || stride->axes)
+            return (View){0};
+        view.offset = expr_sub(view.offset, expr_mul(stride, expr_axis(axis, sizes->at[axis])));
+        view.strides.at[axis] = expr_is(sizes->at[axis], 1) ? dense : stride;
+        Expr *spanned = expr_mul(view.strides.at[axis], sizes->at[axis]);
+        dense = expr_binary(OP_MAX, dense, spanned);
+    }
+    return view;
+}
+
+static View port_view(const Port *port) {
+    return view_of(port->value->node, port->value->args[1], &port->domain);
+}
+
+static View node_view(const Emitter *emitter, const Node *node) {
+    return (View){node, NULL, node->sizes, emitter->schedule->values[node->id].strides};
+}
+
+// ---- matmul and convolution ----
+
+static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
+    emitter->code->kind = STEP_MATMUL;
+    View views[] = {view_of(kernel->anchor, kernel->stages.items->offset, &kernel->domain),
+                    port_view(&kernel->ports.items[0]),
+                    port_view(&kernel->ports.items[1]),
+                    {0}};
+    if (kernel->ports.count > 2) {
+        View bias = port_view(&kernel->ports.items[2]);
+        views[3] =
+            (View){bias.node, bias.offset, dims_slice(&bias.sizes, 2, 3), dims_slice(&bias.strides, 2, 3)};
+    }
+    for (int i = 0; i < COUNT_OF(views); i++)
+        push_view(emitter, &views[i]);
+    static const GpuActivation activations[] = {
+        [ACTIVATION_RELU] = GPU_RELU, [ACTIVATION_GELU_TANH] = GPU_GELU_TANH};
+    push_number(emitter, activations[kernel->anchor->activation]);
+}
+
+static View channels_last(View view, Dims sizes) {
+    static const int order[] = {0, 2, 3, 4, 1};
+    return (View){view.node, view.offset, sizes, dims_strides_in_order(&sizes, order)};
+}
+
+static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
+    const Node *node = kernel->anchor;
+    const Window *window = &node->window;
+    Expr *const *grouped = node->operands[1]->sizes.at;
+    Dims weights = {5,
+                    {expr_mul(grouped[0], grouped[1 + window->transposed]), grouped[2 - window->transposed],
+                     grouped[3], grouped[4], grouped[5]}};
+    View views[] = {channels_last(node_view(emitter, node), node->sizes),
+                    channels_last(port_view(&kernel->ports.items[0]), node->operands[0]->sizes),
+                    channels_last(port_view(&kernel->ports.items[1]), weights)};
+    emitter->code->kind = STEP_CONVOLUTION;
+    for (int i = 0; i < COUNT_OF(views); i++)
+        push_view(emitter, &views[i]);
+    push_size(emitter, grouped[0]);
+    const int64_t *fields[] = {window->stride, window->padding, window->dilation};
+    for (int i = 0; i < 3 * COUNT_OF(fields); i++)
+        push_number(emitter, fields[i / 3][i % 3]);
+    push_number(emitter, window->transposed);
+}
+
+// ---- attention ----
+
+// A port as [batch, heads, positions, depth], with one head for each `group` of the routine's.
+static View heads_view(const Port *port, Expr *offset, const Dims *result, Expr *group) {
+    Expr *heads = expr_exact_quotient(result->at[1], group);
+    if (!heads)
+        return (View){0};
+    Dims sizes = {4, {result->at[0], heads, port->domain.at[AXIS_ROW], port->domain.at[AXIS_COLUMN]}};
+    Dims axes = dims_axes(&sizes);
+    Expr *batch = expr_add(expr_mul(axes.at[0], result->at[1]), expr_mul(axes.at[1], group));
+    return view_of(port->value->node,
+                   expr_substitute(offset, &(Dims){3, {batch, axes.at[2], axes.at[3]}}, NULL), &sizes);
+}
+
+// How many neighbouring heads read the same keys, going by what the batch axis is divided by.
+static Expr *head_group(const Port *port, const Dims *result) {
+    ExprList parts = {0};
+    expr_collect(port->value, &(Map){0}, &parts);
+    FOR_EACH (part, parts) {
+        if ((*part)->op != OP_FLOORDIV || (*part)->args[1]->op != OP_CONSTANT ||
+            !expr_exact_quotient(result->at[1], (*part)->args[1]))
+            continue;
+        // The heads of a group must all read what its first one does.
+        Expr *group = (*part)->args[1];
+        Dims axes = dims_axes(&port->domain);
+        axes.at[AXIS_BATCH] = expr_mul(expr_binary(OP_FLOORDIV, axes.at[AXIS_BATCH], group), group);
+        if (expr_substitute(port->value, &axes, NULL) == port->value)
+            return group;
+    }
+    return expr_index(port->value->pool, 1);
+}
+
+static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
+    enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80 };
+    const Node *node = kernel->anchor;
+    Expr *products = expr_mul(dims_product(node->graph->pool, &kernel->domain),
+                              kernel->ports.items[1].domain.at[AXIS_ROW]);
+    bool same_dtype = true;
+    FOR_EACH (port, kernel->ports)
+        same_dtype &= port->value->dtype == node->dtype;
+    return same_dtype && dtype_bytes(node->dtype) == 2 && node->sizes.rank == 4 &&
+           node->scale->op == OP_CONSTANT && emitter->target->capability >= TENSOR_CORE_ATTENTION &&
+           expr_example(products) > SHORT_ATTENTION;
+}
+
+static void offer_attention_to_library(Emitter *emitter, const Kernel *kernel) {
+    const Node *node = kernel->anchor;
+    View views[6] = {node_view(emitter, node)};
+    Expr *one = expr_index(node->graph->pool, 1);
+    Expr *group = head_group(&kernel->ports.items[1], &node->sizes);
+    if (group != head_group(&kernel->ports.items[2], &node->sizes))
+        group = one;
+    for (int i = 0; i < kernel->ports.count; i++) {
+        const Port *port = &kernel->ports.items[i];
+        views[1 + i] = heads_view(port, port->value->args[1], &node->sizes, i == 1 || i == 2 ? group : one);
+        if (!views[1 + i].node)
+            return;
+    }
+    FOR_EACH (logsumexp, kernel->results)
+        views[5] = node_view(emitter, *logsumexp);
+    emitter->code->kind = STEP_ATTENTION;
+    for (int i = 0; i < COUNT_OF(views); i++)
+        push_view(emitter, &views[i]);
+    push_number(emitter, node->scale->integer);
+    push_number(emitter, node->causal);
+}
+
+static void declare_matrix(Emitter *emitter, const char *name, const Node *node, Expr *offset) {
+    Expr *zero = expr_index(offset->pool, 0);
+    Dims corner = {3, {expr_axis(AXIS_BATCH, emitter->kernel->domain.at[AXIS_BATCH]), zero, zero}};
+    const char *start = emit_scalar(emitter, expr_substitute(offset, &corner, NULL));
+    LINE(emitter, "auto %s = matrix<format_%s>(%s + %s, %s);", name, dtype_name(node->dtype),
+         buffer_name(emitter, node), start, emit_scalar(emitter, expr_stride(offset, AXIS_ROW)));
+}
+
+static void emit_attention(Emitter *emitter, const Kernel *kernel) {
+    enum { THREADS = 128, MAX_COLUMNS = 128, WARP = 32, MANY_QUERIES = 1 << 12 };
+    static const char *const names[] = {"query", "key", "value", "mask"};
+    const Node *node = kernel->anchor;
+    ExprPool *pool = node->graph->pool;
+    Expr *const *sizes = kernel->domain.at;
+    const Dims *keys = &kernel->ports.items[1].domain;
+    // A block that takes several queries reads the keys once for all of them.
+    bool many = expr_example(sizes[AXIS_ROW]) > 4 &&
+                expr_example(expr_mul(sizes[AXIS_BATCH], sizes[AXIS_ROW])) >= MANY_QUERIES;
+    int64_t queries = many ? 32 / dtype_bytes(dtype_for_arithmetic(node->dtype)) : 1;
+    int64_t columns = WARP;
+    while (columns < MAX_COLUMNS && columns < expr_example(sizes[AXIS_COLUMN]))
+        columns *= 2;
+    Expr *row_blocks = expr_ceil_div(sizes[AXIS_ROW], expr_index(pool, queries));
+    Expr *column_blocks = expr_binary(OP_MAX, expr_ceil_div(sizes[AXIS_COLUMN], expr_index(pool, columns)),
+                                      expr_index(pool, 1));
+    Expr *blocks = expr_mul(row_blocks, column_blocks);
+
+    begin_function(emitter);
+    LINE(emitter, "int64_t i0 = blockIdx.x / (uint32_t)(%s);", emit_scalar(emitter, blocks));
+    emitter->scope->axes = 1U << AXIS_BATCH;
+    for (int i = 0; i < kernel->ports.count; i++)
+        declare_matrix(emitter, names[i], kernel->ports.items[i].value->node,
+                       kernel->ports.items[i].value->args[1]);
+    declare_matrix(emitter, "result", node, kernel->stages.items->offset);
+    LINE(emitter, "Attention<%s> job = {};", element_type(dtype_for_arithmetic(node->dtype)));
+    const struct {
+        const char *name;
+        Expr *size;
+    } fields[] = {{"queries", sizes[AXIS_ROW]},
+                  {"keys", keys->at[AXIS_ROW]},
+                  {"depth", keys->at[AXIS_COLUMN]},
+                  {"value_depth", sizes[AXIS_COLUMN]},
+                  {"column_blocks", column_blocks}};
+    for (int i = 0; i < COUNT_OF(fields); i++)
+        LINE(emitter, "job.%s = %s;", fields[i].name, emit_scalar(emitter, fields[i].size));
+    LINE(emitter, "job.block = blockIdx.x %% (uint32_t)(%s);", emit_scalar(emitter, blocks));
+    LINE(emitter, "job.scale = %s[0], job.causal = %d;", emit_vector(emitter, node->scale), node->causal);
+    FOR_EACH (logsumexp, kernel->results)
+        LINE(emitter, "job.logsumexp = %s + i0 * job.queries;", buffer_name(emitter, *logsumexp));
+    LINE(emitter, "attend<%d, %d>(job, query, key, value, %s, result);", (int)queries, (int)(columns / WARP),
+         kernel->ports.count > 3 ? "mask" : "NoMask()");
+    end_gpu_kernel(emitter, (Block){THREADS, 1, 1}, expr_mul(sizes[AXIS_BATCH], blocks), cuda_attention);
+    if (is_worth_a_library(emitter, kernel))
+        offer_attention_to_library(emitter, kernel);
+}
+
+static void emit_sort(Emitter *emitter, const Node *sort) {
+    enum { MIN_THREADS = 32, MAX_THREADS = 1024 };
+    int last = sort->sizes.rank - 1;
+    Dims rows = dims_slice(&sort->sizes, 0, last);
+    int threads = MIN_THREADS;
+    while (threads < MAX_THREADS && 2L * threads < expr_example(sort->sizes.at[last]))
+        threads *= 2;
+    begin_function(emitter);
+    const char *keys = buffer_name(emitter, sort->operands[0]);
+    const char *positions = buffer_name(emitter, sort);
+    LINE(emitter, "sort_row(%s, %s, %s);", keys, positions, emit_scalar(emitter, sort->sizes.at[last]));
+    end_gpu_kernel(emitter, (Block){threads, 1, 1}, dims_product(sort->graph->pool, &rows), cuda_sort);
+}
+
+void emit_gpu_routine(Emitter *emitter) {
+    const Kernel *kernel = emitter->kernel;
+    emitter->lanes = 1;
+    if (kernel->anchor->kind == NODE_MATMUL)
+        describe_matmul(emitter, kernel);
+    else if (kernel->anchor->kind == NODE_CONVOLUTION)
+        describe_convolution(emitter, kernel);
+    else if (kernel->anchor->kind == NODE_ATTENTION)
+        emit_attention(emitter, kernel);
+    else
+        emit_sort(emitter, kernel->anchor);
+}

@@ -1,0 +1,116 @@
+#include "codegen/cpu/cpu.h"
+#include "codegen/cuda/cuda.h"
+
+#include <string.h>
+
+// The vector headers of cpu/ and cuda/, which the build embeds.
+extern const char cpu_prelude[], cuda_prelude[];
+
+typedef struct Function {
+    Text text;
+    int source, number;
+} Function;
+
+typedef LIST(Function *) FunctionList;
+
+// Empty for a step that needs no code.
+static Text emit_kernel(Emitter emitter, const Kernel *kernel, KernelCode *code) {
+    emitter.kernel = kernel;
+    emitter.code = code;
+    emitter.text = text_create(emitter.arena);
+    if (kernel->anchor && kernel->anchor->kind == NODE_EXTERN) {
+        code->kind = STEP_EXTERN;
+        return emitter.text;
+    }
+    code->arguments = kernel_arguments(emitter.schedule, kernel);
+    if (on_gpu(&emitter))
+        (kernel->anchor ? emit_gpu_routine : emit_gpu_loop_kernel)(&emitter);
+    else
+        (kernel->anchor ? emit_routine_kernel : emit_loop_kernel)(&emitter);
+    return emitter.text;
+}
+
+static Function *function_create(const Text *text, int number) {
+    Function *function = NEW(text->arena, Function);
+    *function = (Function){.text = text_create(text->arena), .number = number};
+    const char *rest = text->data;
+    for (const char *mark = strstr(rest, KERNEL_NAME); mark; mark = strstr(rest, KERNEL_NAME)) {
+        text_print(&function->text, "%.*skernel_%d", (int)(mark - rest), rest, number);
+        rest = mark + strlen(KERNEL_NAME);
+    }
+    text_print(&function->text, "%s", rest);
+    return function;
+}
+
+// An even number of sources of about equal size keeps the processors busy to the end.
+static void share_out_cpu_sources(Code *code, const FunctionList *functions, int lanes) {
+    // Less is not worth starting a second compiler for, and more should be spread over further ones.
+    enum { SMALL_SOURCE = 6 << 10, LARGE_PAIR = 48 << 10 };
+    Arena *arena = code->functions.arena;
+    text_print(&code->prelude, "#define LANES %d\n%s\n", lanes, cpu_prelude);
+    size_t total = code->functions.length;
+    size_t count = total < SMALL_SOURCE ? 1 : (total / LARGE_PAIR + 1) * 2;
+    size_t so_far = 0;
+    FOR_EACH (at, *functions) {
+        Function *function = *at;
+        if (so_far * count >= total * (size_t)code->sources.count) {
+            PUSH(arena, code->sources, text_create(arena));
+            text_print(&code->sources.items[code->sources.count - 1], "%s", code->prelude.data);
+        }
+        function->source = code->sources.count - 1;
+        text_print(&code->sources.items[function->source], "%s", function->text.data);
+        so_far += function->text.length;
+    }
+}
+
+// Each kernel configures the prelude its own way, and so is a source of its own.
+static void make_gpu_sources(Code *code, const FunctionList *functions) {
+    Arena *arena = code->functions.arena;
+    text_print(&code->prelude, "%s\n", cuda_prelude);
+    FOR_EACH (at, *functions) {
+        Function *function = *at;
+        const char *text = function->text.data;
+        const char *mark = strstr(text, PRELUDE_MARK);
+        Text source = text_create(arena);
+        text_print(&source, "%.*s%s%s", (int)(mark - text), text, code->prelude.data,
+                   mark + strlen(PRELUDE_MARK));
+        function->source = code->sources.count;
+        PUSH(arena, code->sources, source);
+    }
+}
+
+Code generate_code(const Schedule *schedule, const Target *target, bool deterministic) {
+    Arena *arena = schedule->graph->arena;
+    int count = schedule->kernels.count;
+    const Emitter emitter = {.arena = arena,
+                             .schedule = schedule,
+                             .target = target,
+                             .deterministic = deterministic,
+                             .lanes = target->vector_bytes / 4};
+    Code code = {.prelude = text_create(arena),
+                 .functions = text_create(arena),
+                 .kernels = NEW_ARRAY(arena, KernelCode, count)};
+    Function **function_of = NEW_ARRAY(arena, Function *, count);
+    FunctionList functions = {0};
+    Map by_text = {0};
+    for (int i = 0; i < count; i++) {
+        Text text = emit_kernel(emitter, schedule->kernels.items[i], &code.kernels[i]);
+        void **known = text.length ? map_intern(arena, &by_text, text.data, text.length) : NULL;
+        if (known && !*known) {
+            Function *function = *known = function_create(&text, functions.count);
+            PUSH(arena, functions, function);
+            text_print(&code.functions, "%s", function->text.data);
+        }
+        function_of[i] = known ? *known : NULL;
+    }
+    if (on_gpu(&emitter))
+        make_gpu_sources(&code, &functions);
+    else
+        share_out_cpu_sources(&code, &functions, emitter.lanes);
+    for (int i = 0; i < count; i++)
+        if (function_of[i]) {
+            code.kernels[i].source = function_of[i]->source;
+            code.kernels[i].function = function_of[i]->number;
+        }
+    return code;
+}

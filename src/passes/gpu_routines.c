@@ -1,0 +1,131 @@
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+enum {
+    // Up to this many rows a product is bound by reading its weights, and up to this many multiplications
+    // by its launch. A generated kernel does either as well as a library, and fuses with its neighbours.
+    VECTOR_ROWS = 2,
+    TINY_PRODUCT = 1 << 18,
+    FIRST_WITH_BFLOAT16 = 80,
+    // Tensor cores read channels in groups of this many.
+    CHANNEL_GROUP = 4,
+};
+
+static Expr *product_term(Node *a, const Dims *a_index, Expr *a_guard, Node *b, const Dims *b_index) {
+    Dtype real = dtype_for_arithmetic(a->dtype);
+    Expr *first =
+        expr_select(a_guard, node_load_if(a, a_index, a_guard), expr_real(a_guard->pool, a->dtype, 0));
+    return expr_mul(expr_cast(first, real), expr_cast(node_load(b, b_index), real));
+}
+
+static bool is_small_product(const Node *matmul) {
+    const Dims *left = &matmul->operands[0]->sizes;
+    int rank = left->rank;
+    Expr *products = expr_mul(dims_product(matmul->graph->pool, &matmul->sizes), left->at[rank - 1]);
+    return rank < BRAZE_MAX_RANK &&
+           (matmul->sizes.at[rank - 2]->high <= VECTOR_ROWS ||
+            matmul->sizes.at[rank - 1]->high <= VECTOR_ROWS || products->high <= TINY_PRODUCT);
+}
+
+static Node *matmul_as_reduction(Graph *graph, const Node *matmul, Node *left, Node *right) {
+    int rank = matmul->sizes.rank;
+    Dims domain = matmul->sizes;
+    dims_push(&domain, left->sizes.at[rank - 1]);
+    Dims axes = dims_axes(&domain);
+    Dims left_index = dims_slice(&axes, 0, rank);
+    Dims right_index = left_index;
+    left_index.at[rank - 1] = right_index.at[rank - 2] = axes.at[rank];
+    return graph_reduce(graph, OP_ADD, &domain, rank,
+                        product_term(left, &left_index, expr_bool(graph->pool, true), right, &right_index));
+}
+
+static Node *depthwise_as_reduction(Graph *graph, const Node *convolution, Node *input, Node *weights) {
+    static const int channels_innermost[] = {2, 3, 4, 5, 0, 1};
+    const Window *window = &convolution->window;
+    ExprPool *pool = graph->pool;
+    Dims domain = convolution->sizes;
+    for (int i = 3; i < 6; i++)
+        dims_push(&domain, weights->sizes.at[i]);
+    Dims axes = dims_axes(&domain);
+    Expr *group = expr_binary(OP_FLOORDIV, axes.at[1], weights->sizes.at[1]);
+    Dims pixel = {2, {axes.at[0], group}};
+    Dims tap = {3, {group, expr_binary(OP_MOD, axes.at[1], weights->sizes.at[1]), expr_index(pool, 0)}};
+    Expr *inside = expr_bool(pool, true);
+    for (int i = 0; i < 3; i++) {
+        Expr *position = expr_add(expr_mul(axes.at[2 + i], expr_index(pool, window->stride[i])),
+                                  expr_mul(axes.at[5 + i], expr_index(pool, window->dilation[i])));
+        position = expr_sub(position, expr_index(pool, window->padding[i]));
+        inside = expr_and(inside, expr_within(position, input->sizes.at[2 + i]));
+        dims_push(&pixel, position);
+        dims_push(&tap, axes.at[5 + i]);
+    }
+    return graph_reduce(
+        graph, OP_ADD, &domain, 5,
+        product_term(input, &pixel, inside, graph_arrange(graph, weights, channels_innermost), &tap));
+}
+
+static void arrange_convolution(Graph *graph, const Window *window, Node **operands) {
+    static const int plain[] = {0, 1, 3, 4, 5, 2};
+    static const int transposed[] = {0, 2, 3, 4, 5, 1};
+    Expr *channels = operands[0]->sizes.at[1];
+    if (expr_is(operands[1]->sizes.at[0], 1) && channels->high < CHANNEL_GROUP &&
+        dtype_bytes(operands[0]->dtype) < 8)
+        for (int i = 0; i < 2; i++)
+            operands[i] = graph_window(graph, operands[i], 1 + i, expr_index(graph->pool, 0),
+                                       expr_index(graph->pool, CHANNEL_GROUP));
+    operands[1] = graph_arrange(graph, operands[1], window->transposed ? transposed : plain);
+}
+
+// The kernel sorts whole rows.
+static Node *sort_then_slice(Graph *graph, const Node *sort, Node *keys) {
+    int last = keys->sizes.rank - 1;
+    Dims axes = dims_axes(&sort->sizes);
+    return graph_view(graph, graph_sort(graph, keys, keys->sizes.at[last]), &sort->sizes, &axes);
+}
+
+static Node *rewrite(Rewriter *rewriter, const Node *node) {
+    const Target *target = rewriter->context;
+    Graph *graph = rewriter->to;
+    if (node->kind == NODE_RESULT && node->operands[0]->kind == NODE_ATTENTION) {
+        Node *attention = rewriter->mapped[node->operands[0]->id];
+        return graph_logsumexp(graph, attention->kind == NODE_ATTENTION ? attention
+                                                                        : node_sources(attention).items[0]);
+    }
+    if (!node_is_routine(node) && node->kind != NODE_SORT)
+        return NULL;
+    Node copy = rewriter_prototype(rewriter, node);
+    Node **operands = (Node **)copy.operands;
+    if (node->kind == NODE_SORT)
+        return sort_then_slice(graph, node, operands[0]);
+    if (node->kind == NODE_MATMUL && is_small_product(node))
+        return matmul_as_reduction(graph, node, operands[0], operands[1]);
+    if (node->kind == NODE_CONVOLUTION && !node->window.transposed && expr_is(operands[1]->sizes.at[2], 1) &&
+        operands[1]->sizes.at[0]->low > 1)
+        return depthwise_as_reduction(graph, node, operands[0], operands[1]);
+
+    bool unsupported = dtype_bytes(operands[0]->dtype) == 1 ||
+                       (operands[0]->dtype == DTYPE_BF16 && target->capability < FIRST_WITH_BFLOAT16);
+    for (int i = 0; i < 2 && unsupported && node->kind != NODE_ATTENTION; i++)
+        operands[i] = graph_cast(graph, operands[i], node->dtype);
+    if (node->kind == NODE_CONVOLUTION)
+        arrange_convolution(graph, &node->window, operands);
+    // Eager rounds a convolution or an attention before anything else; a matmul may get a bias first.
+    copy.library = true;
+    copy.dtype = node->kind == NODE_MATMUL ? node->dtype : operands[0]->dtype;
+    return graph_cast(graph, graph_add(graph, &copy), node->dtype);
+}
+
+static Expr *see_through_widening(Rewriter *rewriter, Expr *load) {
+    const Node *mapped = rewriter->mapped[load->node->id];
+    if (!node_is_routine(load->node) || mapped->kind != NODE_MAP || mapped->loop.body->op != OP_CAST)
+        return NULL;
+    Dims indices = load_indices(load);
+    return expr_substitute(mapped->loop.body, &indices, load->args[0]);
+}
+
+Graph *choose_gpu_routines(const Graph *graph, const Target *target) {
+    return rewriter_run(&(Rewriter){.from = graph,
+                                    .rewrite_node = rewrite,
+                                    .rewrite_load = see_through_widening,
+                                    .context = (void *)target});
+}
