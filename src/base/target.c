@@ -11,10 +11,10 @@ static const char *const aarch64_flags[] = {"-march=armv8-a", NULL};
 
 // Of those that run on one machine, a later one is faster.
 static const Target targets[TARGET_COUNT] = {
-    {TARGET_PORTABLE, "portable", 16, no_flags, 0},
-    {TARGET_X86_V3, "x86-64-v3", 32, x86_v3_flags, 0},
-    {TARGET_X86_V4, "x86-64-v4", 64, x86_v4_flags, 0},
-    {TARGET_AARCH64, "aarch64", 16, aarch64_flags, 0},
+    {TARGET_PORTABLE, 16, "portable", no_flags, 0},
+    {TARGET_X86_V3, 32, "x86-64-v3", x86_v3_flags, 0},
+    {TARGET_X86_V4, 64, "x86-64-v4", x86_v4_flags, 0},
+    {TARGET_AARCH64, 16, "aarch64", aarch64_flags, 0},
 };
 
 const Target *target_get(TargetId id) {
@@ -67,7 +67,7 @@ braze_code target_parse_gpu(const char *name, Target *target, braze_status *stat
     if (*end || capability < OLDEST || capability > NEWEST)
         return status_set(status, BRAZE_INVALID_ARGUMENT, "target '%s' is not an NVIDIA GPU from sm_%d on",
                           name, OLDEST);
-    *target = (Target){TARGET_CUDA, name, LOAD_BYTES, no_flags, (int)capability};
+    *target = (Target){TARGET_CUDA, LOAD_BYTES, name, no_flags, (int)capability};
     return BRAZE_OK;
 }
 

@@ -16,8 +16,8 @@ typedef enum TargetId {
 
 typedef struct Target {
     TargetId id;
-    const char *name;
     int vector_bytes;
+    const char *name;
     // What the C compiler needs to be told, ending in NULL.
     const char *const *flags;
     // TARGET_CUDA alone: the compute capability, such as 90.
