@@ -11,7 +11,7 @@ enum {
     STRIP = 7,
     MOST_TAPS = 7,
     // Visiting a pixel costs about as much as this many of its channels.
-    PIXEL_COST = LANES,
+    PIXEL_COST = 4 * LANES,
     WINDOW_CHANNELS = 256 / REAL_BYTES,
     WINDOW_ELEMENTS = 64 * 1024 / REAL_BYTES,
     IN_PLACE_CHANNELS = 512 / REAL_BYTES,

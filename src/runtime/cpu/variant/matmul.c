@@ -21,6 +21,8 @@ enum {
     // The cost of moving a vector, in multiply-adds.
     COPY_COST = 2,
     TRANSPOSE_COST = 8,
+    // The wait for the start of each row of a scattered operand, however little of it a task reads.
+    SCATTERED_TASK_COST = 1024,
 };
 
 typedef struct Plan {
@@ -66,9 +68,13 @@ static bool better_swapped(const braze_matmul *matmul, int threads) {
 }
 
 // Rows of a wide [k][n] operand lie far apart, often in the same cache sets: take few, and long pieces.
+static bool is_scattered(const braze_matmul *matmul) {
+    return !matmul->panel && !operand_gives_columns(&matmul->right) && matmul->n > 256;
+}
+
 static int64_t block_depth(const braze_matmul *matmul) {
-    bool scattered = !matmul->panel && !operand_gives_columns(&matmul->right) && matmul->n > 256;
-    if (!scattered || matmul->k > 16384)
+    // Short blocks would leave a very long sum with too many partial sums to add up.
+    if (!is_scattered(matmul) || matmul->k > 16384)
         return BLOCK_DEPTH;
     return matmul->m <= FEW_ROWS ? 32 : 128;
 }
@@ -91,8 +97,11 @@ static void plan_blocks(Plan *plan) {
     }
     int64_t widest = plan->terms.parts > 1 ? TASK_SUMS / cut_longest(&plan->rows) : matmul->n;
     plan->columns = cut_at_most(matmul->n, column_unit, widest);
-    cut_for_threads(&plan->rows, &plan->columns, matmul->batch, plan->call->threads,
-                    plan->swapped ? 2 * TRANSPOSE_COST : TRANSPOSE_COST, 2 * TRANSPOSE_COST);
+    double row_cost = plan->swapped ? 2 * TRANSPOSE_COST : TRANSPOSE_COST;
+    if (is_scattered(matmul))
+        row_cost += SCATTERED_TASK_COST / (double)cut_longest(&plan->rows);
+    cut_for_threads(&plan->rows, &plan->columns, matmul->batch, plan->call->threads, row_cost,
+                    2 * TRANSPOSE_COST);
     plan->most_rows = round_up(cut_longest(&plan->rows), LANES);
     if (plan->swapped)
         plan->panel = panel_width(plan->most_rows);
