@@ -42,20 +42,19 @@ static void top_k(Call *call) {
 
 // A binary search, unrolled for the longest that the sequence can be.
 static Expr *search(Call *call) {
-    enum { MAX_STEPS = 32 };
+    const int64_t longest = INT64_C(1) << 47; // all the memory that a process can address
     const char *name = call_has(call, "boundaries") ? "boundaries" : "sorted_sequence";
     Node *sequence = call_node_of_rank(call, name, 1, call->sizes.rank > 1 ? call->sizes.rank : 1);
     int last = sequence->sizes.rank - 1;
     Expr *length = sequence->sizes.at[last];
     call_require(call, !call_has(call, "sorter"), "it searches through a permutation");
-    call_require(call, length->high >> MAX_STEPS == 0, "the length of the sequence has no bound");
     bool right = call_flag(call, "right", false) || strcmp(call_string(call, "side", "left"), "right") == 0;
     Dtype common = call_common_dtype(call, name, "self");
     Expr *x = round_to(call_element(call, "self"), common);
     Expr *high = expr_cast(length, DTYPE_I64), *low = like(high, 0);
     Dims index = dims_slice(&call->index, 0, last);
     index.rank++;
-    for (int64_t remaining = length->high; remaining > 0; remaining /= 2) {
+    for (int64_t remaining = length->high < longest ? length->high : longest; remaining > 0; remaining /= 2) {
         Expr *middle = expr_binary(OP_SHR, add(low, high), like(low, 1));
         index.at[last] = expr_position(middle, length);
         Expr *probe = round_to(node_load_if(sequence, &index, is_positive(length)), common);

@@ -167,6 +167,11 @@ static bool put_under_mask(Call *call) {
     return true;
 }
 
+static void overwrite_or_add(Call *call, Node *self, const Update *update, Expr *value) {
+    bool adds = call_flag(call, "accumulate", false);
+    call_return(call, 0, adds ? combine(self, update, OP_ADD, value) : overwrite(self, update, value));
+}
+
 static void index_put(Call *call) {
     if (put_under_mask(call))
         return;
@@ -176,9 +181,7 @@ static void index_put(Call *call) {
     Update update = {rows, lookup.index, lookup_guard(call, &lookup)};
     Node *self = call_node(call, "self");
     Expr *value = shape_broadcast_load(call_node(call, "values"), &selection.sizes, &rows.index);
-    call_return(call, 0,
-                call_flag(call, "accumulate", false) ? combine(self, &update, OP_ADD, value)
-                                                     : overwrite(self, &update, value));
+    overwrite_or_add(call, self, &update, value);
 }
 
 static void embedding_backward(Call *call) {
@@ -198,6 +201,33 @@ static void embedding_backward(Call *call) {
     call_return(call, 0, combine(zeros, &update, OP_ADD, rows_element(&rows, gradient)));
 }
 
+static void put(Call *call) {
+    Node *self = shape_flatten(call_node(call, "self")), *indices = shape_flatten(call_node(call, "index"));
+    Rows rows = rows_along(call->graph, &indices->sizes, 1);
+    Lookup lookup = {.index = {.rank = 1}};
+    lookup_set(&lookup, 0, rows_element(&rows, indices), self->sizes.at[0], true);
+    Update update = {rows, lookup.index, lookup_guard(call, &lookup)};
+    overwrite_or_add(call, self, &update, rows_element(&rows, shape_flatten(call_node(call, "source"))));
+}
+
+static void histogram(Call *call) {
+    Node *self = call_node(call, "self");
+    Expr *low = widen(call_number(call, "min", call->dtype, 0)),
+         *high = widen(call_number(call, "max", call->dtype, 0));
+    call_require(call, dtype_is_float(call->dtype) && call->dtype == call->math && call->sizes.rank == 1,
+                 "it does not count float32 or float64");
+    call_require(call, proven(less(low, high)), "its range is not known until the program runs");
+    Rows rows = rows_along(call->graph, &self->sizes, UINT32_MAX);
+    Expr *x = rows_element(&rows, self), *bins = call->sizes.at[0];
+    Expr *bin = expr_cast(divide(multiply(subtract(x, low), expr_cast(bins, x->dtype)), subtract(high, low)),
+                          DTYPE_I64);
+    Update update = {rows,
+                     {1, {expr_position(minimum(bin, expr_cast(plus(bins, -1), DTYPE_I64)), bins)}},
+                     both(at_most(low, x), at_most(x, high))};
+    Node *zeros = graph_map(call->graph, &call->sizes, expr_integer(call->pool, DTYPE_I64, 0));
+    call_return(call, 0, combine(zeros, &update, OP_ADD, like(bin, 1)));
+}
+
 const Lowering update_lowerings[] = {
     {"slice_scatter", .lower = slice_scatter},
     {"select_scatter", .lower = select_scatter},
@@ -213,6 +243,8 @@ const Lowering update_lowerings[] = {
     {"index_put", .lower = index_put},
     {"_unsafe_index_put", .lower = index_put},
     {"_index_put_impl", .lower = index_put},
+    {"put", .lower = put},
+    {"histc", .lower = histogram},
     {"embedding_dense_backward", .lower = embedding_backward},
     {0},
 };

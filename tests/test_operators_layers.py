@@ -1,0 +1,197 @@
+"""Matrix products, convolution, attention, pooling and resampling."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from operators import dtypes, every_path, sample, static_paths, strided
+from support import check
+
+
+def products(a, b, v):
+    return (
+        *(
+            a[0] @ b[0],
+            a @ b,
+            a @ b[0],
+            a[0] @ v,
+            v @ v,
+            v @ b,
+            a[0, :, :0] @ b[0, :0],
+            F.linear(a, b[0].t(), b[0, 0]),
+        ),
+        *(
+            torch.addmm(b[0, 0], a[0], b[0], beta=2, alpha=3),
+            torch.baddbmm(v[0], a, b),
+            torch.addmv(a[0, :, 0], a[0], v),
+        ),
+    )
+
+
+@every_path
+def test_products(path):
+    check(products, sample(3, 5, 19), strided(3, 19, 7), sample(19), **path)
+
+
+@static_paths
+@dtypes(torch.float64, torch.float16, torch.int32)
+def test_products_of_other_dtypes(dtype, path):
+    check(
+        products,
+        sample(3, 5, 19, dtype=dtype),
+        sample(3, 19, 7, dtype=dtype),
+        sample(19, dtype=dtype),
+        **path,
+    )
+
+
+@static_paths
+def test_zero_beta_hides_nan(path):
+    check(lambda c, a: torch.addmm(c, a, a, beta=0), torch.full((3,), torch.nan), sample(3, 3), **path)
+
+
+class Convolutions(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        nn = torch.nn
+        self.line = nn.Conv1d(6, 4, 3, stride=2, padding=2, dilation=2)
+        self.volume = nn.Conv3d(6, 3, (2, 1, 3), padding=(1, 0, 1), groups=3, bias=False)
+        self.images = nn.ModuleList(
+            [
+                nn.Conv2d(6, 5, 1),
+                nn.Conv2d(6, 4, (2, 3), padding="same", groups=2),
+                nn.Conv2d(6, 6, 3, stride=(2, 1), groups=6),
+                nn.ConvTranspose2d(6, 4, 3, stride=2, padding=1, output_padding=1, groups=2),
+            ]
+        )
+
+    def forward(self, x):
+        padded = [
+            F.pad(x[:, :, 0], pad, value=value)
+            for pad, value in (((0, 1, 4, 0), 0), ((1, 1), 2), ((-1, 1), 0))
+        ]
+        return self.line(x[:, :, 0, 0]), self.volume(x), [layer(y) for layer in self.images for y in padded]
+
+
+@every_path
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_convolutions(path):
+    check(Convolutions().requires_grad_(False), sample(2, 6, 3, 7, 9), **path)
+
+
+def test_zero_padding_joins_the_convolution():
+    x, weight = sample(1, 8, 9, 9), sample(8, 8, 3, 3)
+    apart = check(lambda x, w: F.conv2d(F.pad(x, (0, 1, 0, 1)), w, stride=2), x, weight)
+    assert apart.kernels == check(lambda x, w: F.conv2d(x, w, stride=2, padding=1), x, weight).kernels
+
+
+@every_path
+@dtypes(torch.float32, torch.bfloat16)
+def test_attention(dtype, path):
+    def fn(q, k, v, bias):
+        attend = F.scaled_dot_product_attention
+        return (
+            *(
+                attend(q, k, v),
+                attend(q, k, v, is_causal=True, scale=0.3),
+                attend(q, k, v, bias),
+                attend(q, k, v, bias > 0),
+            ),
+            *(attend(q, k[:, :2], v[:, :2], enable_gqa=True), attend(q[0], k[0], v[0, ..., :3], bias > 1)),
+            *torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v),
+        )
+
+    q, k, v = (sample(2, length, 4, 8, dtype=dtype).transpose(1, 2) for length in (5, 19, 19))
+    check(fn, q, k, v, sample(5, 19, dtype=dtype), **path)
+
+
+@every_path
+def test_max_pooling(path):
+    def fn(x):
+        return (
+            *(
+                F.max_pool1d(x[0, 0], 3, 2),
+                *F.max_pool2d(x[0], 3, 2, 1, return_indices=True),
+                F.max_pool2d(x[0], 2),
+            ),
+            *F.max_pool2d(x[0], (2, 3), (1, 2), 1, (2, 1), ceil_mode=True, return_indices=True),
+            *F.max_pool3d(x, 2, padding=1, return_indices=True),
+            *(*F.adaptive_max_pool2d(x[0], (3, 4), True), *F.adaptive_max_pool3d(x, (2, 7, 5), True)),
+        )
+
+    x = sample(2, 3, 4, 7, 10).round()
+    x[0, 0, 0, 2, 2:4] = torch.nan
+    x[0, 1] = -torch.inf
+    check(fn, x, **path)
+
+
+@every_path
+def test_average_pooling(path):
+    def fn(x):
+        return (
+            [F.avg_pool2d(x[0], 3, 2, 1, ceil, padded) for ceil in (False, True) for padded in (False, True)],
+            *(
+                F.avg_pool1d(x[0, 0], 2),
+                F.avg_pool2d(x[0], (2, 3), divisor_override=5),
+                F.avg_pool3d(x, 3, ceil_mode=True),
+            ),
+            *(
+                F.adaptive_avg_pool2d(x[0], (3, 5)),
+                F.adaptive_avg_pool2d(x[0], 1),
+                F.adaptive_avg_pool3d(x, (5, 2, 3)),
+            ),
+        )
+
+    check(fn, strided(2, 3, 4, 7, 10), **path)
+
+
+@every_path
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_resizing(mode, path):
+    def fn(x, wide):
+        # Eager's choice of pixels depends on the result's size and on the layout.
+        return (
+            [
+                F.interpolate(y, scale_factor=scale, mode=mode)
+                for y in (x[0, 0], x[0], x, wide)
+                for scale in (2.0, 1.07)
+            ],
+            *(
+                F.interpolate(x[0], size=(3, 141), mode=mode),
+                F.interpolate(x[0], scale_factor=(1.07, 14.0), mode=mode),
+            ),
+        )
+
+    check(fn, sample(2, 3, 4, 7, 10), sample(2, 7, 130, 4).permute(0, 3, 1, 2), **path)
+
+
+@every_path
+def test_smooth_resizing(path):
+    def fn(x):
+        kinds = [(x[0, 0], "linear"), (x[0], "bilinear"), (x, "trilinear"), (x[0], "bicubic")]
+        return (
+            [F.interpolate(y, size=5, mode=mode, align_corners=True) for y, mode in kinds],
+            [F.interpolate(y, scale_factor=1.12, mode=mode) for y, mode in kinds],
+            [
+                F.interpolate(x[0], size=(11, 3), mode=mode, antialias=True)
+                for mode in ("bilinear", "bicubic")
+            ],
+        )
+
+    check(fn, sample(2, 3, 4, 7, 10), **path)
+
+
+@static_paths
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_grid_sampling(padding, path):
+    def fn(x, grid):
+        return (
+            [
+                F.grid_sample(x[:, :, 0], grid[:, 0, ..., :2], mode, padding, aligned)
+                for mode in ("bilinear", "nearest", "bicubic")
+                for aligned in (False, True)
+            ],
+            F.grid_sample(x, grid, "bilinear", padding, False),
+        )
+
+    check(fn, sample(2, 3, 4, 7, 10), sample(2, 2, 5, 9, 3), **path)
