@@ -57,7 +57,7 @@ def test_activations(dtype, path):
             *(
                 F.threshold(x, 0.5, -4),
                 torch.native_dropout(-x, 0.5, False),
-                torch.native_dropout(x, 0.0, True),
+                torch.native_dropout(-x, 0.0, True),
             ),
         ]
 
