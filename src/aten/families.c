@@ -7,6 +7,8 @@
     X(activation)    \
     X(arithmetic)    \
     X(assertion)     \
+    X(attention)     \
+    X(convolution)   \
     X(creation)      \
     X(indexing)      \
     X(logic)         \
@@ -16,7 +18,8 @@
     X(pooling)       \
     X(product)       \
     X(reduction)     \
-    X(resampling)    \
+    X(resizing)      \
+    X(sampling)      \
     X(sorting)       \
     X(storage)       \
     X(unary)         \

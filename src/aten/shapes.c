@@ -172,8 +172,9 @@ Expr *rows_element(const Rows *rows, Node *node) {
 }
 
 Expr *rows_reduce(const Rows *rows, Op combine, Expr *body) {
+    // A sum starts from zero, which turns -0 into 0.
     if (expr_is(rows->length, 1))
-        return body;
+        return combine == OP_ADD ? plus(body, 0) : body;
     return shape_element(graph_reduce(rows->graph, combine, &rows->domain, rows->sizes.rank, body));
 }
 

@@ -1,54 +1,8 @@
-// Resizing images and sampling them at given points. Which pixel is read depends on how floats round, so
-// the coordinates are computed step for step as eager computes them.
+// Resizing images. Which pixel is read depends on how floats round, so the coordinates are computed step
+// for step as eager computes them.
 #include "aten/call.h"
 #include "aten/shapes.h"
-
-// The pixels that contribute along one dimension. A NULL weight is 1.
-typedef struct Taps {
-    int count;
-    Expr *position[4], *weight[4];
-    // Whether the pixel exists. One that does not counts as zero.
-    Expr *inside[4];
-} Taps;
-
-// The weighted sum over every combination of taps, from `dimension` on.
-static Expr *blend(Node *image, const Taps *taps, int dimension, Dims index, Expr *inside) {
-    if (dimension == image->sizes.rank) {
-        Expr *pixel = widen(node_load_if(image, &index, inside));
-        return expr_select(inside, pixel, like(pixel, 0));
-    }
-    Expr *sum = NULL;
-    for (int i = 0; i < taps->count; i++) {
-        index.at[dimension] = taps->position[i];
-        Expr *part = blend(image, taps + 1, dimension + 1, index,
-                           taps->inside[i] ? both(inside, taps->inside[i]) : inside);
-        sum = sum               ? expr_fma(part, taps->weight[i], sum)
-              : taps->weight[i] ? multiply(part, taps->weight[i])
-                                : part;
-    }
-    return sum;
-}
-
-// The cubic convolution kernel with slope `a` at 1, for distances up to 1 and from 1 to 2.
-static Expr *cubic_near(Expr *x, double a) {
-    return plus(multiply(multiply(plus(times(x, a + 2), -(a + 3)), x), x), 1);
-}
-
-static Expr *cubic_far(Expr *x, double a) {
-    return plus(multiply(plus(multiply(plus(times(x, a), -5 * a), x), 8 * a), x), -4 * a);
-}
-
-// For a point that lies `fraction` past the middle pair's first pixel.
-static Taps weighted_taps(int count, Expr *fraction) {
-    const double a = -0.75;
-    Expr *rest = subtract(like(fraction, 1), fraction);
-    if (count == 2)
-        return (Taps){2, .weight = {rest, fraction}};
-    return (Taps){4, .weight = {cubic_far(plus(fraction, 1), a), cubic_near(fraction, a), cubic_near(rest, a),
-                                cubic_far(plus(rest, 1), a)}};
-}
-
-// ---- resizing ----
+#include "aten/taps.h"
 
 enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC };
 
@@ -179,8 +133,8 @@ static Taps smooth_taps(const Resize *resize) {
                                  maximum(coordinate, zero));
     Expr *first = expr_cast(expr_unary(OP_FLOOR, expr_cast(coordinate, DTYPE_F32)), call->math);
     first = minimum(first, expr_cast(plus(resize->from, -1), call->math));
-    Taps taps = weighted_taps(call->variant == LINEAR ? 2 : 4,
-                              clamp(subtract(coordinate, first), zero, like(zero, 1)));
+    Taps taps =
+        taps_around(call->variant == LINEAR ? 2 : 4, clamp(subtract(coordinate, first), zero, like(zero, 1)));
     Expr *leftmost = plus(expr_cast(first, DTYPE_I64), call->variant == LINEAR ? 0 : -1);
     for (int i = 0; i < taps.count; i++) {
         Expr *pixel = plus(leftmost, i);
@@ -201,7 +155,7 @@ static Expr *resize_smoothly(Call *call) {
         Resize resize = resize_of(call, i);
         taps[i - 2] = smooth_taps(&resize);
     }
-    return blend(image, taps, 2, call->index, expr_bool(call->pool, true));
+    return taps_blend(image, taps, &call->index);
 }
 
 static Expr *antialias_filter(const Call *call, Expr *distance) {
@@ -260,56 +214,7 @@ static void resize_antialiased(Call *call) {
     call_return(call, 0, image);
 }
 
-// ---- sampling at the points of a grid ----
-
-enum { GRID_LINEAR, GRID_NEAREST, GRID_CUBIC };
-enum { PAD_ZEROS, PAD_BORDER, PAD_REFLECTION };
-
-static Expr *pad_coordinate(const Call *call, Expr *x, Expr *size) {
-    int64_t mode = call_integer(call, "padding_mode", PAD_ZEROS);
-    Expr *zero = like(x, 0), *last = plus(size, -1);
-    if (mode == PAD_REFLECTION) {
-        bool aligned = call_flag(call, "align_corners", false);
-        Expr *edge = like(x, aligned ? 0 : -0.5), *period = times(aligned ? last : size, 2);
-        Expr *distance = magnitude(subtract(x, edge));
-        Expr *phase = subtract(distance, multiply(expr_unary(OP_TRUNC, divide(distance, period)), period));
-        x = add(minimum(phase, subtract(period, phase)), edge);
-    }
-    return mode == PAD_ZEROS ? x : expr_select(is_positive(x), minimum(x, last), zero);
-}
-
-static Taps grid_taps(const Call *call, Expr *normalized, Expr *extent) {
-    int64_t mode = call_integer(call, "interpolation_mode", GRID_LINEAR);
-    Expr *size = expr_cast(extent, call->math), *x = plus(normalized, 1);
-    x = call_flag(call, "align_corners", false) ? multiply(x, times(plus(size, -1), 0.5))
-                                                : expr_fma(x, times(size, 0.5), like(x, -0.5));
-    if (mode != GRID_CUBIC)
-        x = pad_coordinate(call, x, size);
-    Expr *first = expr_unary(mode == GRID_NEAREST ? OP_ROUND : OP_FLOOR, x);
-    Taps taps = mode == GRID_NEAREST ? (Taps){.count = 1}
-                                     : weighted_taps(mode == GRID_CUBIC ? 4 : 2, subtract(x, first));
-    for (int i = 0; i < taps.count; i++) {
-        Expr *pixel = mode == GRID_CUBIC ? pad_coordinate(call, plus(first, i - 1), size) : plus(first, i);
-        taps.inside[i] = both(at_most(like(pixel, 0), pixel), less(pixel, size));
-        taps.position[i] = expr_position(expr_cast(pixel, DTYPE_I64), extent);
-    }
-    return taps;
-}
-
-// The grid is [images, result's spatial dimensions..., coordinates], with the last dimension's first.
-static Expr *sample_grid(Call *call) {
-    Node *image = image_of(call), *grid = call_node_of_rank(call, "grid", call->sizes.rank, call->sizes.rank);
-    int rank = image->sizes.rank;
-    Taps taps[3];
-    for (int i = 2; i < rank; i++) {
-        Dims point = shape_remove(&call->index, 1);
-        dims_push(&point, expr_index(call->pool, rank - 1 - i));
-        taps[i - 2] = grid_taps(call, expr_cast(node_load(grid, &point), call->math), image->sizes.at[i]);
-    }
-    return blend(image, taps, 2, call->index, expr_bool(call->pool, true));
-}
-
-const Lowering resampling_lowerings[] = {
+const Lowering resizing_lowerings[] = {
     {"upsample_nearest1d.default,vec", .element = resize_nearest, .variant = NEAREST},
     {"upsample_nearest2d.default,vec", .element = resize_nearest, .variant = NEAREST},
     {"upsample_nearest3d.default,vec", .element = resize_nearest, .variant = NEAREST},
@@ -322,7 +227,5 @@ const Lowering resampling_lowerings[] = {
     {"upsample_bicubic2d.default,vec", .element = resize_smoothly, .variant = CUBIC},
     {"_upsample_bilinear2d_aa.default,vec", .lower = resize_antialiased, .variant = LINEAR},
     {"_upsample_bicubic2d_aa.default,vec", .lower = resize_antialiased, .variant = CUBIC},
-    {"grid_sampler_2d", .element = sample_grid},
-    {"grid_sampler_3d", .element = sample_grid},
     {0},
 };
