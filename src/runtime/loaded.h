@@ -2,17 +2,17 @@
 #ifndef BRAZE_RUNTIME_LOADED_H
 #define BRAZE_RUNTIME_LOADED_H
 
-#include "braze/kernel.h"
 #include "package/program.h"
 #include "runtime/plan.h"
+
+typedef struct Device Device;
 
 struct braze_program {
     Arena arena;
     Program program;
-    const braze_routines *routines;
-    void **libraries;
-    // By step.
-    braze_kernel **kernels;
+    const Device *device;
+    // What the device made of the objects and steps.
+    void *code;
     // Worked out once if the program has no symbols, and otherwise NULL.
     int64_t *sizes;
     Plan plan;

@@ -1,5 +1,7 @@
 #include "runtime/plan.h"
 
+#include "base/target.h"
+
 // Sums of sizes stay far from overflow, and far above anything that can be allocated.
 static const int64_t TOO_LARGE = INT64_MAX / 4;
 
@@ -7,13 +9,15 @@ typedef struct Planner {
     const ProgramBuffer *buffers;
     const int64_t *sizes;
     Placement *placements;
+    // A power of two.
+    int64_t alignment;
 } Planner;
 
 static int64_t padded_bytes(const Planner *planner, int32_t buffer) {
     int64_t bytes = planner->sizes[planner->buffers[buffer].bytes];
     if (bytes >= TOO_LARGE)
         return TOO_LARGE;
-    return bytes <= 0 ? 0 : (bytes + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
+    return bytes <= 0 ? 0 : (bytes + planner->alignment - 1) & -planner->alignment;
 }
 
 // Puts the buffer in the tightest gap between the region's live buffers, or else after them, unless it
@@ -70,8 +74,11 @@ static int32_t choose_lender(const Program *program, const int64_t *sizes) {
 }
 
 Plan plan_memory(const Program *program, const int64_t *sizes, Placement *placements) {
-    const Planner planner = {program->buffers.items, sizes, placements};
-    Plan plan = {.placements = placements, .lender = choose_lender(program, sizes)};
+    bool on_gpu = program->header.target == TARGET_CUDA;
+    const Planner planner = {program->buffers.items, sizes, placements,
+                             on_gpu ? GPU_BUFFER_ALIGNMENT : BUFFER_ALIGNMENT};
+    // Outputs move from run to run, and a CUDA graph wants its scratch buffers to stay in place.
+    Plan plan = {.placements = placements, .lender = on_gpu ? NO_BUFFER : choose_lender(program, sizes)};
     const ProgramBuffer *lender = plan.lender == NO_BUFFER ? NULL : &planner.buffers[plan.lender];
     int32_t in_workspace = NO_BUFFER;
     int32_t in_lender = NO_BUFFER;

@@ -5,7 +5,7 @@
 
 #include "package/program.h"
 
-enum { BUFFER_ALIGNMENT = 64, NO_BUFFER = -1 };
+enum { BUFFER_ALIGNMENT = 64, GPU_BUFFER_ALIGNMENT = 256, NO_BUFFER = -1 };
 
 typedef struct Placement {
     int64_t offset;

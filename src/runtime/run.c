@@ -1,79 +1,39 @@
 // One run of a program: finds each buffer's memory, and alternates between kernels and the host.
-#include "runtime/team.h"
+#include "runtime/execution.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Execution {
-    const Program *program;
-    const braze_host *host;
-    Team team;
-    int64_t *symbols, *sizes;
-    Plan plan;
-    // By buffer.
-    char **addresses;
-    // The buffers before this one have their addresses.
-    int32_t next_buffer;
-    char *prepared;
-    braze_status *status;
-} Execution;
-
-// Hands out consecutive pieces of a block; with no block, only adds up their sizes.
-typedef struct Carver {
-    char *block;
-    int64_t used;
-} Carver;
-
-static void *carve(Carver *carver, int count, size_t size) {
-    int64_t start = carver->used;
-    carver->used += ((int64_t)(count * size) + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
-    return carver->block ? carver->block + start : NULL;
+braze_code execution_out_of_memory(const Execution *execution, int64_t bytes) {
+    return status_set(execution->status, BRAZE_OUT_OF_MEMORY,
+                      "out of memory: could not allocate %" PRId64 " bytes", bytes);
 }
 
-static Placement *carve_tables(Execution *execution, Carver *carver) {
-    const Program *program = execution->program;
-    execution->team.states = carve(carver, program->steps.count, sizeof(StepState));
-    execution->team.arguments = (void **)carve(carver, program->words.count, sizeof(void *));
-    execution->addresses = (char **)carve(carver, program->buffers.count, sizeof(char *));
-    execution->symbols = carve(carver, program->header.symbol_count, sizeof(int64_t));
-    execution->sizes = carve(carver, program->sizes.count, sizeof(int64_t));
-    return carve(carver, program->buffers.count, sizeof(Placement));
-}
+static braze_code begin(Execution *execution) {
+    const braze_program *loaded = execution->loaded;
+    const Program *program = execution->program = &loaded->program;
+    Placement *placements;
+    const Piece pieces[] = {PIECE(execution->addresses, program->buffers.count),
+                            PIECE(execution->symbols, program->header.symbol_count),
+                            PIECE(execution->sizes, program->sizes.count),
+                            PIECE(placements, program->buffers.count)};
+    if (!block_divide(&execution->workspace->tables, pieces, COUNT_OF(pieces)))
+        return status_set(execution->status, BRAZE_OUT_OF_MEMORY, "out of memory while starting a run");
 
-static braze_code out_of_memory(braze_status *status, int64_t bytes) {
-    return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory: could not allocate %" PRId64 " bytes",
-                      bytes);
-}
-
-static braze_code begin(Execution *execution, const braze_program *loaded, braze_workspace *workspace,
-                        const braze_run *run, braze_status *status) {
-    const Program *program = &loaded->program;
-    *execution = (Execution){.program = program, .host = run->host, .plan = loaded->plan, .status = status};
-    Team *team = &execution->team;
-    *team = (Team){.loaded = loaded, .workspace = workspace, .threads = run->threads > 1 ? run->threads : 1};
-    Carver carver = {0};
-    carve_tables(execution, &carver);
-    carver.block = block_reserve(&workspace->tables, carver.used);
-    if (!carver.block || !workspace_reserve_threads(workspace, team->threads))
-        return out_of_memory(status, carver.used);
-    carver.used = 0;
-    Placement *placements = carve_tables(execution, &carver);
-    memset(team->states, 0, (size_t)program->steps.count * sizeof(StepState));
-
-    team->symbols = execution->symbols;
-    team->sizes = loaded->sizes ? loaded->sizes : execution->sizes;
-    if (!loaded->sizes) {
-        memcpy(execution->symbols, run->symbols, (size_t)program->header.symbol_count * sizeof(int64_t));
+    if (loaded->sizes) {
+        execution->sizes = loaded->sizes;
+        execution->plan = loaded->plan;
+    } else {
+        memcpy(execution->symbols, execution->run->symbols,
+               (size_t)program->header.symbol_count * sizeof(int64_t));
         evaluate_sizes(program, execution->symbols, execution->sizes);
         execution->plan = plan_memory(program, execution->sizes, placements);
     }
-    if (!block_reserve(&workspace->scratch, execution->plan.scratch_bytes))
-        return out_of_memory(status, execution->plan.scratch_bytes);
     for (int32_t *i = &execution->next_buffer;
          *i < program->buffers.count && program->buffers.items[*i].storage == STORAGE_INPUT; ++*i)
-        execution->addresses[*i] = run->inputs[*i];
-    return BRAZE_OK;
+        execution->addresses[*i] = execution->run->inputs[*i];
+    return loaded->device->begin(execution);
 }
 
 static braze_code host_failed(const Execution *execution, int32_t call) {
@@ -86,8 +46,8 @@ static braze_tensor describe(const Execution *execution, const ProgramLayout *la
     braze_tensor tensor = {.dtype = (braze_dtype)layout->dtype, .rank = layout->sizes.count};
     const int32_t *words = execution->program->words.items;
     for (int i = 0; i < tensor.rank; i++) {
-        tensor.sizes[i] = execution->team.sizes[words[layout->sizes.first + i]];
-        tensor.strides[i] = execution->team.sizes[words[layout->strides.first + i]];
+        tensor.sizes[i] = execution->sizes[words[layout->sizes.first + i]];
+        tensor.strides[i] = execution->sizes[words[layout->strides.first + i]];
     }
     return tensor;
 }
@@ -103,42 +63,34 @@ static bool locate_buffers(Execution *execution, int end) {
         if (buffer->storage != STORAGE_HOSTED || buffer->layout.dtype == BRAZE_OPAQUE)
             continue;
         braze_tensor tensor = describe(execution, &buffer->layout);
-        if (!execution->host->provide(execution->host->context, last, &tensor))
+        if (!execution->run->host->provide(execution->run->host->context, last, &tensor))
             return false;
         execution->addresses[last] = tensor.data;
-        prefer_huge_pages(tensor.data, execution->team.sizes[buffer->bytes]);
     }
     for (int32_t i = first; i < last; i++) {
         const Placement *placement = &plan->placements[i];
         Storage storage = (Storage)program->buffers.items[i].storage;
         if (storage == STORAGE_PREPARED)
-            execution->addresses[i] = execution->prepared + placement->offset;
+            execution->addresses[i] = execution->prepared->block.data + placement->offset;
         else if (storage == STORAGE_SCRATCH)
-            execution->addresses[i] = (placement->borrowed ? execution->addresses[plan->lender]
-                                                           : execution->team.workspace->scratch.data) +
-                                      placement->offset;
+            execution->addresses[i] =
+                (placement->borrowed ? execution->addresses[plan->lender] : execution->scratch) +
+                placement->offset;
     }
     execution->next_buffer = last;
     return true;
 }
 
 static braze_code run_kernels(Execution *execution, int begin, int end) {
-    const Program *program = execution->program;
-    if (!locate_buffers(execution, end))
-        return host_failed(execution, -1);
-    for (int i = begin; i < end; i++) {
-        const ProgramStep *step = &program->steps.items[i];
-        for (int word = step->writes.first; word < step->reads.first + step->reads.count; word++)
-            execution->team.arguments[word] = execution->addresses[program->words.items[word]];
-    }
-    return team_run(&execution->team, begin, end, execution->status);
+    return locate_buffers(execution, end) ? execution->loaded->device->run(execution, begin, end)
+                                          : host_failed(execution, -1);
 }
 
 static braze_code run_extern(Execution *execution, int index) {
     const Program *program = execution->program;
     const ProgramStep *step = &program->steps.items[index];
     const int32_t *words = program->words.items;
-    const braze_host *host = execution->host;
+    const braze_host *host = execution->run->host;
     if (!host->call(host->context, step->number, words + step->reads.first, step->reads.count,
                     words + step->writes.first, step->writes.count, execution->symbols))
         return host_failed(execution, step->number);
@@ -155,7 +107,7 @@ static void release_buffers(const Execution *execution, int begin, int end) {
             int32_t slot = program->words.items[word];
             const ProgramBuffer *buffer = slot == NO_BUFFER ? NULL : &program->buffers.items[slot];
             if (buffer && buffer->storage == STORAGE_HOSTED && buffer->last_step == i)
-                execution->host->release(execution->host->context, slot);
+                execution->run->host->release(execution->run->host->context, slot);
         }
     }
 }
@@ -165,8 +117,8 @@ static braze_code hand_over_outputs(const Execution *execution) {
     for (int i = 0; i < program->outputs.count; i++) {
         const ProgramOutput *output = &program->outputs.items[i];
         braze_tensor view = describe(execution, &output->view);
-        if (!execution->host->output(execution->host->context, i, output->buffer,
-                                     output->is_view ? &view : NULL, execution->team.sizes[output->offset]))
+        if (!execution->run->host->output(execution->run->host->context, i, output->buffer,
+                                          output->is_view ? &view : NULL, execution->sizes[output->offset]))
             return host_failed(execution, -1);
     }
     return BRAZE_OK;
@@ -174,14 +126,20 @@ static braze_code hand_over_outputs(const Execution *execution) {
 
 braze_code braze_program_prepare(const braze_program *program, braze_workspace *workspace,
                                  const braze_run *run, braze_prepared **prepared, braze_status *status) {
-    Execution execution;
-    braze_code code = begin(&execution, program, workspace, run, status);
-    if (code != BRAZE_OK)
-        return code;
     braze_prepared *result = calloc(1, sizeof *result);
-    execution.prepared = result ? block_reserve(&result->block, execution.plan.prepared_bytes) : NULL;
-    code = execution.prepared ? run_kernels(&execution, 0, program->program.header.prepare_steps)
-                              : out_of_memory(status, execution.plan.prepared_bytes);
+    if (!result)
+        return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while preparing a program");
+    result->device = program->device;
+    Execution execution = {.loaded = program,
+                           .run = run,
+                           .workspace = workspace,
+                           .status = status,
+                           .prepared = result,
+                           .is_preparing = true};
+    int steps = program->program.header.prepare_steps;
+    braze_code code = steps ? begin(&execution) : BRAZE_OK;
+    if (steps && code == BRAZE_OK)
+        code = program->device->end(&execution, run_kernels(&execution, 0, steps));
     if (code == BRAZE_OK)
         *prepared = result;
     else
@@ -189,20 +147,34 @@ braze_code braze_program_prepare(const braze_program *program, braze_workspace *
     return code;
 }
 
+void braze_prepared_destroy(braze_prepared *prepared) {
+    if (prepared && prepared->block.data)
+        prepared->device->free_prepared(prepared);
+    free(prepared);
+}
+
+static braze_code run_steps(Execution *execution) {
+    const Program *program = execution->program;
+    for (int first = program->header.prepare_steps, end = first; first < program->steps.count; first = end) {
+        while (end < program->steps.count && program->steps.items[end].kind != STEP_EXTERN)
+            end++;
+        braze_code code = end > first ? run_kernels(execution, first, end) : run_extern(execution, end++);
+        if (code != BRAZE_OK)
+            return code;
+        release_buffers(execution, first, end);
+    }
+    return BRAZE_OK;
+}
+
 braze_code braze_program_run(const braze_program *program, const braze_prepared *prepared,
                              braze_workspace *workspace, const braze_run *run, braze_status *status) {
-    Execution execution;
-    braze_code code = begin(&execution, program, workspace, run, status);
-    execution.prepared = prepared->block.data;
-    const ProgramStep *steps = program->program.steps.items;
-    int count = program->program.steps.count;
-    for (int first = program->program.header.prepare_steps, end = first; code == BRAZE_OK && first < count;
-         first = end) {
-        while (end < count && steps[end].kind == STEP_KERNEL)
-            end++;
-        code = end > first ? run_kernels(&execution, first, end) : run_extern(&execution, end++);
-        if (code == BRAZE_OK)
-            release_buffers(&execution, first, end);
-    }
+    Execution execution = {.loaded = program,
+                           .run = run,
+                           .workspace = workspace,
+                           .status = status,
+                           .prepared = (braze_prepared *)prepared};
+    braze_code code = begin(&execution);
+    if (code == BRAZE_OK)
+        code = program->device->end(&execution, run_steps(&execution));
     return code == BRAZE_OK ? hand_over_outputs(&execution) : code;
 }

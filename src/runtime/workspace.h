@@ -15,15 +15,22 @@ void block_free(Block *block);
 // Asks for huge pages, which spare a large, fresh range most of its page faults and TLB misses.
 void prefer_huge_pages(void *data, int64_t bytes);
 
+// Where to store the address of an array, and the array's size.
+typedef struct Piece {
+    void *pointer;
+    size_t bytes;
+} Piece;
+
+#define PIECE(pointer, count) ((Piece){&(pointer), (size_t)(count) * sizeof *(pointer)})
+
+// Gives each piece cache lines of its own in the block. Returns false when out of memory.
+bool block_divide(Block *block, const Piece *pieces, int count);
+
 struct braze_workspace {
-    // The runtime's own tables for one run, and the program's scratch buffers.
-    Block tables, scratch;
+    // The runtime's own tables for one run, and a CPU program's scratch buffers.
+    Block tables, device_tables, scratch;
     Block *thread_scratch;
     int threads;
-};
-
-struct braze_prepared {
-    Block block;
 };
 
 // Returns false when out of memory.

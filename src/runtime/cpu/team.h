@@ -1,8 +1,9 @@
 // Runs a stretch of kernel steps on a team of threads.
-#ifndef BRAZE_RUNTIME_TEAM_H
-#define BRAZE_RUNTIME_TEAM_H
+#ifndef BRAZE_RUNTIME_CPU_TEAM_H
+#define BRAZE_RUNTIME_CPU_TEAM_H
 
-#include "runtime/loaded.h"
+#include "braze/kernel.h"
+#include "runtime/plan.h"
 #include "runtime/workspace.h"
 
 #include <stdalign.h>
@@ -14,7 +15,10 @@ typedef struct StepState {
 } StepState;
 
 typedef struct Team {
-    const braze_program *loaded;
+    const Program *program;
+    const braze_routines *routines;
+    // By step.
+    braze_kernel *const *kernels;
     braze_workspace *workspace;
     int threads;
     const int64_t *symbols, *sizes;

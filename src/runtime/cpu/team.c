@@ -1,5 +1,5 @@
 // One OpenMP region spans all the steps, so the threads are PyTorch's own and are woken once.
-#include "runtime/team.h"
+#include "runtime/cpu/team.h"
 
 #include <omp.h>
 
@@ -22,24 +22,23 @@ static void *thread_scratch(const braze_call *call, int64_t bytes) {
 }
 
 static bool is_shared(const Team *team, int step) {
-    return team->sizes[team->loaded->program.steps.items[step].work] >= SHARED_WORK;
+    return team->sizes[team->program->steps.items[step].work] >= SHARED_WORK;
 }
 
 static void run_steps(Team *team, int begin, int end, int thread, int threads) {
-    const braze_program *loaded = team->loaded;
     Member member = {
-        {.symbols = team->symbols, .routines = loaded->routines, .thread = thread, .scratch = thread_scratch},
+        {.symbols = team->symbols, .routines = team->routines, .thread = thread, .scratch = thread_scratch},
         &team->workspace->thread_scratch[thread]};
     for (int i = begin; i < end; i++) {
         bool shared = is_shared(team, i);
         // After a failure the threads still meet at every barrier, as they may notice it at different steps.
         if ((shared || thread == 0) && !__atomic_load_n(&team->failed, __ATOMIC_RELAXED)) {
             StepState *state = &team->states[i];
-            member.call.buffers = team->arguments + loaded->program.steps.items[i].writes.first;
+            member.call.buffers = team->arguments + team->program->steps.items[i].writes.first;
             member.call.threads = shared ? threads : 1;
             member.call.next_task = &state->next_task;
             member.call.fault = &state->fault;
-            loaded->kernels[i](&member.call);
+            team->kernels[i](&member.call);
             if (__atomic_load_n(&state->fault, __ATOMIC_RELAXED))
                 __atomic_store_n(&team->failed, true, __ATOMIC_RELAXED);
         }
@@ -55,7 +54,7 @@ static braze_code report_fault(const Team *team, int step, braze_status *status)
     int32_t number = team->states[step].fault;
     if (number == NO_SCRATCH)
         return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory for a thread's scratch space");
-    const Program *program = &team->loaded->program;
+    const Program *program = team->program;
     const ProgramFault *fault = &program->faults.items[program->steps.items[step].faults.first + number - 1];
     status_set(status, (braze_code)fault->code, "%.*s", fault->message.count,
                program->bytes.items + fault->message.first);

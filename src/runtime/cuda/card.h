@@ -1,0 +1,33 @@
+// What all programs share on one GPU, for the life of the process.
+#ifndef BRAZE_RUNTIME_CUDA_CARD_H
+#define BRAZE_RUNTIME_CUDA_CARD_H
+
+#include "runtime/cuda/driver.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef struct Card {
+    // The primary context, which PyTorch uses too.
+    void *context;
+    // Guards the rest, and keeps captures apart from waits for the whole context, which would break them.
+    // It is never held during a call into the host.
+    pthread_mutex_t lock;
+    // Only ever captured; nothing runs on it.
+    void *capture_stream;
+    struct Instance *instances;
+    struct FaultPage *_Atomic fault_pages;
+    void *merge_kernel;
+} Card;
+
+braze_code card_open(int32_t device, Card **card, braze_status *status);
+// Make the card's context current on this thread, and then the one that was.
+braze_code card_enter(const Card *card, braze_status *status);
+void card_leave(void);
+
+// While any thread captures, CUDA refuses calls such as allocations that a graph could not repeat. Between
+// these two it allows them, for things that are set up once.
+int card_lock(Card *card);
+void card_unlock(Card *card, int capture_mode);
+
+#endif

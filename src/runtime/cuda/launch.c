@@ -1,0 +1,73 @@
+#include "runtime/cuda/launch.h"
+
+braze_code gpu_allocate(const GpuRun *run, int64_t bytes, Block *block) {
+    const braze_gpu *gpu = run->gpu;
+    *block = (Block){0};
+    if (bytes <= 0)
+        return BRAZE_OK;
+    block->data = gpu->allocate(gpu->context, gpu->device, gpu->stream, bytes);
+    if (!block->data)
+        return execution_out_of_memory(run->execution, bytes);
+    block->bytes = bytes;
+    return BRAZE_OK;
+}
+
+void gpu_free(const braze_gpu *gpu, Block *block) {
+    if (block->data)
+        gpu->free(gpu->context, block->data);
+    *block = (Block){0};
+}
+
+static GpuLaunch step_shape(const Execution *execution, int step) {
+    const int32_t *words =
+        execution->program->words.items + execution->program->steps.items[step].parameters.first;
+    return (GpuLaunch){execution->sizes[words[0]], execution->sizes[words[1]]};
+}
+
+static const LibraryPlan *step_plan(const GpuRun *run, int step) {
+    return step_calls_library(&run->execution->program->steps.items[step]) ? run->plans[step] : NULL;
+}
+
+bool step_launches_kernel(const GpuRun *run, int step) {
+    return run->instance->functions[step] && !step_plan(run, step) &&
+           step_shape(run->execution, step).blocks > 0;
+}
+
+KernelLaunch step_kernel(const GpuRun *run, int step) {
+    const Execution *execution = run->execution;
+    Span words = step_buffers(&execution->program->steps.items[step]);
+    void **next = run->parameters;
+    for (int i = 0; i < words.count; i++)
+        *next++ = &run->addresses[run->stretches->places[words.first + i]];
+    for (int i = 0; i < execution->program->header.symbol_count; i++)
+        *next++ = &execution->symbols[i];
+    *next = &run->instance->fault_words[step];
+
+    // The driver refuses this many blocks, as it should any more.
+    GpuLaunch shape = step_shape(execution, step);
+    unsigned blocks = shape.blocks < UINT32_MAX ? (unsigned)shape.blocks : UINT32_MAX;
+    return (KernelLaunch){.function = run->instance->functions[step],
+                          .blocks = {blocks, 1, 1},
+                          .threads = {(unsigned)shape.threads, 1, 1},
+                          .parameters = run->parameters};
+}
+
+static braze_code launch_step(const GpuRun *run, int step, void *stream, braze_status *status) {
+    if (step_launches_kernel(run, step)) {
+        KernelLaunch launch = step_kernel(run, step);
+        return driver_launch(&launch, stream, status);
+    }
+    if (!step_plan(run, step))
+        return BRAZE_OK;
+    Span words = step_buffers(&run->execution->program->steps.items[step]);
+    for (int i = 0; i < words.count; i++)
+        run->parameters[i] = run->addresses[run->stretches->places[words.first + i]];
+    return library_launch(run->plans[step], run->parameters, run->library_workspace.data, stream, status);
+}
+
+braze_code steps_launch(const GpuRun *run, int begin, int end, void *stream, braze_status *status) {
+    braze_code code = BRAZE_OK;
+    for (int step = begin; code == BRAZE_OK && step < end; step++)
+        code = launch_step(run, step, stream, status);
+    return code;
+}

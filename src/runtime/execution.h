@@ -1,0 +1,60 @@
+// One run of a program, and the part of it that each kind of device does in its own way.
+#ifndef BRAZE_RUNTIME_EXECUTION_H
+#define BRAZE_RUNTIME_EXECUTION_H
+
+#include "runtime/loaded.h"
+#include "runtime/workspace.h"
+
+#include <stdatomic.h>
+
+struct braze_prepared {
+    const Device *device;
+    Block block;
+    // On a GPU: where the block came from, and whether any other stream has read it.
+    braze_gpu owner;
+    atomic_bool shared;
+};
+
+typedef struct Execution {
+    const braze_program *loaded;
+    const Program *program;
+    const braze_run *run;
+    braze_workspace *workspace;
+    braze_status *status;
+    // The prepare program fills it, and the rest only reads its block.
+    braze_prepared *prepared;
+    bool is_preparing;
+    int64_t *symbols, *sizes;
+    Plan plan;
+    char *scratch;
+    // By buffer. Those before `next_buffer` are known.
+    char **addresses;
+    int32_t next_buffer;
+    // The device's own.
+    void *state;
+} Execution;
+
+struct Device {
+    // Sets the program's `code`, under arena_try. `unload` also gets a program that failed to load.
+    void (*load)(braze_program *loaded);
+    void (*unload)(braze_program *loaded);
+    // Sets `scratch` and `state`, and when preparing the prepared block.
+    braze_code (*begin)(Execution *execution);
+    // Runs the steps between two externs, whose buffers all have their addresses.
+    braze_code (*run)(Execution *execution, int begin, int end);
+    // Follows every `begin` that succeeded. Returns `code` unless that is BRAZE_OK.
+    braze_code (*end)(Execution *execution, braze_code code);
+    void (*free_prepared)(braze_prepared *prepared);
+};
+
+extern const Device cpu_device, cuda_device;
+
+// The step's buffers, written and read, in `words`.
+static inline Span step_buffers(const ProgramStep *step) {
+    return (Span){step->writes.first, step->writes.count + step->reads.count};
+}
+
+// Sets the execution's status.
+braze_code execution_out_of_memory(const Execution *execution, int64_t bytes);
+
+#endif
