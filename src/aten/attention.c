@@ -1,7 +1,10 @@
+// PyTorch's fused attention operators: one for the CPU and three for GPUs.
 #include "aten/call.h"
 #include "aten/shapes.h"
 
 #include <math.h>
+
+enum { CPU, FLASH, EFFICIENT, CUDNN };
 
 // Keys or values with a head for each of the query's. Neighbouring query heads share one.
 static Node *with_query_heads(const Call *call, const char *name, const Node *query) {
@@ -14,33 +17,70 @@ static Node *with_query_heads(const Call *call, const char *name, const Node *qu
     return graph_map(call->graph, &sizes, node_load(node, &index));
 }
 
-static Node *additive_mask(const Call *call, const Node *query, const Node *key) {
-    if (!call_has(call, "attn_mask"))
-        return NULL;
-    Node *mask = call_node(call, "attn_mask");
-    if (mask->dtype == DTYPE_BOOL) {
-        Expr *zero = expr_real(call->pool, call->math, 0);
-        mask = graph_map(call->graph, &mask->sizes,
-                         expr_select(shape_element(mask), zero, like(zero, -INFINITY)));
-    }
-    Dims sizes = shape_replace(&query->sizes, 3, key->sizes.at[2]);
-    return shape_broadcast(mask, &sizes);
+static Node *hide_unless(const Call *call, const Dims *sizes, Expr *visible) {
+    Expr *zero = expr_real(call->pool, call->math, 0);
+    return graph_map(call->graph, sizes, expr_select(visible, zero, like(zero, -INFINITY)));
+}
+
+// NULL if there is none.
+static Node *given_mask(const Call *call) {
+    const char *name = call->variant == CPU ? "attn_mask" : "attn_bias";
+    Node *mask = call_has(call, name) ? call_node(call, name) : NULL;
+    return mask && mask->dtype == DTYPE_BOOL ? hide_unless(call, &mask->sizes, shape_element(mask)) : mask;
+}
+
+// The last query sees every key, and each one before it a key less.
+static Node *mask_from_the_end(const Call *call, Expr *queries, Expr *keys) {
+    Dims sizes = {2, {queries, keys}}, index = dims_axes(&sizes);
+    Expr *visible = at_most(subtract(index.at[1], keys), subtract(index.at[0], queries));
+    return shape_cast(hide_unless(call, &sizes, visible), call->dtype);
+}
+
+// The efficient kernels want rows padded with infinity to whole blocks.
+static Node *padded_logsumexp(const Call *call, Node *logsumexp) {
+    const Dims *sizes = &call->results[1].sizes;
+    call_require(call, sizes->rank == 3, "its logsumexp has an unexpected rank");
+    Dims index = dims_axes(sizes);
+    Expr *inside = less(index.at[2], logsumexp->sizes.at[2]),
+         *value = node_load_if(logsumexp, &index, inside);
+    return graph_map(call->graph, sizes, expr_select(inside, value, like(value, INFINITY)));
 }
 
 static void attention(Call *call) {
     call_require(call, is_real_constant(call_number(call, "dropout_p", DTYPE_F64, 0), 0),
                  "it draws random numbers");
+    call_require(call, !call_flag(call, "return_debug_mask", false), "it returns its weights");
+    call_require(call, call->result_count >= 2, "it has too few results");
     Node *query = call_node_of_rank(call, "query", 4, 4);
     Node *key = with_query_heads(call, "key", query), *value = with_query_heads(call, "value", query);
+    Expr *queries = query->sizes.at[2], *keys = key->sizes.at[2];
     Expr *scale = call_has(call, "scale") ? call_number(call, "scale", DTYPE_F64, 1)
                                           : reciprocal_root(expr_cast(query->sizes.at[3], DTYPE_F64));
-    Node *result = graph_attention(call->graph, query, key, value, additive_mask(call, query, key), scale,
-                                   call_flag(call, "is_causal", false));
+    Node *mask = given_mask(call);
+    bool causal = call_flag(call, "is_causal", false);
+    // The others, like the IR, line up the first query with the first key.
+    if (causal && call->variant == FLASH && queries != keys) {
+        mask = expr_is(queries, 1) ? NULL : mask_from_the_end(call, queries, keys);
+        causal = false;
+    }
+    Dims scores = shape_replace(&query->sizes, 3, keys);
+    Node *result = graph_attention(call->graph, query, key, value,
+                                   mask ? shape_broadcast(mask, &scores) : NULL, scale, causal);
     call_return(call, 0, result);
-    call_return(call, 1, graph_logsumexp(call->graph, result));
+    if (call_flag(call, "compute_log_sumexp", true)) {
+        Node *logsumexp = graph_logsumexp(call->graph, result);
+        call_return(call, 1, call->variant == EFFICIENT ? padded_logsumexp(call, logsumexp) : logsumexp);
+    }
+    // The rest, such as the state for dropout, are uninitialized in eager.
+    for (Tensor *unused = call->results; unused < call->results + call->result_count; unused++)
+        if (!unused->node)
+            unused->node = graph_map(call->graph, &unused->sizes, expr_integer(call->pool, unused->dtype, 0));
 }
 
 const Lowering attention_lowerings[] = {
-    {"_scaled_dot_product_flash_attention_for_cpu", .lower = attention},
+    {"_scaled_dot_product_flash_attention_for_cpu", .lower = attention, .variant = CPU},
+    {"_scaled_dot_product_flash_attention", .lower = attention, .variant = FLASH},
+    {"_scaled_dot_product_efficient_attention", .lower = attention, .variant = EFFICIENT},
+    {"_scaled_dot_product_cudnn_attention", .lower = attention, .variant = CUDNN},
     {0},
 };
