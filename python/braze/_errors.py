@@ -1,5 +1,7 @@
 """Python exceptions for the C library's status codes."""
 
+import torch
+
 from braze import _native
 
 
@@ -30,7 +32,8 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
 class Origins:
     """The operator and the user's source line behind each call of a graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_gpu: bool) -> None:
+        self._on_gpu = on_gpu
         self.calls: list[tuple[str, str | None]] = []
 
     def explain(self, code: int, call: int, message: str) -> Exception:
@@ -41,4 +44,8 @@ class Origins:
                 message += f" in {name}"
             if source and source not in message:
                 message += f" at {source}"
+        if code == _native.OUT_OF_MEMORY and self._on_gpu:
+            return torch.OutOfMemoryError(
+                f"CUDA {message}" if message.startswith("out of memory") else message
+            )
         return _EXCEPTIONS.get(code, RuntimeError)(message)

@@ -10,6 +10,7 @@ import torch
 from braze import _layout, _torch
 from braze._graph import Call, Value
 from braze._sizes import Values, evaluator
+from braze._transfer import CallTransfers
 
 # Makes an argument from the call's operands and the run's symbols.
 _Builder = Callable[[Sequence[Any], Values], Any]
@@ -33,7 +34,8 @@ def _builder(argument: Any, positions: dict[int, int]) -> _Builder:
 
 
 class Fallback:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, transfers: CallTransfers | None) -> None:
+        self._transfers = transfers
         positions = {value.handle: position for position, value in enumerate(call.operands)}
         self._target = call.target
         self._args = _builder(call.args, positions)
@@ -42,6 +44,8 @@ class Fallback:
         self._stage = call.stage
 
     def __call__(self, operands: Sequence[Any], wanted: Sequence[bool], values: Values) -> list[Any]:
+        if self._transfers:
+            operands = self._transfers.before(operands)
         # The graph already holds autocast's conversions and the derivatives.
         with torch.no_grad(), _torch.autocast_off():
             result = self._target(*self._args(operands, values), **self._kwargs(operands, values))
@@ -56,4 +60,6 @@ class Fallback:
                     if _torch.storage_identity(results[index]) in taken:
                         results[index] = results[index].clone()
                     taken.add(_torch.storage_identity(results[index]))
+        if self._transfers:
+            self._transfers.after(results, wanted)
         return results

@@ -41,6 +41,7 @@ class Call:
     kwargs: Any
     # In the order that C counts them.
     operands: list[Value]
+    results: list[Value]
     # Where the tensors, and then the symbolic numbers, lie in what the call returns.
     result_paths: list[Path]
     stage: Stage | None
@@ -68,14 +69,22 @@ def _replace_tensors(result: object, values: Iterator[Value]) -> object:
     return next(values) if isinstance(result, torch.Tensor) else simplify(result)
 
 
+def find_device(module: GraphModule) -> torch.device:
+    """The first GPU that has one of the graph's tensors, or else the CPU."""
+    fakes = (fake for node in module.graph.nodes for _, fake in _leaves(node.meta.get("val")))
+    gpus = (x.device for x in fakes if isinstance(x, torch.Tensor) and x.is_cuda and _layout.is_plain(x))
+    return next(gpus, _layout.CPU)
+
+
 class Graph:
     """A graph in C, and what running it takes from the FX graph."""
 
-    def __init__(self, module: GraphModule, frozen: Collection[int]) -> None:
+    def __init__(self, module: GraphModule, device: torch.device, frozen: Collection[int]) -> None:
         """`frozen` holds the positions of the arguments that keep their values."""
+        self.device = device
         self.native = _native.graph_create()
         self.sizes = Sizes(self.native)
-        self.origins = Origins()
+        self.origins = Origins(device != _layout.CPU)
         self.calls: list[Call] = []
         # The inputs in C are the arguments at these positions, followed by the constants.
         self.inputs: dict[int, Value] = {}
@@ -119,9 +128,8 @@ class Graph:
         value.base = value.handle
         return value
 
-    @staticmethod
-    def _describe(fake: Any, operands: Collection[Value]) -> Value:
-        if not _layout.is_plain(fake):
+    def _describe(self, fake: Any, operands: Collection[Value]) -> Value:
+        if not _layout.is_plain(fake, self.device):
             return Value(-1, fake, None, -1)
         # Inputs that share a storage are still separate bases, so look no further than the operands.
         storage = _torch.storage_identity(fake)
@@ -194,7 +202,7 @@ class Graph:
             value.handle = handle
             value.base = handle if value.base < 0 else value.base
         self.origins.calls.append((schema.name, source))
-        self.calls.append(Call(target, args, kwargs, operands, [path for path, _ in leaves], stage))
+        self.calls.append(Call(target, args, kwargs, operands, values, [path for path, _ in leaves], stage))
         return _replace_tensors(result, iter(values))
 
     def _add_outputs(self, node: Node) -> None:

@@ -1,5 +1,6 @@
 """What the C extension calls while it runs a program."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,22 +14,24 @@ from braze._metrics import Metrics, note_fallback
 from braze._sizes import Values
 
 
-class InputsOverlap(Exception):
-    """Ends a run before it has written anything: the graph assumes that a mutated input overlaps no other."""
-
-
 class Host:
     dtypes = _layout.DTYPES
-    allocate = staticmethod(_torch.empty_strided)
-    lay_out = staticmethod(_layout.lay_out)
     alias = staticmethod(_layout.alias)
     view = staticmethod(_layout.view)
     extent = staticmethod(_layout.extent)
+    check_disjoint = staticmethod(_layout.check_disjoint)
     thread_count = staticmethod(torch.get_num_threads)
 
     def __init__(
-        self, origins: Origins, fallbacks: Mapping[int, Fallback], frozen: Sequence[int], record: Metrics
+        self,
+        device: torch.device,
+        origins: Origins,
+        fallbacks: Mapping[int, Fallback],
+        frozen: Sequence[int],
+        record: Metrics,
     ) -> None:
+        self.allocate = _torch.empty_strided if device == _layout.CPU else _torch.Cuda().empty_strided
+        self.lay_out = functools.partial(_layout.lay_out, device)
         cache = PreparedCache(frozen)
         self.prepared, self.find_prepared, self.keep_prepared = cache.by_stamp, cache.find, cache.keep
         self.explain = origins.explain
@@ -40,8 +43,3 @@ class Host:
         # The interpreter tells of its fallbacks only by making them.
         note_fallback(self._record, self._origins.calls[number][0])
         return self._fallbacks[number](operands, wanted, values)
-
-    @staticmethod
-    def check_disjoint(a: torch.Tensor, b: torch.Tensor) -> None:
-        if not _layout.interleave(a, b):
-            raise InputsOverlap

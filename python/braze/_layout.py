@@ -13,19 +13,24 @@ DTYPES = (
     *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float32, torch.float64),
 )
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+CPU = torch.device("cpu")
+
+
+class InputsOverlap(Exception):
+    """Ends a run before it has written anything: the graph assumes that a mutated input overlaps no other."""
 
 
 def is_strided(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
 
 
-def is_plain(value: object) -> bool:
-    """Whether C can read the value as a tensor. All else is BRAZE_OPAQUE."""
+def is_plain(value: object, device: torch.device | None = None) -> bool:
+    """Whether a program on `device`, or else on the value's own, can read it. All else is BRAZE_OPAQUE."""
     return (
         isinstance(value, torch.Tensor)
         and is_strided(value)
         and value.dtype in DTYPE_CODES
-        and value.device.type == "cpu"
+        and (value.is_cpu or (value.is_cuda and not torch.version.hip and device in (None, value.device)))
         and value.dim() <= _native.MAX_RANK
         and not _torch.is_lazy(value)
     )
@@ -37,6 +42,10 @@ def extent(tensor: torch.Tensor) -> int:
         return 0
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return (1 + sum((size - 1) * stride for size, stride in steps)) * tensor.itemsize
+
+
+def spans_meet(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return max(a.data_ptr(), b.data_ptr()) < min(a.data_ptr() + extent(a), b.data_ptr() + extent(b))
 
 
 def interleave(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -53,19 +62,29 @@ def interleave(a: torch.Tensor, b: torch.Tensor) -> bool:
     return any(reach(a, period) <= distance % period <= period - reach(b, period) for period in periods)
 
 
+def check_disjoint(a: torch.Tensor, b: torch.Tensor) -> None:
+    """For two tensors whose spans meet."""
+    if not interleave(a, b):
+        raise InputsOverlap
+
+
 def lay_out(
-    sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype, tensor: torch.Tensor
+    device: torch.device,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    tensor: torch.Tensor,
 ) -> torch.Tensor:
     """The tensor itself if it has this layout, or else a copy that does."""
     if tensor.shape != sizes:
         raise RuntimeError(
             f"a tensor has the sizes {list(tensor.shape)} where the graph expects {list(sizes)}"
         )
-    if tensor.dtype == dtype and not _torch.is_lazy(tensor):
+    if tensor.dtype == dtype and tensor.device == device and not _torch.is_lazy(tensor):
         found = tensor.stride()
         if found == strides or all(n == 1 or a == b for n, a, b in zip(sizes, found, strides, strict=True)):
             return tensor
-    copy = torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+    copy = torch.empty_strided(sizes, strides, dtype=dtype, device=device)
     once = tuple(slice(None) if stride else slice(1) for stride in strides)
     copy[once] = tensor.detach()[once]
     return copy
@@ -78,7 +97,9 @@ def alias(
     if dtype == tensor.dtype:
         return _torch.reinterpret(tensor, sizes, strides, offset)  # type: ignore[no-any-return]
     start = tensor.storage_offset() * tensor.itemsize // dtype.itemsize + offset
-    return torch.empty(0, dtype=dtype, device="cpu").set_(tensor.untyped_storage(), start, sizes, strides)
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(
+        tensor.untyped_storage(), start, sizes, strides
+    )
 
 
 def view(

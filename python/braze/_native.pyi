@@ -1,5 +1,6 @@
 """The C extension. Its graph functions are those of braze/compiler.h."""
 
+from collections.abc import Callable
 from typing import TypeAlias, TypedDict, final
 
 from braze._errors import Origins
@@ -19,6 +20,9 @@ class Plan: ...
 
 # Dtype, sizes, strides, offset, base.
 Type: TypeAlias = tuple[int, list[int], list[int], int, int]
+
+# Device, stream, TF32 in matmuls, TF32 in convolutions, deterministic.
+GpuSettings: TypeAlias = tuple[int, int, bool, bool, bool]
 
 class Report(TypedDict):
     cache_hit: bool
@@ -45,6 +49,7 @@ ARGUMENT_TENSOR: int
 FORM_IR: int
 FORM_SCHEDULE: int
 FORM_SOURCE: int
+FORM_OBJECTS: int
 INPUT_OPAQUE: int
 INPUT_MUTATED: int
 INPUT_FROZEN: int
@@ -72,9 +77,11 @@ def graph_call(
 
 def graph_output(graph: Graph, value: int, /) -> None: ...
 def graph_compile(
-    graph: Graph, origins: Origins, fallback: bool, target: str | None, /
+    graph: Graph, origins: Origins, fallback: bool, target: str | None, deterministic: bool, /
 ) -> tuple[Program, Report]: ...
-def graph_describe(graph: Graph, origins: Origins, form: int, target: str | None, /) -> bytes: ...
+def graph_describe(
+    graph: Graph, origins: Origins, form: int, target: str | None, deterministic: bool, /
+) -> bytes: ...
 def plan_create(
     code: Program | Graph,
     inputs: list[tuple[int, int]],
@@ -85,5 +92,10 @@ def plan_create(
 ) -> Plan:
     """A graph is interpreted. Each input is its INPUT_... flags and its bytes, -1 if they vary."""
 
-def plan_run(plan: Plan, host: Host, inputs: list[object], values: dict[str, object], /) -> list[object]:
+def plan_run(
+    plan: Plan, host: Host, inputs: list[object], values: dict[str, object], gpu: GpuSettings = ..., /
+) -> list[object]:
     """Empties `inputs`. `values` has the symbols by name, and fallback calls add the late ones to it."""
+
+def gpu_use_allocator(allocate: Callable[[int, int], int], free: Callable[[int], None], /) -> None:
+    """Comes before any run on a GPU. `allocate` takes bytes and a stream, and returns an address."""

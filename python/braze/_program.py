@@ -10,14 +10,15 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _layout, _native, _torch
+from braze import _gpu, _layout, _native, _torch
 from braze._errors import UnsupportedError
 from braze._fallback import Fallback
-from braze._graph import Graph, Value
+from braze._graph import Graph, Value, find_device
 from braze._host import Host
 from braze._metrics import Metrics, note_fallback, records
 from braze._options import Options
 from braze._sizes import Values, evaluator, is_static
+from braze._transfer import CallTransfers, upload
 
 _FORMS = {"ir.txt": _native.FORM_IR, "schedule.txt": _native.FORM_SCHEDULE, "kernels.c": _native.FORM_SOURCE}
 
@@ -48,16 +49,32 @@ def compile_aten(
 
 def _compile(module: GraphModule, arguments: Arguments, options: Options, record: Metrics) -> _torch.Boxed:
     start = time.perf_counter()
+    # The interpreter runs on the CPU, and leaves GPU tensors to PyTorch.
+    device = _layout.CPU if options.reference else find_device(module)
+    on_gpu = device != _layout.CPU
+    target = _gpu.target(device) if on_gpu else options.target
+    deterministic = on_gpu and torch.are_deterministic_algorithms_enabled()
+    # A tensor that is uploaded on each call has no lasting address to know it by.
+    fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+    arguments.frozen = {
+        i: versioned
+        for i, versioned in arguments.frozen.items()
+        if getattr(fakes[i], "device", None) == device
+    }
     with _torch.real_tensors():
-        graph = Graph(module, arguments.frozen)
+        graph = Graph(module, device, arguments.frozen)
+        if on_gpu:
+            _upload_constants(graph)
     record.phase_seconds["handover"] = time.perf_counter() - start
     if folder := os.environ.get("BRAZE_DUMP_DIR"):
-        _dump(graph, options, Path(folder))
+        _dump(graph, target, deterministic, Path(folder))
 
     code: _native.Graph | _native.Program = graph.native
     fallback_calls: Sequence[int] = range(len(graph.calls))
     if not options.reference:
-        code, report = _native.graph_compile(graph.native, graph.origins, options.fallback, options.target)
+        code, report = _native.graph_compile(
+            graph.native, graph.origins, options.fallback, target, deterministic
+        )
         fallback_calls = report["fallback_calls"]
         record.cache_hit, record.kernels = report["cache_hit"], report["kernels"]
         record.scratch_bytes = report["scratch_bytes"]
@@ -67,20 +84,41 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
             note_fallback(record, graph.origins.calls[number][0])
 
     inputs = [_declare(position, value, arguments) for position, value in graph.inputs.items()]
-    inputs += [(0 if _layout.is_plain(x) else _native.INPUT_OPAQUE, 0) for x in graph.constants]
+    inputs += [(0 if _layout.is_plain(x, device) else _native.INPUT_OPAQUE, 0) for x in graph.constants]
     frozen = [index for index, (flags, _) in enumerate(inputs) if flags & _native.INPUT_FROZEN]
     output_count = sum(isinstance(output, Value) for output in graph.outputs)
     plan = _native.plan_create(code, inputs, tuple(graph.sizes.names), output_count, options.fallback)
-    host = Host(
-        graph.origins, {number: Fallback(graph.calls[number]) for number in fallback_calls}, frozen, record
-    )
-    return _runner(graph, plan, host, arguments.guarded)
+    host = Host(device, graph.origins, _fallbacks(graph, fallback_calls), frozen, record)
+    mutated = {index for index, (flags, _) in enumerate(inputs) if flags & _native.INPUT_MUTATED}
+    plan_run = _gpu.plan_runner(graph, mutated) if on_gpu else _native.plan_run
+    return _runner(graph, plan_run, plan, host, arguments.guarded)
 
 
-def _dump(graph: Graph, options: Options, folder: Path) -> None:
+def _upload_constants(graph: Graph) -> None:
+    for index, constant in enumerate(graph.constants):
+        if _layout.is_plain(constant, _layout.CPU):
+            graph.constants[index] = upload(constant, graph.device, stays_equal=True)
+            # Any stream may read it.
+            torch.cuda.current_stream(graph.device).synchronize()
+
+
+def _fallbacks(graph: Graph, numbers: Sequence[int]) -> dict[int, Fallback]:
+    if graph.device == _layout.CPU:
+        return {number: Fallback(graph.calls[number], None) for number in numbers}
+    calls = {number: graph.calls[number] for number in numbers}
+    read_natively = {
+        x.handle for number, call in enumerate(graph.calls) if number not in calls for x in call.operands
+    }
+    return {
+        number: Fallback(call, CallTransfers(call, graph.device, read_natively))
+        for number, call in calls.items()
+    }
+
+
+def _dump(graph: Graph, target: str | None, deterministic: bool, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, form in _FORMS.items():
-        text = _native.graph_describe(graph.native, graph.origins, form, options.target)
+        text = _native.graph_describe(graph.native, graph.origins, form, target, deterministic)
         (folder / f"{len(records)}.{name}").write_bytes(text)
 
 
@@ -108,24 +146,25 @@ def _layout_of(fake: torch.Tensor) -> Callable[[Values], tuple[Any, Any, torch.d
     return lambda values: (tuple([n(values) for n in sizes]), tuple([n(values) for n in strides]), dtype)
 
 
-def _runner(graph: Graph, plan: "_native.Plan", host: Host, guarded: bool) -> _torch.Boxed:
+def _runner(
+    graph: Graph, plan_run: _gpu.PlanRun, plan: "_native.Plan", host: Host, guarded: bool
+) -> _torch.Boxed:
     """The function keeps nothing of the FX graph alive, nor of the C graph once that is compiled."""
     bind = graph.sizes.arguments.run if graph.sizes.names else None
     positions, constants = list(graph.inputs), graph.constants
     unguarded = [] if guarded else [(i, x) for i, x in graph.inputs.items() if x.storage is not None]
-    layouts = [(position, _layout_of(value.fake)) for position, value in unguarded]
+    layouts = [(position, value.fake.device, _layout_of(value.fake)) for position, value in unguarded]
     others = [
         (i, _computed(output)) for i, output in enumerate(graph.outputs) if not isinstance(output, Value)
     ]
-    plan_run = _native.plan_run
 
     def run(args: list[Any]) -> list[Any]:
         values: Values = {}
         if bind:
             bind(args, values)
-        for position, layout in layouts:
+        for position, device, layout in layouts:
             if args[position] is not None:
-                args[position] = _layout.lay_out(*layout(values), args[position])
+                args[position] = _layout.lay_out(device, *layout(values), args[position])
         if len(args) != len(positions):
             args[:] = [args[position] for position in positions]
         args += constants

@@ -12,7 +12,6 @@ from torch.fx import GraphModule
 
 from braze import _layout, _native, _torch
 from braze._errors import UnsupportedError
-from braze._host import InputsOverlap
 from braze._metrics import Metrics, note_fallback
 from braze._options import Options, parse_options
 from braze._program import Arguments, compile_aten
@@ -134,7 +133,7 @@ def _heed_overlap(
         if sharing is None or sharing == _sharing(args):
             try:
                 return compiled(*args)
-            except InputsOverlap:
+            except _layout.InputsOverlap:
                 pass
         if not options.fallback:
             raise UnsupportedError(

@@ -26,11 +26,13 @@ static PyObject *describe_metrics(const braze_metrics *metrics) {
 PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     PyObject *origins;
-    int fallback;
+    int fallback, deterministic;
     braze_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&Opz", parse_graph, &graph, &origins, &fallback, &options.target))
+    if (!PyArg_ParseTuple(args, "O&Opzp", parse_graph, &graph, &origins, &fallback, &options.target,
+                          &deterministic))
         return NULL;
     options.forbid_fallback = !fallback;
+    options.deterministic = deterministic;
 
     braze_program *program;
     const braze_metrics *metrics;
@@ -52,10 +54,12 @@ PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
 PyObject *native_graph_describe(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     PyObject *origins;
-    int form;
+    int form, deterministic;
     braze_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&Oiz", parse_graph, &graph, &origins, &form, &options.target))
+    if (!PyArg_ParseTuple(args, "O&Oizp", parse_graph, &graph, &origins, &form, &options.target,
+                          &deterministic))
         return NULL;
+    options.deterministic = deterministic;
     const char *text;
     braze_status status;
     if (braze_graph_describe(graph, &options, (braze_form)form, &text, &status) != BRAZE_OK)

@@ -12,13 +12,13 @@
 #define PREPARED_CAPSULE "braze.prepared"
 #define PLAN_CAPSULE "braze.plan"
 
-#define EACH_NAME(X)                                                                                         \
-    X(_version)                                                                                              \
-    X(alias)                                                                                                 \
-    X(allocate)                                                                                              \
-    X(check_disjoint)                                                                                        \
-    X(data_ptr) X(dtypes) X(extent) X(find_prepared) X(keep_prepared) X(lay_out) X(prepared) X(thread_count) \
-        X(view)
+#define EACH_NAME(X)  \
+    X(_version)       \
+    X(alias)          \
+    X(allocate)       \
+    X(check_disjoint) \
+    X(data_ptr)       \
+    X(dtypes) X(extent) X(find_prepared) X(keep_prepared) X(lay_out) X(prepared) X(thread_count) X(view)
 
 // Interned, so that looking one up allocates nothing.
 typedef struct Names {
@@ -64,6 +64,8 @@ typedef struct Slot {
 typedef struct Frame {
     const Plan *plan;
     PyObject *host, *values, *outputs;
+    // NULL on the CPU.
+    const braze_gpu *gpu;
     Slot *slots;
     PyThreadState *thread;
 } Frame;
@@ -85,8 +87,10 @@ PyObject *native_graph_compile(PyObject *module, PyObject *args);
 PyObject *native_graph_describe(PyObject *module, PyObject *args);
 PyObject *native_plan_create(PyObject *module, PyObject *args);
 PyObject *native_plan_run(PyObject *module, PyObject *args);
+PyObject *native_gpu_use_allocator(PyObject *module, PyObject *args);
 
 // These return false with an exception set.
+bool read_gpu(PyObject *settings, braze_gpu *gpu);
 bool read_address(PyObject *tensor, void **address);
 // Copies the symbols that have a value so far out of the frame's `values`.
 bool read_symbols(const Frame *frame, int64_t *symbols);

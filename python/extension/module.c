@@ -32,6 +32,7 @@ static PyMethodDef functions[] = {
     {"graph_describe", native_graph_describe, METH_VARARGS, NULL},
     {"plan_create", native_plan_create, METH_VARARGS, NULL},
     {"plan_run", native_plan_run, METH_VARARGS, NULL},
+    {"gpu_use_allocator", native_gpu_use_allocator, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
@@ -44,7 +45,7 @@ static const struct { const char *name; long value; } constants[] = {
     PUBLIC(SIZE_ADD), PUBLIC(SIZE_MULTIPLY), PUBLIC(SIZE_FLOOR_DIVIDE), PUBLIC(SIZE_MODULO),
     PUBLIC(SIZE_MINIMUM), PUBLIC(SIZE_MAXIMUM),
     PUBLIC(ARGUMENT_DTYPE), PUBLIC(ARGUMENT_SIZE), PUBLIC(ARGUMENT_TENSOR),
-    PUBLIC(FORM_IR), PUBLIC(FORM_SCHEDULE), PUBLIC(FORM_SOURCE),
+    PUBLIC(FORM_IR), PUBLIC(FORM_SCHEDULE), PUBLIC(FORM_SOURCE), PUBLIC(FORM_OBJECTS),
     OWN(INPUT_OPAQUE), OWN(INPUT_MUTATED), OWN(INPUT_FROZEN), OWN(INPUT_VERSIONED),
 };
 // clang-format on

@@ -183,17 +183,21 @@ static bool run_frame(Frame *frame, PyObject *inputs, void **addresses, int64_t 
     if (plan->mutates && !check_overlap(frame, inputs, addresses))
         return false;
     braze_host host = frame_host(frame);
-    braze_run run = {.inputs = addresses, .symbols = symbols, .host = &host};
-    if (!read_symbols(frame, symbols) || !read_threads(frame, &run.threads))
+    braze_run run = {.inputs = addresses, .symbols = symbols, .host = &host, .gpu = frame->gpu};
+    if (!read_symbols(frame, symbols) || (!run.gpu && !read_threads(frame, &run.threads)))
         return false;
     return plan->program ? run_program(frame, inputs, &run) : execute(frame, inputs, NULL, NULL, &run);
 }
 
 PyObject *native_plan_run(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *capsule, *inputs;
+    PyObject *capsule, *inputs, *settings = NULL;
     Frame frame = {0};
-    if (!PyArg_UnpackTuple(args, "plan_run", 4, 4, &capsule, &frame.host, &inputs, &frame.values))
+    if (!PyArg_UnpackTuple(args, "plan_run", 4, 5, &capsule, &frame.host, &inputs, &frame.values, &settings))
         return NULL;
+    braze_gpu gpu;
+    if (settings && !read_gpu(settings, &gpu))
+        return NULL;
+    frame.gpu = settings ? &gpu : NULL;
     const Plan *plan = frame.plan = PyCapsule_GetPointer(capsule, PLAN_CAPSULE);
     if (!plan)
         return NULL;
