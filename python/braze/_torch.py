@@ -159,6 +159,18 @@ def dynamo_positions(module: GraphModule) -> list[int | None]:
     return [_dynamo_position(node) for node in module.graph.find_nodes(op="placeholder")]
 
 
+def batch_norm_statistics(module: GraphModule) -> set[int]:
+    """The inputs of the forward graph being compiled that are a module's own, and that batch norm alone reads."""
+    metadata = TracingContext.get().fw_metadata
+    assert metadata is not None
+    inputs = module.graph.find_nodes(op="placeholder")
+    return {
+        position
+        for position in metadata.static_input_indices
+        if inputs[position].users and all("batch_norm" in str(user.target) for user in inputs[position].users)
+    }
+
+
 def merges_inputs(module: GraphModule) -> bool:
     """Whether AOTAutograd replaced inputs that overlap by their common base."""
     merged = (descriptors.SyntheticBaseAOTInput, descriptors.ViewBaseAOTInput)

@@ -76,10 +76,9 @@ class _Compilers:
         self.mutates = self.merges_inputs = False
         self._options = options
         self._start = time.perf_counter()
-        self._parameters: dict[int | None, bool] = {
-            position: not x.is_inference()
-            for position, x in enumerate(inputs)
-            if isinstance(x, torch.nn.Parameter)
+        self._parameters = {i for i, x in enumerate(inputs) if isinstance(x, torch.nn.Parameter)}
+        self._versioned = {
+            i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and not x.is_inference()
         }
 
     def forward(self, module: GraphModule, freeze: bool) -> _torch.Boxed:
@@ -94,16 +93,17 @@ class _Compilers:
         return compile_aten(module, Arguments(guarded=False), self._options, Metrics(is_forward=False))
 
     def _frozen(self, module: GraphModule, mutated: set[int]) -> dict[int, bool]:
-        fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+        statistics = _torch.batch_norm_statistics(module)
+        nodes = module.graph.find_nodes(op="placeholder")
         return {
-            position: self._parameters[origin]
-            for position, (origin, fake) in enumerate(
-                zip(_torch.dynamo_positions(module), fakes, strict=True)
+            position: origin in self._versioned
+            for position, (origin, node) in enumerate(
+                zip(_torch.dynamo_positions(module), nodes, strict=True)
             )
-            if origin in self._parameters
+            if (origin in self._parameters or position in statistics)
             and position not in mutated
-            and _layout.is_plain(fake)
-            and is_static(fake)
+            and _layout.is_plain(node.meta["val"])
+            and is_static(node.meta["val"])
         }
 
 

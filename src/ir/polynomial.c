@@ -141,34 +141,50 @@ Expr *polynomial_intern(const Polynomial *polynomial) {
     return sum.count == 1 && sum.integer == 0 ? terms[0] : expr_intern(polynomial->pool, &sum);
 }
 
+static int degree(const Expr *monomial) {
+    return monomial->op == OP_PRODUCT ? monomial->count : monomial->op != OP_CONSTANT;
+}
+
 static Term leading_term(Expr *index) {
     if (index->op != OP_SUM)
         return term_of(index);
     Expr *leader = index->args[0];
     for (int i = 1; i < index->count; i++)
-        if (monomial_factors(index->args[i]).count > monomial_factors(leader).count)
+        if (degree(index->args[i]) > degree(leader))
             leader = index->args[i];
     return term_of(leader);
+}
+
+// One step of long division, on the term of the highest degree that allows one. Any step keeps the identity
+// true, but one that leaves more terms behind does not help.
+static bool divide_one_term(Polynomial *remainder, Polynomial *quotient, Expr *divisor, Term leader) {
+    Polynomial best = {0};
+    Term best_step = {0};
+    FOR_EACH (term, remainder->terms) {
+        if (term->coefficient == INT64_MIN || term->coefficient % leader.coefficient)
+            continue;
+        Term step = {term->coefficient / leader.coefficient,
+                     monomial_divide(term->monomial, leader.monomial)};
+        if (!step.monomial || (best.pool && degree(step.monomial) <= degree(best_step.monomial)))
+            continue;
+        Polynomial rest = polynomial_copy(remainder);
+        polynomial_add_product(&rest, (Term){-step.coefficient, step.monomial}, divisor);
+        if (rest.terms.count < remainder->terms.count) {
+            best = rest;
+            best_step = step;
+        }
+    }
+    if (best.pool) {
+        *remainder = best;
+        add_term(quotient, best_step);
+    }
+    return best.pool;
 }
 
 Polynomial polynomial_divide(Polynomial *remainder, Expr *divisor) {
     Polynomial quotient = {.pool = remainder->pool};
     Term leader = leading_term(divisor);
-    for (int i = 0; leader.coefficient != 0 && i < remainder->terms.count; i++) {
-        Term term = remainder->terms.items[i];
-        if (term.coefficient == INT64_MIN || term.coefficient % leader.coefficient)
-            continue;
-        Term step = {term.coefficient / leader.coefficient, monomial_divide(term.monomial, leader.monomial)};
-        if (!step.monomial)
-            continue;
-        // Any step keeps the identity true. One that leaves more terms behind does not help.
-        Polynomial rest = polynomial_copy(remainder);
-        polynomial_add_product(&rest, (Term){-step.coefficient, step.monomial}, divisor);
-        if (rest.terms.count < remainder->terms.count) {
-            add_term(&quotient, step);
-            *remainder = rest;
-            i = -1;
-        }
+    while (leader.coefficient != 0 && divide_one_term(remainder, &quotient, divisor, leader)) {
     }
     return quotient;
 }
