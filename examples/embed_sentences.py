@@ -51,7 +51,7 @@ def main() -> None:
         print(f"{sentence}\n    is nearest ({score:.2f}) to: {SENTENCES[nearest]}")
 
     # Taking turns treats both alike on a machine whose speed drifts.
-    turns = [(seconds(eager, *inputs), seconds(fast, *inputs)) for _ in range(100)]
+    turns = [(seconds(eager, *inputs), seconds(fast, *inputs)) for _ in range(30)]
     eager_ms, braze_ms = (1e3 * statistics.median(times) for times in zip(*turns, strict=True))
     graph = braze.metrics()[-1]
     origin = "from the cache" if graph.cache_hit else "newly compiled"
