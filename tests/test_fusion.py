@@ -119,3 +119,12 @@ def test_few_long_rows_are_split(shape):
     axes = [axis for axis, size in enumerate(shape) if size > 3]
     record = check(lambda x: x.sum(axes), torch.rand(shape))
     assert record.kernels == 2
+
+
+def test_an_activation_with_shared_subterms_is_all_epilogue():
+    def fn(x, up, down):
+        hidden = x @ up
+        return (hidden * (1 + (hidden + hidden**3).tanh())) @ down
+
+    record = check(fn, torch.randn(16, 8), torch.randn(8, 256) / 3, torch.randn(256, 8) / 16)
+    assert (record.kernels, record.scratch_bytes) == (2, 16 * 256 * 4)

@@ -32,8 +32,8 @@ typedef struct Facts {
 
     // Of computing an element from the inputs alone; above CHEAP it is not exact.
     int cost_from_inputs;
-    // It follows a routine or a reduction whose kernel can compute it on the side.
-    bool is_epilogue;
+    // The last node other than a map that it is computed from, or itself.
+    const Node *anchor;
     LIST(Use) uses;
 } Facts;
 
@@ -52,19 +52,19 @@ static Expr *element_count(const Node *node) {
 static void gather_facts(Planner *planner, const Node *node) {
     Facts *facts = &planner->facts[node->id];
     facts->expressions = node_expressions(node);
-    facts->is_epilogue = (node_is_routine(node) && !node->library) || node->kind == NODE_REDUCE;
+    facts->anchor = node;
     facts->cost_from_inputs = node->kind == NODE_INPUT ? LOAD_COST : CHEAP + 1;
     if (node->kind != NODE_MAP || node->pinned)
         return;
+    facts->anchor = NULL;
     int cost = arithmetic_cost(&facts->expressions);
     FOR_EACH (expr, facts->expressions) {
         if ((*expr)->op != OP_LOAD)
             continue;
-        const Node *source = (*expr)->node;
-        const Facts *known = &planner->facts[source->id];
+        const Facts *known = &planner->facts[(*expr)->node->id];
         cost += known->cost_from_inputs;
-        bool follows = element_count(source) == element_count(node) && planner->readers[source->id] == 1;
-        facts->is_epilogue |= known->is_epilogue && (follows || source->kind == NODE_REDUCE);
+        if (known->anchor && (!facts->anchor || known->anchor->id > facts->anchor->id))
+            facts->anchor = known->anchor;
     }
     // A view of a view counts too, or a long chain of them would be expanded without end.
     cost += node->loop.body->op == OP_LOAD;
@@ -97,6 +97,17 @@ static void note_uses_in(Planner *planner, Root *root, Expr *body) {
     note_uses(planner, root, &expressions);
 }
 
+// Whether the kernel of a routine or a reduction can compute the map on the side, at no cost in memory
+// traffic.
+static bool is_epilogue(const Planner *planner, const Node *node) {
+    const Node *anchor = planner->facts[node->id].anchor;
+    if (anchor && anchor->kind == NODE_REDUCE &&
+        dims_product(node->graph->pool, &anchor->loop.domain) == element_count(node))
+        return true;
+    return anchor && (anchor->kind == NODE_REDUCE || (node_is_routine(anchor) && !anchor->library)) &&
+           element_count(anchor) == element_count(node);
+}
+
 // Twice is what a concatenation of two does.
 static bool repeats_elements(const Use *use, const Node *node) {
     return use->load->axes != use->root->axes ||
@@ -123,10 +134,10 @@ static bool should_inline(const Planner *planner, const Node *node) {
     if (root->expressions + facts->expressions.count + load->depth > MAX_LOOP_EXPRESSIONS)
         return false;
     if (root->is_prologue &&
-        (facts->is_epilogue || root->cost + arithmetic_cost(&facts->expressions) > MAX_PROLOGUE_COST))
+        (is_epilogue(planner, node) || root->cost + arithmetic_cost(&facts->expressions) > MAX_PROLOGUE_COST))
         return false;
     return root->points == element_count(node) ||
-           (!facts->is_epilogue && !repeats_elements(facts->uses.items, node));
+           (!is_epilogue(planner, node) && !repeats_elements(facts->uses.items, node));
 }
 
 static void inline_into_readers(Planner *planner, const Node *node) {
