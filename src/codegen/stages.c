@@ -198,6 +198,14 @@ void end_sweep(const Nest *nest, int pass) {
     for_stages_of_sweep(nest, pass, end_stage);
 }
 
+static bool overwrites_an_input(const Nest *nest) {
+    const Arguments *arguments = &nest->emitter->code->arguments;
+    for (int i = 0; i < arguments->written; i++)
+        if (arguments->buffers.items[i]->storage == STORAGE_INPUT)
+            return true;
+    return false;
+}
+
 void emit_row(const Nest *nest) {
     Emitter *emitter = nest->emitter;
     const Kernel *kernel = nest->kernel;
@@ -217,6 +225,8 @@ void emit_row(const Nest *nest) {
             nest->emit_sweep(nest, pass);
     }
     if (nest->team > 1) {
+        if (overwrites_an_input(nest))
+            LINE(emitter, "team_wait();");
         LINE(emitter, "if (member == 0) {");
         open_scope(emitter, 0);
     }

@@ -25,6 +25,13 @@ DEVICE uint32_t team_mask() {
     return TEAM >= WARP ? ~0u : ((1u << TEAM % WARP) - 1) << (threadIdx.x % WARP / TEAM * TEAM);
 }
 
+DEVICE void team_wait() {
+    if (TEAM_STRIDE == 1 && TEAM <= WARP)
+        __syncwarp(team_mask());
+    else
+        __syncthreads();
+}
+
 template <class T>
 DEVICE Vector<T> splat(T value) LANEWISE(Vector<T>, value)
 
