@@ -306,3 +306,21 @@ def test_creation(path):
         )
 
     check(fn, strided(5, 19), **path)
+
+
+@static_paths
+def test_numbers_at_the_ends_of_int64(path):
+    low, high = -(2**63), 2**63 - 1
+
+    def fn(x):
+        ramp = torch.arange(x.shape[0])
+        return (
+            x.masked_fill(x > 0, low),
+            x.clamp(max=high),
+            x[-3:high] + high,
+            x == low,
+            ramp * 2**62,
+            ramp + high > 0,
+        )
+
+    check(fn, torch.arange(-9, 10), **path)

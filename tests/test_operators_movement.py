@@ -275,3 +275,17 @@ def test_bad_index_writes_no_other_row(path):
         compiled(cache, torch.tensor([4]), torch.ones(1, 19))
     assert not cache.any()
     assert_same(compiled, fn, cache, torch.tensor([3]), torch.ones(1, 19))
+
+
+@every_path
+def test_assertions_run_without_pytorch(path):
+    def fn(labels):
+        torch._assert_async(labels.sum() > 0, 'a "%s" message */')
+        return F.one_hot(labels, 4)
+
+    compiled = compile_whole(fn, **path)
+    with pytest.raises(RuntimeError, match=r'a "%s" message \*/'):
+        compiled(torch.tensor([0, 0, 0]))
+    with pytest.raises(RuntimeError, match="one_hot"):
+        compiled(torch.tensor([1, 4, 0]))
+    assert_same(compiled, fn, torch.tensor([1, 3, 0]))

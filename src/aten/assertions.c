@@ -7,8 +7,16 @@ static void ignore(Call *call) {
 }
 
 static void assert_true(Call *call) {
-    call_require(call, proven(expr_cast(shape_element(call_node(call, "self")), DTYPE_BOOL)),
-                 "its condition is not known until the program runs");
+    Node *self = call_node(call, "self");
+    call_require(call, expr_is(dims_product(call->pool, &self->sizes), 1), "it does not have one element");
+    const Dims scalar = {0};
+    Expr *holds = expr_cast(shape_element(shape_reshape(self, &scalar)), DTYPE_BOOL);
+    if (proven(holds))
+        return;
+    const char *message = call_string(call, "assert_msg", "an assertion failed");
+    Node *checked = graph_map(call->graph, &scalar,
+                              call_check(call, holds, invert(holds), BRAZE_ASSERTION_FAILED, message));
+    PUSH(call->graph->arena, call->graph->assertions, graph_pin(call->graph, checked, &scalar));
 }
 
 const Lowering assertion_lowerings[] = {

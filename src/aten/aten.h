@@ -10,12 +10,12 @@ Arena *aten_arena(braze_graph *graph);
 // The builder's first error, if it had one.
 braze_code aten_status(const braze_graph *graph, braze_status *status);
 
-// The next three run under arena_try on `arena`, and leave `graph` unchanged.
+// The next three run under arena_try on `arena`, and leave the captured graph unchanged.
 
 // Appends all that affects the compiled program, and nothing that does not (source lines, example values).
 void aten_fingerprint(const braze_graph *graph, Text *text);
 // A call that cannot be lowered becomes an extern node.
-Graph *aten_lower(const braze_graph *graph, Arena *arena);
+Graph *aten_lower(const braze_graph *captured, Arena *arena);
 // The symbols as declared.
 const braze_symbol *aten_symbols(const braze_graph *graph, int *count);
 

@@ -11,21 +11,23 @@ typedef struct Order {
 // Whether the elements are known to fill a block of memory, each place once.
 static bool find_dense_order(const Tensor *tensor, Order *order) {
     const Dims *sizes = &tensor->sizes;
-    uint32_t remaining = 0;
-    for (int i = 0; i < sizes->rank; i++)
-        remaining |= (uint32_t)!expr_is(sizes->at[i], 1) << i;
-    order->count = __builtin_popcount(remaining);
+    bool remaining[BRAZE_MAX_RANK] = {0};
+    order->count = 0;
+    for (int i = 0; i < sizes->rank; i++) {
+        remaining[i] = !expr_is(sizes->at[i], 1);
+        order->count += remaining[i];
+    }
     // PyTorch multiplies some strides by the size, and others by the size or 1, whichever is larger.
     Expr *stride = like(tensor->offset, 1), *nonzero_stride = stride;
     for (int place = order->count - 1; place >= 0; place--) {
         int next = sizes->rank - 1;
-        while (next >= 0 && !(remaining >> next & 1 && (tensor->strides.at[next] == stride ||
-                                                        tensor->strides.at[next] == nonzero_stride)))
+        while (next >= 0 && !(remaining[next] && (tensor->strides.at[next] == stride ||
+                                                  tensor->strides.at[next] == nonzero_stride)))
             next--;
         if (next < 0)
             return false;
         order->at[place] = next;
-        remaining &= ~(1U << next);
+        remaining[next] = false;
         Expr *size = sizes->at[next];
         stride = multiply(tensor->strides.at[next], size);
         nonzero_stride = multiply(tensor->strides.at[next], maximum(size, like(size, 1)));

@@ -6,6 +6,8 @@ bool *graph_escaping_nodes(const Graph *graph) {
         escapes[output->node->id] = true;
     FOR_EACH (mutation, graph->mutations)
         escapes[mutation->value->id] = true;
+    FOR_EACH (assertion, graph->assertions)
+        escapes[(*assertion)->id] = true;
     FOR_EACH (node, graph->nodes)
         for (int i = 0; (*node)->kind == NODE_EXTERN && i < (*node)->operand_count; i++)
             escapes[(*node)->operands[i]->id] = true;

@@ -4,9 +4,9 @@
 
 #include "ir/graph.h"
 
-// What an output, a mutation or an extern depends on.
+// What an output, a mutation, an assertion or an extern depends on.
 bool *graph_live_nodes(const Graph *graph);
-// Outputs, the values of mutations and the operands of externs: tensors that the host gets to see.
+// Outputs, assertions, the values of mutations and the operands of externs: they matter outside the graph.
 bool *graph_escaping_nodes(const Graph *graph);
 // What depends on frozen inputs alone, and can be computed once for all runs.
 bool *graph_constant_nodes(const Graph *graph);

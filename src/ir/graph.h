@@ -104,6 +104,8 @@ typedef struct Graph {
     NodeList nodes, inputs;
     LIST(Output) outputs;
     LIST(Mutation) mutations;
+    // Pinned nodes that are computed only for the checks in them.
+    NodeList assertions;
     // Given to new nodes.
     const Origin *origin;
     Map interned;

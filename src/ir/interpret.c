@@ -31,6 +31,8 @@ static void mark_live(const Graph *graph, NodeState *states) {
         states[output->node->id] = (NodeState){.live = true, .seen_by_host = true, .is_output = true};
     FOR_EACH (mutation, graph->mutations)
         states[mutation->input->id].live = states[mutation->value->id].live = true;
+    FOR_EACH (assertion, graph->assertions)
+        states[(*assertion)->id].live = true;
     for (int id = graph->nodes.count - 1; id >= 0; id--) {
         const Node *node = graph->nodes.items[id];
         states[id].live |= node->kind == NODE_EXTERN;

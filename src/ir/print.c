@@ -225,6 +225,8 @@ void graph_print(Text *text, const Graph *graph) {
         print_node(text, *node);
     FOR_EACH (mutation, graph->mutations)
         text_print(text, "update %%%d with %%%d\n", mutation->input->id, mutation->value->id);
+    FOR_EACH (assertion, graph->assertions)
+        text_print(text, "assert %%%d\n", (*assertion)->id);
     FOR_EACH (output, graph->outputs) {
         text_print(text, "output %%%d", output->node->id);
         if (output->is_view) {

@@ -59,6 +59,8 @@ Graph *rewriter_run(Rewriter *rewriter) {
     }
     FOR_EACH (mutation, from->mutations)
         PUSH(to->arena, to->mutations, (Mutation){mapped[mutation->input->id], mapped[mutation->value->id]});
+    FOR_EACH (assertion, from->assertions)
+        PUSH(to->arena, to->assertions, mapped[(*assertion)->id]);
     return to;
 }
 

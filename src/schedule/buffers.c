@@ -78,7 +78,7 @@ static void append_copy(Assigner *assigner, const Mutation *mutation) {
 
 static bool *find_hosted(const Graph *graph) {
     Graph without_mutations = *graph;
-    without_mutations.mutations.count = 0;
+    without_mutations.mutations.count = without_mutations.assertions.count = 0;
     bool *hosted = graph_escaping_nodes(&without_mutations);
     FOR_EACH (node, graph->nodes) {
         hosted[(*node)->id] |= (*node)->kind == NODE_RESULT && (*node)->operands[0]->kind == NODE_EXTERN;
