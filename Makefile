@@ -6,7 +6,7 @@ SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name 
 C_FILES := $(shell find include src python tests -name '*.[ch]')
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
-.PHONY: demo install test test-c test-python test-sanitized test-checkpoints lint format bench clean
+.PHONY: demo install test test-c test-python test-sanitized test-checkpoints test-cuda-compile test-gpu lint format bench clean
 .NOTPARALLEL:
 
 demo: install .venv/demo.group
@@ -30,6 +30,18 @@ test-sanitized: build/sanitize/build.ninja
 
 test-checkpoints: install .venv/test.group
 	$(BIN)/python -m pytest -m checkpoints tests/test_checkpoints.py
+
+test-cuda-compile: install .venv/test.group
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto --compile-cuda
+
+# Without PyTorch's cache each tensor is an allocation of its own, whose bounds memcheck knows.
+test-gpu: install .venv/test.group
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --device cuda
+	for tool in memcheck racecheck; do \
+	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+	        --kernel-name kns=kernel_ --report-api-errors no \
+	        $(BIN)/python -m pytest --device cuda tests/test_gpu_kernels.py || exit; \
+	done
 
 lint: install .venv/lint.group build/develop/build.ninja
 	clang-format --dry-run --Werror $(C_FILES)

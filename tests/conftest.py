@@ -5,6 +5,41 @@ import braze
 
 pytest.register_assert_rewrite("support")
 
+from support import CUDA_TARGETS, compiling_for  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="where tensors and modules are made"
+    )
+    parser.addoption(
+        "--compile-cuda", action="store_true", help="also compile every graph for each generation of GPUs"
+    )
+
+
+def pytest_configure(config):
+    # Comparisons are made at float32's own precision.
+    torch.backends.cudnn.allow_tf32 = False
+    if config.getoption("device") == "cuda":
+        torch.set_default_device("cuda")
+
+
+def pytest_collection_modifyitems(config, items):
+    def needs_cpu(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        interprets = parameters.get("reference") or "reference" in parameters.get("path", ())
+        return interprets or item.get_closest_marker("cpu_only")
+
+    if config.getoption("device") == "cuda":
+        config.hook.pytest_deselected(items=list(filter(needs_cpu, items)))
+        items[:] = [item for item in items if not needs_cpu(item)]
+
+
+@pytest.fixture(autouse=True)
+def cuda_compilation(request):
+    with compiling_for(CUDA_TARGETS if request.config.getoption("compile_cuda") else ()):
+        yield
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

@@ -1,11 +1,18 @@
 """Holds compiled functions against eager PyTorch."""
 
+import contextlib
+
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 import braze
+from braze import _native
 
 TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float64: 1e-9}
+CUDA_TARGETS = ("sm_75", "sm_80", "sm_90", "compute_90")
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def is_strided(x):
@@ -69,7 +76,7 @@ def gradients(fn, args, outputs):
     if not (leaves and live):
         return []
     generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(x.shape, generator=generator).to(x) for x in live]
+    seeds = [torch.randn(x.shape, generator=generator, device="cpu").to(x) for x in live]
     return torch.autograd.grad(live, leaves, seeds, materialize_grads=True)
 
 
@@ -102,3 +109,28 @@ def check(fn, *args, tolerance=None, dynamic=False, **options):
     earlier = len(braze.metrics())
     assert_same(compile_whole(fn, dynamic=dynamic, **options), fn, *args, tolerance=tolerance)
     return next(iter(braze.metrics()[earlier:]), None)
+
+
+def call_until_reported(compiled, *args):
+    """A GPU reports a bad value on the first call after its kernel has run."""
+    compiled(*args)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return compiled(*args)
+
+
+@contextlib.contextmanager
+def compiling_for(targets):
+    """Also compiles each graph to objects for these GPUs. Yields how many each target has made."""
+    objects, compile_graph = {}, _native.graph_compile
+
+    def compile_for_all(graph, origins, *args):
+        result = compile_graph(graph, origins, *args)
+        for target in targets:
+            sizes = _native.graph_describe(graph, origins, _native.FORM_OBJECTS, target, False)
+            objects[target] = objects.get(target, 0) + len(sizes.splitlines())
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_native, "graph_compile", compile_for_all)
+        yield objects

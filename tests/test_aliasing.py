@@ -78,6 +78,7 @@ def test_overlap_that_moves_after_the_first_call(graphs, reference):
     assert_same(compiled, update, torch.randn(10), torch.randn(10))
 
 
+@pytest.mark.cpu_only
 def test_overlap_without_a_shared_storage():
     array = torch.arange(14.0).numpy()
     expected = torch.arange(14.0)

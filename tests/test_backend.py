@@ -41,6 +41,7 @@ def test_bad_option_names_the_valid_ones(keywords, message):
         torch.compile(double, backend="braze", **keywords)(torch.ones(2))
 
 
+@pytest.mark.cpu_only
 def test_portable_target():
     check(lambda x, w: (x @ w).softmax(-1), torch.randn(9, 33), torch.randn(33, 21), target="portable")
 
@@ -75,7 +76,7 @@ def test_graph_break(graphs):
 
 def test_autocast(reference):
     model = nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.Linear(24, 8), nn.Softmax(-1))
-    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+    with torch.no_grad(), torch.autocast(torch.get_default_device().type, torch.bfloat16):
         check(model, torch.randn(5, 16), reference=reference)
 
 

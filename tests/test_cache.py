@@ -10,6 +10,8 @@ import torch
 
 from support import check
 
+pytestmark = pytest.mark.cpu_only
+
 PROGRAM = """
 import torch
 x = torch.randn(5, 9)

@@ -13,7 +13,7 @@ def define(schema, fake):
 
     def register(implementation):
         name = library.define(implementation.__name__ + schema)
-        library.impl(name, implementation, "CPU")
+        library.impl(name, implementation, "CompositeExplicitAutograd")
         torch.library.register_fake(f"braze_test::{name}", fake, lib=library)
         return getattr(torch.ops.braze_test, name).default
 
@@ -86,7 +86,7 @@ def test_exception_passes_through(reference):
 
 def test_autocast_is_off_inside(reference):
     x = torch.randn(4, 4)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(x.device.type, torch.bfloat16):
         actual = compile_whole(lambda x: square(x), fallback=True, reference=reference)(x)
     torch.testing.assert_close(actual, x @ x)
 

@@ -98,7 +98,7 @@ def test_attention(dtype, path):
                 attend(q, k, v, bias > 0),
             ),
             *(attend(q, k[:, :2], v[:, :2], enable_gqa=True), attend(q[0], k[0], v[0, ..., :3], bias > 1)),
-            *torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v),
+            *torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q.cpu(), k.cpu(), v.cpu()),
         )
 
     q, k, v = (sample(2, length, 4, 8, dtype=dtype).transpose(1, 2) for length in (5, 19, 19))

@@ -1,20 +1,25 @@
 """Programs that each provoke a kind of fault that tensor compilers are known for."""
 
 import pytest
+import torch
 
 from programs import CASES
-from support import assert_same, compile_whole, copy_arguments
+from support import assert_same, call_until_reported, compile_whole, copy_arguments
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_program(name, reference):
     fn, calls = CASES[name]()
     compiled = compile_whole(fn, fallback=True, reference=reference)
-    for args in calls:
+    # On a GPU eager overlooks a zero divisor, and a bad index ends its use of the device.
+    with torch.device("cpu"):
+        cpu_fn, cpu_calls = CASES[name]()
+    for args, cpu_args in zip(calls, cpu_calls, strict=True):
         try:
-            fn(*copy_arguments(args))
+            with torch.device("cpu"):
+                cpu_fn(*copy_arguments(cpu_args))
         except (RuntimeError, IndexError) as error:
             with pytest.raises(type(error)):
-                compiled(*args)
+                call_until_reported(compiled, *args)
         else:
             assert_same(compiled, fn, *args)

@@ -1,0 +1,51 @@
+"""A sample of each kind of GPU step: a function, and a maker of its arguments in a given dtype."""
+
+import torch
+import torch.nn.functional as F
+
+from operators import sample
+
+
+def floats(*shapes):
+    return lambda dtype: [sample(*shape, dtype=dtype) for shape in shapes]
+
+
+def scaled(*shapes):
+    """Small enough that a sum of many products stays near one."""
+    return lambda dtype: [sample(*shape, dtype=dtype) / 4 for shape in shapes]
+
+
+def with_index(limit, count, *shapes):
+    return lambda dtype: [torch.randint(limit, (count,)), *floats(*shapes)(dtype)]
+
+
+def distinct(*shape):
+    """No row has equal keys, whose order eager leaves open."""
+    return lambda dtype: [torch.rand(shape).argsort(-1).to(dtype if shape[-1] <= 256 else torch.float32)]
+
+
+def attend(q, k, v):
+    return F.scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1)
+
+
+KERNELS = {
+    "pointwise": (lambda x, y: F.gelu(x) * y.tanh() + 1, floats((33, 67), (67,))),
+    "transpose": (lambda x: x.t().contiguous(), floats((70, 130))),
+    "concatenation": (lambda x, y: F.pad(torch.cat([x, y], 1), (1, 2)), floats((5, 24), (5, 7))),
+    "short_rows": (lambda x: x.softmax(-1), floats((37, 50))),
+    "long_rows": (lambda x: F.layer_norm(x, (4100,)), floats((5, 4100))),
+    "columns": (lambda x: x.mean(0), floats((700, 45))),
+    "split": (lambda x: (x.square().mean(), x.argmax()), floats((300_001,))),
+    "scan": (lambda x: x.float().cumsum(-1), scaled((3, 1500))),
+    "gather": (lambda i, x: F.embedding(i, x), with_index(50, 19, (50, 72))),
+    "scatter": (lambda i, x, y: x.float().index_add(0, i, y.float()), with_index(6, 40, (6, 33), (40, 33))),
+    "sort": (lambda x: x.sort(-1), distinct(5, 200)),
+    "long_sort": (lambda x: x.topk(7), distinct(2, 9000)),
+    "pooling": (lambda x: F.max_pool2d(x, 3, 2, 1), floats((2, 5, 13, 11))),
+    "matrix_vector": (lambda x, w: F.linear(x, w).relu(), scaled((1, 136), (75, 136))),
+    "matmul": (lambda x, w, b: F.linear(x, w, b).relu() + 1, scaled((96, 64), (72, 64), (72,))),
+    "depthwise": (lambda x, w: F.conv2d(x, w, padding=1, groups=8), scaled((2, 8, 9, 11), (8, 1, 3, 3))),
+    "convolution": (lambda x, w: F.conv2d(x, w, padding=1), scaled((2, 8, 9, 11), (16, 8, 3, 3))),
+    "decode_attention": (attend, floats((2, 3, 1, 32), (2, 3, 70, 32), (2, 3, 70, 32))),
+    "long_attention": (attend, floats(*[(1, 2, 300, 64)] * 3)),
+}

@@ -1,0 +1,29 @@
+"""Each kind of GPU step compiles for every generation of cards, which needs no GPU, and runs on this one."""
+
+import pytest
+import torch
+
+from kernels import KERNELS
+from operators import dtypes
+from support import CUDA_TARGETS, check, compiling_for, needs_gpu
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("dtype", "dynamic"), [(torch.bfloat16, False), (torch.float32, True)], ids=["bfloat16", "dynamic"]
+)
+@pytest.mark.parametrize("name", KERNELS)
+def test_compiles(name, dtype, dynamic):
+    fn, make = KERNELS[name]
+    with compiling_for(CUDA_TARGETS) as objects:
+        torch.compile(fn, backend="braze", dynamic=dynamic)(*make(dtype))
+    assert list(objects) == list(CUDA_TARGETS)
+    assert all(objects.values()) or name == "matmul"
+
+
+@needs_gpu
+@dtypes(torch.float32, torch.bfloat16)
+@pytest.mark.parametrize("name", KERNELS)
+def test_runs(name, dtype):
+    fn, make = KERNELS[name]
+    check(fn, *[x.cuda() for x in make(dtype)])
