@@ -41,6 +41,8 @@ static const struct {
 } common_flags[] = {
     {"--std=c++17", 0},
     {"--disable-warnings", 0},
+    // Some releases take a lambda for host code otherwise.
+    {"--device-as-default-execution-space", 0},
     // What the meaning of generated code rests on.
     {"--fmad=false", 0},
     {"--prec-div=true", 0},
