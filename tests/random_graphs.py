@@ -156,6 +156,7 @@ def generate(seed):
 
 def check_seed(seed, **options):
     source, args = generate(seed)
+    args = [x.to(torch.get_default_device()) for x in args]
     namespace = {"torch": torch}
     exec(source, namespace)
     torch.compiler.reset()
