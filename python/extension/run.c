@@ -208,11 +208,9 @@ PyObject *native_plan_run(PyObject *Py_UNUSED(module), PyObject *args) {
     frame.slots = PyMem_Calloc((size_t)plan->slot_count, sizeof *frame.slots);
     void **addresses = PyMem_Calloc((size_t)plan->input_count, sizeof *addresses);
     int64_t *symbols = PyMem_Calloc((size_t)plan->symbol_count, sizeof *symbols);
-    if (frame.slots && addresses && symbols)
-        frame.outputs = PyList_New(plan->output_count);
-    else
-        PyErr_NoMemory();
-    if (frame.outputs && !run_frame(&frame, inputs, addresses, symbols))
+    bool allocated = frame.slots && addresses && symbols;
+    frame.outputs = allocated ? PyList_New(plan->output_count) : PyErr_NoMemory();
+    if (allocated && frame.outputs && !run_frame(&frame, inputs, addresses, symbols))
         Py_CLEAR(frame.outputs);
     PyMem_Free(symbols);
     PyMem_Free(addresses);
