@@ -100,6 +100,9 @@ braze_size braze_graph_size(braze_graph *graph, braze_size_operator op, braze_si
 braze_value braze_graph_input(braze_graph *graph, const braze_type *type, bool frozen);
 // Returns the first result; the others follow it.
 braze_value braze_graph_call(braze_graph *graph, const braze_operation *operation);
+// Adds an input, a 0-d int64, from which the program makes its random numbers. Returns -1 and adds nothing
+// if none of the calls so far could use it. Without a seed, the host runs the random operators.
+braze_value braze_graph_seed(braze_graph *graph);
 void braze_graph_output(braze_graph *graph, braze_value value);
 
 // Whether Braze lowers the operator itself. It may still leave a call with unusual arguments to the host.

@@ -75,6 +75,9 @@ def graph_call(
 ) -> int:
     """An argument is opaque unless it is None, a number, a string, a list or (ARGUMENT_..., handle)."""
 
+def graph_seed(graph: Graph, /) -> bool:
+    """Whether the graph has a use for a seed, which is then its last input."""
+
 def graph_output(graph: Graph, value: int, /) -> None: ...
 def graph_compile(
     graph: Graph, origins: Origins, fallback: bool, target: str | None, deterministic: bool, /

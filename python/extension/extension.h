@@ -81,6 +81,7 @@ PyObject *native_graph_symbol(PyObject *module, PyObject *args);
 PyObject *native_graph_size(PyObject *module, PyObject *args);
 PyObject *native_graph_input(PyObject *module, PyObject *args);
 PyObject *native_graph_call(PyObject *module, PyObject *args);
+PyObject *native_graph_seed(PyObject *module, PyObject *args);
 PyObject *native_graph_output(PyObject *module, PyObject *args);
 
 PyObject *native_graph_compile(PyObject *module, PyObject *args);

@@ -184,6 +184,13 @@ PyObject *native_graph_call(PyObject *Py_UNUSED(module), PyObject *args) {
     return first;
 }
 
+PyObject *native_graph_seed(PyObject *Py_UNUSED(module), PyObject *args) {
+    braze_graph *graph;
+    if (!PyArg_ParseTuple(args, "O&", parse_graph, &graph))
+        return NULL;
+    return PyBool_FromLong(braze_graph_seed(graph) >= 0);
+}
+
 PyObject *native_graph_output(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     braze_value value;

@@ -27,6 +27,7 @@ static PyMethodDef functions[] = {
     {"graph_size", native_graph_size, METH_VARARGS, NULL},
     {"graph_input", native_graph_input, METH_VARARGS, NULL},
     {"graph_call", native_graph_call, METH_VARARGS, NULL},
+    {"graph_seed", native_graph_seed, METH_VARARGS, NULL},
     {"graph_output", native_graph_output, METH_VARARGS, NULL},
     {"graph_compile", native_graph_compile, METH_VARARGS, NULL},
     {"graph_describe", native_graph_describe, METH_VARARGS, NULL},

@@ -133,15 +133,6 @@ static void log_sigmoid(Call *call) {
     call_return_element(call, 1, decay);
 }
 
-// Only dropout that keeps everything needs no random numbers.
-static void dropout(Call *call) {
-    call_require(call,
-                 !call_flag(call, "train", true) || is_real_constant(call_number(call, "p", DTYPE_F64, 0), 0),
-                 "it draws random numbers");
-    call_return(call, 0, call_node(call, "input"));
-    call_return_element(call, 1, expr_bool(call->pool, true));
-}
-
 const Lowering activation_lowerings[] = {
     {"relu", .element = relu},
     {"sigmoid", .element = sigmoid},
@@ -161,6 +152,5 @@ const Lowering activation_lowerings[] = {
     {"softshrink", .element = softshrink},
     {"glu", .element = glu},
     {"log_sigmoid_forward", .lower = log_sigmoid},
-    {"native_dropout", .lower = dropout},
     {0},
 };

@@ -1,5 +1,5 @@
 // The builder functions of braze/compiler.h: they check what they are given and keep a copy.
-#include "aten/capture.h"
+#include "aten/call.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -113,7 +113,7 @@ typedef struct NewInput {
 static int32_t record_input(braze_graph *graph, const void *item) {
     const NewInput *input = item;
     braze_value value = record_type(graph, input->type);
-    PUSH(&graph->arena, graph->inputs, (CapturedInput){value, input->frozen});
+    PUSH(&graph->arena, graph->inputs, (CapturedInput){.value = value, .frozen = input->frozen});
     return value;
 }
 
@@ -202,6 +202,28 @@ static int32_t record_call(braze_graph *graph, const void *item) {
     return call.first_result;
 }
 
+static bool has_use_for_seed(const braze_graph *graph) {
+    FOR_EACH (call, graph->calls) {
+        const Lowering *lowering = lowering_find(call->operation.name);
+        if (lowering && lowering->is_random && !call->opaque)
+            return true;
+    }
+    return false;
+}
+
+static int32_t record_seed(braze_graph *graph, const void *item) {
+    (void)item;
+    FOR_EACH (input, graph->inputs)
+        if (input->is_seed)
+            INVALID(graph, "the graph already has a seed");
+    if (!has_use_for_seed(graph))
+        return -1;
+    braze_size zero = record_size(graph, &(CapturedSize){.kind = SIZE_CONSTANT});
+    braze_value value = record_type(graph, &(braze_type){.dtype = BRAZE_INT64, .offset = zero, .base = -1});
+    PUSH(&graph->arena, graph->inputs, (CapturedInput){.value = value, .is_seed = true});
+    return value;
+}
+
 static int32_t record_output(braze_graph *graph, const void *item) {
     braze_value value = *(const braze_value *)item;
     check_handle(graph, value, graph->types.count, "tensors");
@@ -237,6 +259,10 @@ braze_value braze_graph_input(braze_graph *graph, const braze_type *type, bool f
 
 braze_value braze_graph_call(braze_graph *graph, const braze_operation *operation) {
     return submit(graph, record_call, operation);
+}
+
+braze_value braze_graph_seed(braze_graph *graph) {
+    return submit(graph, record_seed, graph);
 }
 
 void braze_graph_output(braze_graph *graph, braze_value value) {

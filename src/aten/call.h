@@ -37,7 +37,16 @@ typedef struct Lowering {
     int variant;
     // The result depends on where `self` lies in its storage, so a copy of `self` cannot stand in for it.
     bool reads_storage;
+    // It has a use for the graph's seed.
+    bool is_random;
 } Lowering;
+
+typedef struct Randomness {
+    // A 0-d int64, or NULL.
+    Node *seed;
+    // Counted apart from the calls, so that a function draws the same with and without its gradients.
+    int draws;
+} Randomness;
 
 struct Call {
     Graph *graph;
@@ -47,6 +56,7 @@ struct Call {
     // By handle.
     Expr **size_table;
     Tensor *tensor_table;
+    Randomness *randomness;
 
     Tensor *results;
     int result_count;

@@ -15,7 +15,7 @@ typedef struct CapturedSize {
 
 typedef struct CapturedInput {
     braze_value value;
-    bool frozen;
+    bool frozen, is_seed;
 } CapturedInput;
 
 typedef LIST(braze_value) ValueList;

@@ -17,6 +17,7 @@
     X(padding)       \
     X(pooling)       \
     X(product)       \
+    X(random)        \
     X(reduction)     \
     X(resizing)      \
     X(sampling)      \

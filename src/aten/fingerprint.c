@@ -59,6 +59,7 @@ void aten_fingerprint(const braze_graph *graph, Text *text) {
     FOR_EACH (input, graph->inputs) {
         put_integer(text, input->value);
         put_integer(text, input->frozen);
+        put_integer(text, input->is_seed);
     }
     put_integer(text, graph->calls.count);
     FOR_EACH (call, graph->calls) {

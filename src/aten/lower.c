@@ -10,6 +10,7 @@ typedef struct Driver {
     // By handle.
     Expr **sizes;
     Tensor *tensors;
+    Randomness *randomness;
     // The call being lowered.
     const CapturedCall *call;
     const Lowering *lowering;
@@ -53,6 +54,8 @@ static void add_inputs(const Driver *driver) {
         bool frozen = input->frozen && !written[captured->types.items[input->value].base];
         tensor->node = graph_input(driver->graph, tensor->dtype, &tensor->sizes, &tensor->strides, frozen);
         tensor->input = tensor->pin = tensor->node;
+        if (input->is_seed)
+            driver->randomness->seed = tensor->node;
     }
 }
 
@@ -91,6 +94,7 @@ static void lower_natively(void *context) {
         .variant = lowering->variant,
         .size_table = driver->sizes,
         .tensor_table = driver->tensors,
+        .randomness = driver->randomness,
         .results = &driver->tensors[driver->call->first_result],
         .result_count = driver->call->operation.result_count,
     };
@@ -184,6 +188,7 @@ Graph *aten_lower(const braze_graph *captured, Arena *arena) {
         .graph = graph_create(pool),
         .sizes = NEW_ARRAY(arena, Expr *, captured->sizes.count),
         .tensors = NEW_ARRAY(arena, Tensor, captured->types.count),
+        .randomness = NEW(arena, Randomness),
     };
     for (int i = 0; i < captured->sizes.count; i++)
         driver.sizes[i] = lower_size(&driver, &captured->sizes.items[i]);
