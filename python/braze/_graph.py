@@ -76,6 +76,11 @@ def find_device(module: GraphModule) -> torch.device:
     return next(gpus, _layout.CPU)
 
 
+def makes_random_numbers(device: torch.device) -> bool:
+    """On the CPU PyTorch makes them, so they are the very numbers that eager gets."""
+    return device != _layout.CPU
+
+
 class Graph:
     """A graph in C, and what running it takes from the FX graph."""
 
@@ -86,7 +91,7 @@ class Graph:
         self.sizes = Sizes(self.native)
         self.origins = Origins(device != _layout.CPU)
         self.calls: list[Call] = []
-        # The inputs in C are the arguments at these positions, followed by the constants.
+        # The inputs in C are the arguments at these positions, followed by the constants and any seed.
         self.inputs: dict[int, Value] = {}
         self.constants: list[torch.Tensor] = []
         # Each is a Value, a symbolic number or a constant.
@@ -102,6 +107,7 @@ class Graph:
                 self._add_outputs(node)
             elif node not in self._nodes:
                 raise UnsupportedError(f"the graph calls {node.target}, which is not an operator")
+        self.is_seeded = makes_random_numbers(device) and _native.graph_seed(self.native)
 
     def _add_arguments(self, nodes: list[Node], frozen: Collection[int]) -> None:
         fakes = [node.meta.get("val") for node in nodes]
@@ -191,7 +197,11 @@ class Graph:
 
         leaves = list(_leaves(result))
         tensors = [leaf for leaf in leaves if isinstance(leaf[1], torch.Tensor)]
-        leaves = tensors + [leaf for leaf in leaves if isinstance(leaf[1], Symbolic)]
+        numbers = [leaf for leaf in leaves if isinstance(leaf[1], Symbolic)]
+        # Beside its tensors, an operator that Braze lowers returns only sizes of its arguments.
+        leaves = (
+            tensors if numbers and tensors and _native.operator_is_native(schema.name) else tensors + numbers
+        )
         stage = self.sizes.bind_results([item for _, item in leaves])
         values = [self._describe(fake, operands) for _, fake in tensors]
         types = [self._type(value) for value in values]

@@ -85,6 +85,7 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
 
     inputs = [_declare(position, value, arguments) for position, value in graph.inputs.items()]
     inputs += [(0 if _layout.is_plain(x, device) else _native.INPUT_OPAQUE, 0) for x in graph.constants]
+    inputs += [(0, 0)] * graph.is_seeded
     frozen = [index for index, (flags, _) in enumerate(inputs) if flags & _native.INPUT_FROZEN]
     output_count = sum(isinstance(output, Value) for output in graph.outputs)
     plan = _native.plan_create(code, inputs, tuple(graph.sizes.names), output_count, options.fallback)
@@ -152,6 +153,7 @@ def _runner(
     """The function keeps nothing of the FX graph alive, nor of the C graph once that is compiled."""
     bind = graph.sizes.arguments.run if graph.sizes.names else None
     positions, constants = list(graph.inputs), graph.constants
+    seed_device = graph.device if graph.is_seeded else None
     unguarded = [] if guarded else [(i, x) for i, x in graph.inputs.items() if x.storage is not None]
     layouts = [(position, value.fake.device, _layout_of(value.fake)) for position, value in unguarded]
     others = [
@@ -168,6 +170,9 @@ def _runner(
         if len(args) != len(positions):
             args[:] = [args[position] for position in positions]
         args += constants
+        if seed_device is not None:
+            # From the device's generator, so its state governs the numbers, under graph capture too.
+            args.append(torch.empty((), dtype=torch.int64, device=seed_device).random_())
         outputs = plan_run(plan, host, args, values)
         for index, compute in others:
             outputs.insert(index, compute(values))
