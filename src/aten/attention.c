@@ -36,6 +36,13 @@ static Node *mask_from_the_end(const Call *call, Expr *queries, Expr *keys) {
     return shape_cast(hide_unless(call, &sizes, visible), call->dtype);
 }
 
+// A library may give a row that sees no key minus infinity, of which the backward operators would make NaN.
+static Node *finite_logsumexp(const Call *call, Node *logsumexp) {
+    Expr *x = shape_element(logsumexp);
+    return graph_map(call->graph, &logsumexp->sizes,
+                     expr_select(equal(x, like(x, -INFINITY)), like(x, 0), x));
+}
+
 // The efficient kernels want rows padded with infinity to whole blocks.
 static Node *padded_logsumexp(const Call *call, Node *logsumexp) {
     const Dims *sizes = &call->results[1].sizes;
@@ -69,6 +76,8 @@ static void attention(Call *call) {
     call_return(call, 0, result);
     if (call_flag(call, "compute_log_sumexp", true)) {
         Node *logsumexp = graph_logsumexp(call->graph, result);
+        if (mask && call->variant != CPU)
+            logsumexp = finite_logsumexp(call, logsumexp);
         call_return(call, 1, call->variant == EFFICIENT ? padded_logsumexp(call, logsumexp) : logsumexp);
     }
     // The rest, such as the state for dropout, are uninitialized in eager.

@@ -1,4 +1,5 @@
 // Attention through cuDNN, which recognizes this graph of small operations and compiles one kernel for it.
+#include "base/map.h"
 #include "runtime/cuda/cudnn_graph.h"
 
 #include <math.h>
@@ -114,13 +115,16 @@ static Descriptor hide_later_keys(DnnGraph *graph, Descriptor scores) {
                      .condition = visible);
 }
 
+// cuDNN knows the pattern only with this part, even if nothing reads it.
 static void add_logsumexp(DnnGraph *graph, Descriptor largest, Descriptor sum) {
     DnnTensor tensor = dnn_operand(graph->problem, LOGSUMEXP, RANK);
     tensor.sizes[DEPTH] = tensor.strides[DEPTH] = tensor.strides[POSITIONS] = 1;
     tensor.strides[HEADS] = tensor.sizes[POSITIONS];
     tensor.strides[BATCH] = tensor.sizes[HEADS] * tensor.sizes[POSITIONS];
     Descriptor logarithm = POINTWISE(graph, LOG, .x = sum, .result = intermediate(graph, DNN_DATA_FLOAT, 1));
-    POINTWISE(graph, ADD, .x = largest, .y = logarithm, .result = dnn_tensor(graph, &tensor));
+    bool is_read = tensor_is_present(&graph->problem->attention.logsumexp);
+    POINTWISE(graph, ADD, .x = largest, .y = logarithm,
+              .result = is_read ? dnn_tensor(graph, &tensor) : intermediate(graph, DNN_DATA_FLOAT, 1));
 }
 
 static void build(DnnGraph *graph) {
@@ -136,12 +140,62 @@ static void build(DnnGraph *graph) {
     Descriptor largest = reduce_rows(graph, DNN_REDUCE_TENSOR_MAX, scores);
     Descriptor weights = POINTWISE(graph, EXP, .x = POINTWISE(graph, SUB, .x = scores, .y = largest));
     Descriptor sum = reduce_rows(graph, DNN_REDUCE_TENSOR_ADD, weights);
-    if (tensor_is_present(&attention->logsumexp))
-        add_logsumexp(graph, largest, sum);
+    add_logsumexp(graph, largest, sum);
     weights = POINTWISE(graph, DIV, .x = weights, .y = sum,
                         .result = scores_of(graph, dnn_operand(graph->problem, QUERY, RANK).type));
     Descriptor value = operand_of(graph, VALUE);
     matmul(graph, weights, value, operand_of(graph, RESULT));
+}
+
+// ---- kernels for any size ----
+
+// Compiling a kernel takes half a second. The first problem of a family gets one made for its sizes, and the
+// later ones share one that takes its sizes as arguments.
+typedef struct Family {
+    int members;
+    Descriptor kernel_cache;
+} Family;
+
+static struct {
+    pthread_mutex_t lock;
+    Arena arena;
+    Map by_problem;
+} families = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+typedef struct Membership {
+    const Problem *problem;
+    Family *family;
+} Membership;
+
+// A family agrees in all but the batch, the positions and the strides. Sizes of 1 and broadcasts count.
+static void join_family(void *context) {
+    Membership *membership = context;
+    Problem outline = *membership->problem;
+    GpuTensor *tensors = (GpuTensor *)problem_tensors(&outline);
+    for (int address = 0; address < MOST_TENSORS; address++)
+        for (int i = 0; i < RANK; i++) {
+            tensors[address].strides[i] = tensors[address].strides[i] != 0;
+            if (i == BATCH || i == POSITIONS || address == MASK)
+                tensors[address].sizes[i] = tensors[address].sizes[i] > 1;
+        }
+    void **family = map_intern(&families.arena, &families.by_problem, &outline, sizeof outline);
+    if (!*family)
+        *family = NEW(&families.arena, Family);
+    membership->family = *family;
+}
+
+static bool propose_shared(const Problem *problem, Search search, Algorithms *found) {
+    Membership membership = {.problem = problem};
+    braze_status ignored;
+    pthread_mutex_lock(&families.lock);
+    if (arena_try(&families.arena, &ignored, join_family, &membership) == BRAZE_OK &&
+        membership.family->members++) {
+        DnnGraph graph = {.problem = problem, .kernel_cache = &membership.family->kernel_cache};
+        build(&graph);
+        dnn_propose(&graph, search, found, &ignored);
+    }
+    pthread_mutex_unlock(&families.lock);
+    return found->count;
 }
 
 // ---- the routine ----
@@ -181,6 +235,8 @@ static double work(const Problem *problem) {
 static braze_code propose(const Problem *problem, Search search, Algorithms *found, braze_status *status) {
     if (!is_suitable(problem))
         return status_set(status, BRAZE_UNSUPPORTED, "cuDNN cannot read the operands of this attention");
+    if (propose_shared(problem, search, found))
+        return BRAZE_OK;
     DnnGraph graph = {.problem = problem};
     build(&graph);
     return dnn_propose(&graph, search, found, status);

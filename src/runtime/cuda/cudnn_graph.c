@@ -213,11 +213,11 @@ braze_code dnn_propose(DnnGraph *graph, Search search, Algorithms *found, braze_
         graph->error =
             CREATE(KERNEL_CACHE, graph->kernel_cache, DNN_LINK(KERNEL_CACHE_OPERATION_GRAPH, whole));
     for (int i = 0; !graph->error && !found->count && i < COUNT_OF(passes); i++) {
-        if (graph->problem->kind == STEP_ATTENTION && !passes[i].takes_any_engine)
+        // Every engine for a graph of several operations compiles its kernel.
+        if (graph->operation_count > 1 && !passes[i].takes_any_engine)
             continue;
         // Each kernel that is compiled only to be timed would cost more than the whole budget.
-        search.wanted =
-            passes[i].takes_any_engine && graph->problem->kind != STEP_ATTENTION ? 1 : search.wanted;
+        search.wanted = passes[i].takes_any_engine ? 1 : search.wanted;
         search_pass(graph, whole, &passes[i], search, found);
     }
     while (graph->owned_count)
