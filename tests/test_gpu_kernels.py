@@ -1,8 +1,11 @@
 """Each kind of GPU step compiles for every generation of cards, which needs no GPU, and runs on this one."""
 
+import ctypes.util
+
 import pytest
 import torch
 
+from braze import _native
 from kernels import KERNELS
 from operators import dtypes
 from support import CUDA_TARGETS, check, compiling_for, needs_gpu
@@ -27,3 +30,12 @@ def test_compiles(name, dtype, dynamic):
 def test_runs(name, dtype):
     fn, make = KERNELS[name]
     check(fn, *[x.cuda() for x in make(dtype)])
+
+
+@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="the driver is installed")
+def test_missing_driver_is_named(monkeypatch):
+    compile_graph, run = _native.graph_compile, _native.plan_run
+    monkeypatch.setattr(_native, "graph_compile", lambda *args: compile_graph(*args[:3], "sm_90", False))
+    monkeypatch.setattr(_native, "plan_run", lambda *args: run(*args, (0, 0, False, False, False)))
+    with pytest.raises(RuntimeError, match=r"needs NVIDIA's driver, but libcuda.so.1 was not found"):
+        check(lambda x: x + 1, torch.ones(3))

@@ -33,7 +33,7 @@ def upload(tensor: torch.Tensor, device: torch.device, *, stays_equal: bool) -> 
 def download(tensor: torch.Tensor, *, is_final: bool) -> torch.Tensor:
     """Tensors that share a storage which will not change again share one on the CPU too."""
     storage = tensor.untyped_storage()
-    layout, offset = (tensor.shape, tensor.stride(), tensor.dtype), tensor.storage_offset()
+    layout, offset = (tensor.shape, tensor.stride(), tensor.dtype), int(tensor.storage_offset())
     original: torch.Tensor | None = getattr(storage, _ORIGINAL, None)
     if original is None:
         original = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage).cpu()

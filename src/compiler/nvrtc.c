@@ -89,11 +89,10 @@ static int nearest_capability(Arena *arena, const Compiler *compiler, const Targ
 
 static Compiler open_compiler(Arena *arena, const Target *target) {
     Compiler compiler = {0};
-    void *functions[COUNT_OF(function_names)];
     braze_status status;
-    if (nvidia_resolve(NVIDIA_NVRTC, function_names, COUNT_OF(functions), functions, &status) != BRAZE_OK)
+    if (nvidia_resolve(NVIDIA_NVRTC, function_names, COUNT_OF(function_names), (void **)&compiler.nvrtc,
+                       &status) != BRAZE_OK)
         arena_rethrow(arena, &status);
-    memcpy(&compiler.nvrtc, functions, sizeof functions);
     compiler.nvrtc.version(&compiler.major, &compiler.minor);
 
     int capability = nearest_capability(arena, &compiler, target);
