@@ -1,6 +1,7 @@
 // Matmul through cuBLASLt.
-#include "runtime/cuda/libraries_driver.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/cuda/libraries_problem.h"
+#include "runtime/cuda/nvidia.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -254,8 +255,7 @@ static braze_code launch(const Problem *problem, const Algorithm *algorithm, voi
     Product product = product_of(&problem->matmul);
     void *a = addresses[product.matrices[A].tensor], *b = addresses[product.matrices[B].tensor];
     if (product.zero_bytes) {
-        if (library_driver_check(library_driver.cuMemsetD8Async(workspace, 0, product.zero_bytes, stream),
-                                 status))
+        if (driver_check(driver.fill(workspace, 0, product.zero_bytes, stream), "clear memory", status))
             return status->code;
         a = b = workspace;
         workspace = (char *)workspace + product.zero_bytes;

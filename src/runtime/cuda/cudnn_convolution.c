@@ -1,6 +1,6 @@
 // Convolution through cuDNN. A transposed one is the gradient of a plain one with respect to its input.
 #include "runtime/cuda/cudnn_graph.h"
-#include "runtime/cuda/libraries_driver.h"
+#include "runtime/cuda/driver.h"
 
 #include <string.h>
 
@@ -156,8 +156,7 @@ static int stage_input(const GpuConvolution *convolution, char *input, char *cop
     Geometry geometry = staged_geometry(convolution);
     const int64_t *size = convolution->input.sizes + 2, *copy_size = geometry.input_size;
     int64_t from[SPATIAL], to[SPATIAL], kept[SPATIAL];
-    int error =
-        library_driver.cuMemsetD8Async(copy, 0, staging_bytes(&convolution->input, &geometry), stream);
+    int error = driver.fill(copy, 0, staging_bytes(&convolution->input, &geometry), stream);
     for (int i = 0; i < SPATIAL; i++) {
         to[i] = geometry.shift[i] > 0 ? geometry.shift[i] : 0;
         from[i] = to[i] - geometry.shift[i];
@@ -170,9 +169,9 @@ static int stage_input(const GpuConvolution *convolution, char *input, char *cop
     int64_t images = convolution->input.sizes[0];
     int64_t pixel = convolution->input.sizes[1] * tensor_element_bytes(&convolution->input);
     BoxCopy box = {
-        .from = {from[2] * pixel, from[1], from[0], .memory = CUDA_MEMORY_DEVICE, .pitch = size[2] * pixel,
+        .from = {from[2] * pixel, from[1], from[0], .memory = DRIVER_DEVICE_MEMORY, .pitch = size[2] * pixel,
                  .height = size[1]},
-        .to = {to[2] * pixel, to[1], to[0], .memory = CUDA_MEMORY_DEVICE, .pitch = copy_size[2] * pixel,
+        .to = {to[2] * pixel, to[1], to[0], .memory = DRIVER_DEVICE_MEMORY, .pitch = copy_size[2] * pixel,
                .height = copy_size[1]},
         .width_bytes = kept[2] * pixel,
         .height = kept[1],
@@ -181,7 +180,7 @@ static int stage_input(const GpuConvolution *convolution, char *input, char *cop
     for (int64_t image = 0; !error && image < (flat ? 1 : images); image++) {
         box.from.device = input + image * size[0] * box.from.height * box.from.pitch;
         box.to.device = copy + image * copy_size[0] * box.to.height * box.to.pitch;
-        error = library_driver.cuMemcpy3DAsync_v2(&box, stream);
+        error = driver.copy_box(&box, stream);
     }
     return error;
 }
@@ -190,13 +189,13 @@ static braze_code launch(const Problem *problem, const Algorithm *algorithm, voi
                          void *workspace, void *stream, braze_status *status) {
     const GpuConvolution *convolution = &problem->convolution;
     if (!algorithm->plan)
-        return library_driver_check(library_driver.cuMemsetD8Async(addresses[RESULT], 0,
-                                                                   tensor_span_bytes(&convolution->result),
-                                                                   stream),
-                                    status);
+        return driver_check(
+            driver.fill(addresses[RESULT], 0, tensor_span_bytes(&convolution->result), stream),
+            "clear memory", status);
     void *operands[DNN_MOST_ADDRESSES] = {addresses[RESULT], addresses[INPUT], addresses[WEIGHTS]};
     if (algorithm->staging_bytes) {
-        if (library_driver_check(stage_input(convolution, addresses[INPUT], workspace, stream), status))
+        if (driver_check(stage_input(convolution, addresses[INPUT], workspace, stream), "pad an image",
+                         status))
             return status->code;
         operands[INPUT] = workspace;
         workspace = (char *)workspace + algorithm->staging_bytes;

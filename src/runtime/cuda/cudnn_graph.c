@@ -1,6 +1,6 @@
 #include "runtime/cuda/cudnn_graph.h"
 
-#include "runtime/cuda/libraries_driver.h"
+#include "runtime/cuda/nvidia.h"
 
 #include <pthread.h>
 #include <string.h>

@@ -11,6 +11,7 @@ enum {
     DRIVER_HOST_MEMORY_MAPPED = 2,
     DRIVER_CAPTURE_THREAD_LOCAL = 1,
     DRIVER_CAPTURE_RELAXED = 2,
+    DRIVER_DEVICE_MEMORY = 2,
 };
 
 // Laid out as CUDA_KERNEL_NODE_PARAMS_v2.
@@ -21,12 +22,28 @@ typedef struct KernelLaunch {
     void *kernel, *context;
 } KernelLaunch;
 
+// One side of a CUDA_MEMCPY3D.
+typedef struct CopySide {
+    size_t x_bytes, y, z, level;
+    int memory;
+    void *host, *device, *array, *reserved;
+    size_t pitch, height;
+} CopySide;
+
+typedef struct BoxCopy {
+    CopySide from, to;
+    size_t width_bytes, height, depth;
+} BoxCopy;
+
 // X(field, exported name, parameters...). Each returns zero on success.
 #define DRIVER_FUNCTIONS(X)                                                                               \
     X(initialize, cuInit, unsigned flags)                                                                 \
     X(describe_error, cuGetErrorString, int result, const char **text)                                    \
     X(find_device, cuDeviceGet, int *device, int ordinal)                                                 \
+    X(name_device, cuDeviceGetName, char *name, int capacity, int device)                                 \
     X(retain_context, cuDevicePrimaryCtxRetain, void **context, int device)                               \
+    X(get_context, cuCtxGetCurrent, void **context)                                                       \
+    X(set_context, cuCtxSetCurrent, void *context)                                                        \
     X(push_context, cuCtxPushCurrent_v2, void *context)                                                   \
     X(pop_context, cuCtxPopCurrent_v2, void **context)                                                    \
     X(wait_for_context, cuCtxSynchronize, void)                                                           \
@@ -34,12 +51,21 @@ typedef struct KernelLaunch {
     X(unload_module, cuModuleUnload, void *module)                                                        \
     X(find_function, cuModuleGetFunction, void **function, void *module, const char *name)                \
     X(allocate_on_host, cuMemHostAlloc, void **memory, size_t bytes, unsigned flags)                      \
+    X(count_memory, cuMemGetInfo_v2, size_t *available, size_t *total)                                    \
+    X(fill, cuMemsetD8Async, void *to, unsigned char value, size_t bytes, void *stream)                   \
+    X(upload, cuMemcpyHtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)               \
+    X(copy_box, cuMemcpy3DAsync_v2, const BoxCopy *copy, void *stream)                                    \
     X(copy, cuMemcpyDtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)                 \
     X(launch, cuLaunchKernel, void *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,    \
       unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes, void *stream,    \
       void **parameters, void **extra)                                                                    \
     X(create_stream, cuStreamCreate, void **stream, unsigned flags)                                       \
     X(wait_for_stream, cuStreamSynchronize, void *stream)                                                 \
+    X(destroy_stream, cuStreamDestroy_v2, void *stream)                                                   \
+    X(create_event, cuEventCreate, void **event, unsigned flags)                                          \
+    X(record_event, cuEventRecord, void *event, void *stream)                                             \
+    X(time_between, cuEventElapsedTime, float *milliseconds, void *start, void *end)                      \
+    X(destroy_event, cuEventDestroy_v2, void *event)                                                      \
     X(is_capturing, cuStreamIsCapturing, void *stream, int *state)                                        \
     X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int *mode)                                \
     X(begin_capture, cuStreamBeginCapture_v2, void *stream, int mode)                                     \

@@ -3,7 +3,6 @@
 
 #include "base/map.h"
 #include "runtime/cuda/libraries_choose.h"
-#include "runtime/cuda/libraries_driver.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -101,9 +100,7 @@ braze_code library_plan(const LibraryRequest *requests, int count, const Library
                         braze_status *status) {
     Planning planning = {.requests = requests, .count = count, .plans = plans};
     pthread_mutex_lock(&table.lock);
-    braze_code code = library_driver_open(status);
-    if (code == BRAZE_OK)
-        code = arena_try(&table.arena, status, intern_plans, &planning);
+    braze_code code = arena_try(&table.arena, status, intern_plans, &planning);
     if (code == BRAZE_OK)
         code = arena_try(&planning.arena, status, settle_choices, &planning);
     for (int i = 0; code == BRAZE_OK && i < count; i++)

@@ -1,7 +1,7 @@
 #include "runtime/cuda/libraries_choose.h"
 
 #include "base/cache.h"
-#include "runtime/cuda/libraries_driver.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/cuda/libraries_tune.h"
 
 #include <pthread.h>
@@ -44,7 +44,7 @@ typedef struct Batch {
 static Text cache_key(Task *task, int64_t version) {
     Problem problem = *task->need.choice->problem;
     char card[256] = "";
-    library_driver.cuDeviceGetName(card, sizeof card, (int)problem.device);
+    driver.name_device(card, sizeof card, (int)problem.device);
     problem.device = 0;
     Text key = text_create(&task->arena);
     text_print(&key, "%s %d\n%s\n%lld\n", task->routine->name, CACHE_FORMAT, card, (long long)version);
@@ -114,13 +114,13 @@ static void economize(Task *task) {
 
 static void *take_tasks(void *context) {
     Batch *batch = context;
-    library_driver.cuCtxSetCurrent(batch->context);
+    driver.set_context(batch->context);
     // Libraries allocate when they start, which a capture anywhere in the process would otherwise forbid.
-    int mode = CUDA_CAPTURE_RELAXED;
-    library_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    int mode = DRIVER_CAPTURE_RELAXED;
+    driver.exchange_capture_mode(&mode);
     for (int i; (i = atomic_fetch_add(&batch->next, 1)) < batch->count;)
         arena_try(&batch->tasks[i].arena, &batch->tasks[i].status, batch->work, &batch->tasks[i]);
-    library_driver.cuThreadExchangeStreamCaptureMode(&mode);
+    driver.exchange_capture_mode(&mode);
     return NULL;
 }
 
@@ -156,29 +156,27 @@ static int compare_urgency(const void *left, const void *right) {
 
 static bool is_short_of_memory(void) {
     size_t available, total;
-    return library_driver.cuMemGetInfo_v2(&available, &total) || available < SHORT_OF_MEMORY_BYTES;
+    return driver.count_memory(&available, &total) || available < SHORT_OF_MEMORY_BYTES;
 }
 
 static bool may_tune(const Task *task) {
     int capturing;
     return task->worth_saving && !task->need.gpu->deterministic &&
-           !library_driver.cuStreamIsCapturing(task->need.gpu->stream, &capturing) && !capturing;
+           !driver.is_capturing(task->need.gpu->stream, &capturing) && !capturing;
 }
 
-static double tune_tasks(const Batch *batch, double budget) {
-    double start = tuning_clock();
+static void tune_tasks(const Batch *batch, double deadline) {
     for (Task *task = batch->tasks; task < batch->tasks + batch->count; task++) {
         Choice *choice = task->need.choice;
-        if (tuning_clock() < start + budget && may_tune(task) &&
-            !tune(choice->problem, task->need.gpu, start + budget, &choice->algorithm))
+        if (tuning_clock() < deadline && may_tune(task) &&
+            !tune(choice->problem, task->need.gpu, deadline, &choice->algorithm))
             economize(task);
     }
-    return tuning_clock() - start;
 }
 
 double choose_algorithms(Arena *arena, const Need *needs, int count, double budget) {
     Batch batch = {.tasks = NEW_ARRAY(arena, Task, count), .count = count};
-    library_driver.cuCtxGetCurrent(&batch.context);
+    driver.get_context(&batch.context);
     bool short_of_memory = is_short_of_memory();
     for (int i = 0; i < count; i++) {
         Task *task = &batch.tasks[i];
@@ -191,7 +189,8 @@ double choose_algorithms(Arena *arena, const Need *needs, int count, double budg
     qsort(batch.tasks, (size_t)count, sizeof(Task), compare_urgency);
 
     for_each_task(&batch, find, MOST_THREADS);
-    double spent = tune_tasks(&batch, budget);
+    double start = tuning_clock();
+    tune_tasks(&batch, start + budget);
     // What the budget did not reach is saved too, so that the next process starts quickly and agrees.
     if (budget > 0)
         for_each_task(&batch, save, 1);
@@ -201,5 +200,5 @@ double choose_algorithms(Arena *arena, const Need *needs, int count, double budg
     for (int i = 0; i < count; i++)
         if (batch.tasks[i].status.code != BRAZE_OK)
             arena_rethrow(arena, &batch.tasks[i].status);
-    return spent;
+    return tuning_clock() - start;
 }

@@ -20,7 +20,8 @@ typedef struct Need {
 } Need;
 
 // Settles the choices, which are distinct and on the current device, and returns the seconds that it spent
-// on tuning: about `budget` at most. With no budget it writes nothing to disk. Runs under arena_try.
+// on tuning and saving: about `budget` at most. With no budget it writes nothing to disk. Runs under
+// arena_try.
 double choose_algorithms(Arena *arena, const Need *needs, int count, double budget);
 
 #endif

@@ -1,6 +1,6 @@
 #include "runtime/cuda/libraries_tune.h"
 
-#include "runtime/cuda/libraries_driver.h"
+#include "runtime/cuda/driver.h"
 
 #include <math.h>
 #include <time.h>
@@ -45,10 +45,9 @@ static bool fill(char *memory, int64_t bytes, void *stream) {
         pattern[i] = (uint16_t)(0x3C00 | (state >> 16 & 0x81FF));
     }
     int64_t done = bytes < (int64_t)sizeof pattern ? bytes : (int64_t)sizeof pattern;
-    int error = library_driver.cuMemcpyHtoDAsync_v2(memory, pattern, done, stream);
+    int error = driver.upload(memory, pattern, done, stream);
     for (; !error && done < bytes; done *= 2)
-        error = library_driver.cuMemcpyDtoDAsync_v2(memory + done, memory,
-                                                    done < bytes - done ? done : bytes - done, stream);
+        error = driver.copy(memory + done, memory, done < bytes - done ? done : bytes - done, stream);
     return !error;
 }
 
@@ -77,45 +76,43 @@ static bool launch(const Bench *bench, const Algorithm *algorithm, void *stream,
 
 // The first launch, which loads the kernels, is made outside the capture.
 static void prepare_trial(const Bench *bench, const Algorithm *algorithm, Trial *trial) {
-    const LibraryDriver *cuda = &library_driver;
-    if (!launch(bench, algorithm, bench->stream, 1) || cuda->cuEventCreate(&trial->start, 0) ||
-        cuda->cuEventCreate(&trial->end, 0) ||
-        cuda->cuStreamBeginCapture_v2(bench->capturing_stream, CUDA_CAPTURE_RELAXED))
+    if (!launch(bench, algorithm, bench->stream, 1) || driver.create_event(&trial->start, 0) ||
+        driver.create_event(&trial->end, 0) ||
+        driver.begin_capture(bench->capturing_stream, DRIVER_CAPTURE_RELAXED))
         return;
     bool launched = launch(bench, algorithm, bench->capturing_stream,
                            bench->routine->work(bench->problem) > LONG_WORK ? 1 : REPEATS);
     void *graph = NULL;
-    if (cuda->cuStreamEndCapture(bench->capturing_stream, &graph))
+    if (driver.end_capture(bench->capturing_stream, &graph))
         return;
-    if (launched && cuda->cuGraphInstantiateWithFlags(&trial->replay, graph, 0))
+    if (launched && driver.instantiate(&trial->replay, graph, 0))
         trial->replay = NULL;
-    cuda->cuGraphDestroy(graph);
-    cuda->cuStreamSynchronize(bench->stream);
+    driver.destroy_graph(graph);
+    driver.wait_for_stream(bench->stream);
 }
 
 static void end_trial(const Trial *trial) {
     if (trial->replay)
-        library_driver.cuGraphExecDestroy(trial->replay);
+        driver.destroy_executable(trial->replay);
     if (trial->start)
-        library_driver.cuEventDestroy_v2(trial->start);
+        driver.destroy_event(trial->start);
     if (trial->end)
-        library_driver.cuEventDestroy_v2(trial->end);
+        driver.destroy_event(trial->end);
 }
 
 // Taking turns spreads any drift of the clocks evenly.
 static void run_round(const Bench *bench, Trial *trials, int count) {
-    const LibraryDriver *cuda = &library_driver;
     // Keeps the device busy until the host is ahead of it.
-    int error = cuda->cuGraphLaunch(trials->replay, bench->stream);
+    int error = driver.launch_graph(trials->replay, bench->stream);
     for (const Trial *trial = trials; !error && trial < trials + count; trial++)
-        error = trial->replay && (cuda->cuEventRecord(trial->start, bench->stream) ||
-                                  cuda->cuGraphLaunch(trial->replay, bench->stream) ||
-                                  cuda->cuEventRecord(trial->end, bench->stream));
-    if (cuda->cuStreamSynchronize(bench->stream) || error)
+        error = trial->replay && (driver.record_event(trial->start, bench->stream) ||
+                                  driver.launch_graph(trial->replay, bench->stream) ||
+                                  driver.record_event(trial->end, bench->stream));
+    if (driver.wait_for_stream(bench->stream) || error)
         return;
     for (Trial *trial = trials; trial < trials + count; trial++) {
         float milliseconds;
-        if (trial->replay && !cuda->cuEventElapsedTime(&milliseconds, trial->start, trial->end))
+        if (trial->replay && !driver.time_between(&milliseconds, trial->start, trial->end))
             trial->milliseconds = fminf(trial->milliseconds, milliseconds);
     }
 }
@@ -151,9 +148,9 @@ static int measure(Bench *bench, const braze_gpu *gpu, const Algorithms *algorit
     bench->workspace = memory + operand_bytes;
     int best = 0;
     if (fill(memory, operand_bytes, gpu->stream) &&
-        !library_driver.cuStreamCreate(&bench->capturing_stream, CUDA_STREAM_NON_BLOCKING)) {
+        !driver.create_stream(&bench->capturing_stream, DRIVER_STREAM_NON_BLOCKING)) {
         best = fastest(bench, algorithms);
-        library_driver.cuStreamDestroy_v2(bench->capturing_stream);
+        driver.destroy_stream(bench->capturing_stream);
     }
     gpu->free(gpu->context, memory);
     return best;
