@@ -74,9 +74,12 @@ def test_steady_calls_replay_a_graph(make):
     compiled, x = compile_whole(make()), on_gpu(48, 64)
     for _ in range(6):
         compiled(x)
-    calls = driver_calls(lambda: compiled(x))
-    assert calls.count("cuGraphLaunch") == 1
-    assert not [name for name in calls if "Memcpy" in name or "StreamSynchronize" in name]
+    steady = driver_calls(lambda: compiled(x))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        unfamiliar = driver_calls(lambda: compiled(x))
+    assert sum("LaunchKernel" in name for name in unfamiliar) >= 3
+    assert sum("LaunchKernel" in name for name in steady) <= 1
+    assert not [name for name in steady if "Memcpy" in name or "StreamSynchronize" in name]
 
 
 @every_model

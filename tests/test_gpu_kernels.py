@@ -1,6 +1,6 @@
 """Each kind of GPU step compiles for every generation of cards, which needs no GPU, and runs on this one."""
 
-import ctypes.util
+import ctypes
 
 import pytest
 import torch
@@ -32,7 +32,14 @@ def test_runs(name, dtype):
     check(fn, *[x.cuda() for x in make(dtype)])
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="the driver is installed")
+def has_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(has_driver(), reason="the driver is installed")
 def test_missing_driver_is_named(monkeypatch):
     compile_graph, run = _native.graph_compile, _native.plan_run
     monkeypatch.setattr(_native, "graph_compile", lambda *args: compile_graph(*args[:3], "sm_90", False))
