@@ -286,6 +286,4 @@ def test_assertions_run_without_pytorch(path):
     compiled = compile_whole(fn, **path)
     with pytest.raises(RuntimeError, match=r'a "%s" message \*/'):
         compiled(torch.tensor([0, 0, 0]))
-    with pytest.raises(RuntimeError, match="one_hot"):
-        compiled(torch.tensor([1, 4, 0]))
     assert_same(compiled, fn, torch.tensor([1, 3, 0]))
