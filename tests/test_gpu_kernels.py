@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from braze import _native
-from kernels import KERNELS
+from gpu_steps import KERNELS
 from operators import dtypes
 from support import CUDA_TARGETS, check, compiling_for, needs_gpu
 
