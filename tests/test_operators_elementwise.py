@@ -308,7 +308,7 @@ def test_creation(path):
     check(fn, strided(5, 19), **path)
 
 
-@static_paths
+@every_path
 def test_numbers_at_the_ends_of_int64(path):
     low, high = -(2**63), 2**63 - 1
 

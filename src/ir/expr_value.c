@@ -26,8 +26,17 @@ static Expr *as_index(Expr *value) {
     return small ? expr_index(value->pool, value->integer) : NULL;
 }
 
-static bool is_bounded(const Expr *index) {
-    return index->low > INT64_MIN && index->high < INT64_MAX;
+// Values wrap and indices do not, so they agree only far from overflow. An axis counts elements that exist,
+// but a symbol can be any integer.
+static bool is_modest(const Expr *index) {
+    if ((index->low > INT32_MIN && index->high < INT32_MAX) || index->op == OP_AXIS)
+        return true;
+    bool modest = index->op == OP_PRODUCT
+                      ? index->count == 1 && index->integer > INT16_MIN && index->integer < INT16_MAX
+                      : index->count > 0 && index->integer > INT32_MIN && index->integer < INT32_MAX;
+    for (int i = 0; modest && i < index->count; i++)
+        modest = is_modest(index->args[i]);
+    return modest;
 }
 
 static Expr *lift_to_indices(Op op, Expr *a, Expr *b) {
@@ -35,7 +44,7 @@ static Expr *lift_to_indices(Op op, Expr *a, Expr *b) {
     Expr *left = as_index(a);
     Expr *right = as_index(b);
     if (!left || !right || !op_accepts(op, DTYPE_INDEX) || left->depth > MAX_DEPTH ||
-        right->depth > MAX_DEPTH)
+        right->depth > MAX_DEPTH || !is_modest(left) || !is_modest(right))
         return NULL;
     if ((op == OP_FLOORDIV || op == OP_MOD) && right->low < 1)
         return NULL;
@@ -44,9 +53,7 @@ static Expr *lift_to_indices(Op op, Expr *a, Expr *b) {
     Expr *result = index_binary(op, left, right);
     if (op_is_comparison(op))
         return result;
-    // Values wrap and indices do not, so they agree only short of overflow.
-    bool safe = is_bounded(result) || (op != OP_MUL && !(is_bounded(left) && is_bounded(right)));
-    return safe ? expr_cast(result, DTYPE_I64) : NULL;
+    return is_modest(result) ? expr_cast(result, DTYPE_I64) : NULL;
 }
 
 Expr *expr_unary(Op op, Expr *a) {
