@@ -1,4 +1,4 @@
-"""The random operators of GPU graphs, given a seed here on the CPU."""
+"""The random operators of GPU graphs, which these tests give a seed on the CPU too."""
 
 import math
 
@@ -139,9 +139,10 @@ def test_a_checkpoint_draws_the_same_numbers_again(reentrant):
 
 
 def test_a_graph_that_draws_nothing_leaves_the_generator_alone():
-    state = torch.get_rng_state()
+    expected = torch.rand(3)
+    torch.manual_seed(0)
     compile_whole(torch.sin)(torch.ones(3))
-    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.equal(torch.rand(3), expected)
 
 
 @pytest.mark.parametrize(

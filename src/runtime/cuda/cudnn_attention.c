@@ -8,6 +8,8 @@
 
 enum { RESULT, QUERY, KEY, VALUE, MASK, LOGSUMEXP, SCALE, HIDDEN_SCORE };
 enum { BATCH, HEADS, POSITIONS, DEPTH, RANK };
+// The batch and the heads each take one of the short dimensions of a grid.
+enum { MOST_DEPTH = 256, MOST_BLOCKS = 65535 };
 
 // ---- operations ----
 
@@ -215,6 +217,10 @@ static bool is_aligned(const Problem *problem, int address) {
     return tensor.alignment == GPU_ALIGNMENT;
 }
 
+static bool is_usual_depth(int64_t depth) {
+    return depth > 0 && depth <= MOST_DEPTH && depth * 2 % GPU_ALIGNMENT == 0;
+}
+
 static bool is_suitable(const Problem *problem) {
     const GpuAttention *attention = &problem->attention;
     for (int address = RESULT; address <= VALUE; address++)
@@ -223,7 +229,11 @@ static bool is_suitable(const Problem *problem) {
     if (tensor_is_present(&attention->mask) &&
         (attention->mask.strides[DEPTH] != 1 || !is_aligned(problem, MASK)))
         return false;
-    return attention->key.sizes[POSITIONS] > 0 && attention->key.sizes[DEPTH] > 0;
+    // cuDNN accepts more than this, such as a scale that is not positive, which could unhide a score.
+    const int64_t *query = attention->query.sizes, *value = attention->value.sizes;
+    return is_usual_depth(query[DEPTH]) && is_usual_depth(value[DEPTH]) && value[POSITIONS] > 1 &&
+           (query[POSITIONS] > 1 || !attention->causal) && query[BATCH] <= MOST_BLOCKS &&
+           query[HEADS] <= MOST_BLOCKS && (float)scale_of(attention) > 0;
 }
 
 static double work(const Problem *problem) {

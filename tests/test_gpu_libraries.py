@@ -1,0 +1,92 @@
+"""The steps that cuBLASLt and cuDNN run, in the shapes and layouts that test their limits."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from operators import dtypes
+from support import compile_whole, needs_gpu
+
+pytestmark = needs_gpu
+floats = dtypes(torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def sample(dtype, *shape):
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+def assert_accurate(fn, *args, dynamic=False):
+    """Against float64 on the CPU, to a few roundings of the largest element."""
+    actual = compile_whole(fn, dynamic=dynamic)(*args)
+    for a, e in zip(actual, fn(*[x.cpu().double() for x in args]), strict=True):
+        limit = max(3 * torch.finfo(a.dtype).eps, 1e-12 if a.dtype == torch.float64 else 2e-5)
+        scale = e.nan_to_num(0).abs().max().item()
+        torch.testing.assert_close(a.cpu().double(), e, rtol=0, atol=limit * scale, equal_nan=True)
+
+
+@floats
+@pytest.mark.parametrize(("rows", "columns", "terms"), [(128, 256, 64), (131, 67, 45), (40, 24, 8192)])
+def test_matmul_layouts_and_epilogues(dtype, rows, columns, terms):
+    def fn(x, w, bias):
+        return (
+            F.linear(x, w, bias).relu(),
+            F.gelu(F.linear(x[:, 1:], w[:, 1:], bias), approximate="tanh"),
+            w @ x.T,
+            x.T.contiguous().T @ w[1:].T.contiguous(),
+        )
+
+    assert_accurate(fn, sample(dtype, rows, terms), sample(dtype, columns, terms), sample(dtype, columns))
+
+
+@floats
+def test_relu_epilogue_keeps_nan(dtype):
+    x = sample(dtype, 128, 128)
+    x[3, 5] = math.nan
+    assert_accurate(lambda *args: [F.linear(*args).relu()], x, sample(dtype, 128, 128), sample(dtype, 128))
+
+
+@floats
+def test_more_matrices_than_a_grid_has_rows(dtype):
+    assert_accurate(lambda a, b: [a @ b, a.mT @ a], sample(dtype, 70_000, 5, 8), sample(dtype, 70_000, 8, 4))
+
+
+@floats
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_convolutions(dtype, rank):
+    plain, transposed = getattr(F, f"conv{rank}d"), getattr(F, f"conv_transpose{rank}d")
+
+    def fn(x, w):
+        return (
+            plain(x, w, groups=2, padding=2, dilation=2),
+            plain(F.pad(x[:, :8], (0, 1) * rank), w, stride=2),
+            plain(x[:, :3], w[:, :3], padding=1),
+            transposed(x, w, stride=2, padding=1, output_padding=1, groups=2),
+            transposed(x, w, dilation=3, output_padding=2),
+        )
+
+    assert_accurate(fn, sample(dtype, 2, 16, *[10] * rank), sample(dtype, 16, 8, *[3] * rank))
+
+
+@dtypes(torch.float16, torch.bfloat16)
+@pytest.mark.parametrize(("queries", "keys"), [(256, 256), (197, 197), (100, 520), (1, 520)])
+def test_attention(dtype, queries, keys):
+    def fn(q, k, v, mask):
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return (
+            F.scaled_dot_product_attention(q, k, v, is_causal=queries == keys, enable_gqa=True),
+            F.scaled_dot_product_attention(q[:, :2], k, v, mask),
+        )
+
+    mask = sample(dtype, 2, 1, queries, keys)
+    mask[..., : keys // 2] = mask[0, 0, 0] = -math.inf
+    assert_accurate(fn, sample(dtype, 2, queries, 4, 64), *sample(dtype, 2, 2, keys, 2, 64), mask)
+
+
+def test_attention_shares_a_kernel_among_lengths():
+    def fn(q, k, v):
+        return [F.scaled_dot_product_attention(q, k, v, is_causal=True)]
+
+    for length in (256, 333, 1000):
+        assert_accurate(fn, *sample(torch.float16, 3, 2, 4, length, 64), dynamic=True)
