@@ -144,7 +144,7 @@ static int time_between(float *time, const float *start, const float *end) {
 }
 
 // Takes the place of the runtime's own. A stand-in leaves out the last parameters if it needs none of them.
-braze_code nvidia_resolve(NvidiaLibrary library, const char *const *names, int count, void **functions,
+braze_code nvidia_resolve(NvidiaLibrary which, const char *const *names, int count, void **functions,
                           braze_status *status) {
     static const struct {
         const char *ending;
@@ -171,7 +171,7 @@ braze_code nvidia_resolve(NvidiaLibrary library, const char *const *names, int c
         {"EventRecord", record_event},
         {"ElapsedTime", time_between},
     };
-    if (library == NVIDIA_CUDNN)
+    if (which == NVIDIA_CUDNN)
         return status_set(status, BRAZE_TOOLCHAIN_FAILED, "no cuDNN");
     for (int i = 0; i < count; i++) {
         functions[i] = succeed;

@@ -166,12 +166,16 @@ static bool may_tune(const Task *task) {
 }
 
 static void tune_tasks(const Batch *batch, double deadline) {
+    // Waiting for a stream would otherwise break a capture by another thread.
+    int mode = DRIVER_CAPTURE_RELAXED;
+    driver.exchange_capture_mode(&mode);
     for (Task *task = batch->tasks; task < batch->tasks + batch->count; task++) {
         Choice *choice = task->need.choice;
         if (tuning_clock() < deadline && may_tune(task) &&
             !tune(choice->problem, task->need.gpu, deadline, &choice->algorithm))
             economize(task);
     }
+    driver.exchange_capture_mode(&mode);
 }
 
 double choose_algorithms(Arena *arena, const Need *needs, int count, double budget) {
