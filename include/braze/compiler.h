@@ -84,6 +84,8 @@ typedef struct braze_operation {
     int32_t result_count;
     // Whether the call sets late symbols, which leaves it to the host.
     bool defines_symbols;
+    // Whether eager runs it on a GPU, where a few operators pick other elements than on the CPU.
+    bool on_gpu;
     // The user's file and line, for messages. May be NULL.
     const char *source;
 } braze_operation;

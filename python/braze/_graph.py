@@ -207,7 +207,10 @@ class Graph:
         types = [self._type(value) for value in values]
 
         source = _source_line(node.meta.get("stack_trace") or "")
-        first = _native.graph_call(self.native, schema.name, list(named), encoded, types, bool(stage), source)
+        on_gpu = any(fake.is_cuda for _, fake in tensors)
+        first = _native.graph_call(
+            self.native, schema.name, list(named), encoded, types, bool(stage), on_gpu, source
+        )
         for handle, value in enumerate(values, first):
             value.handle = handle
             value.base = handle if value.base < 0 else value.base

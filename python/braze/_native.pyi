@@ -70,6 +70,7 @@ def graph_call(
     arguments: list[object],
     results: list[Type],
     defines_symbols: bool,
+    on_gpu: bool,
     source: str | None,
     /,
 ) -> int:

@@ -156,10 +156,10 @@ PyObject *native_graph_call(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     braze_operation operation = {0};
     PyObject *argument_names, *arguments, *results;
-    int defines_symbols;
-    if (!PyArg_ParseTuple(args, "O&sO!O!O!pz", parse_graph, &graph, &operation.name, &PyList_Type,
+    int defines_symbols, on_gpu;
+    if (!PyArg_ParseTuple(args, "O&sO!O!O!ppz", parse_graph, &graph, &operation.name, &PyList_Type,
                           &argument_names, &PyList_Type, &arguments, &PyList_Type, &results, &defines_symbols,
-                          &operation.source))
+                          &on_gpu, &operation.source))
         return NULL;
 
     Py_ssize_t result_count = PyList_Size(results);
@@ -177,6 +177,7 @@ PyObject *native_graph_call(PyObject *Py_UNUSED(module), PyObject *args) {
     operation.results = types;
     operation.result_count = (int32_t)result_count;
     operation.defines_symbols = defines_symbols;
+    operation.on_gpu = on_gpu;
     PyObject *first = ok ? PyLong_FromLong(braze_graph_call(graph, &operation)) : NULL;
     free_items(&list);
     PyMem_Free(layouts);

@@ -187,7 +187,8 @@ static int32_t record_call(braze_graph *graph, const void *item) {
         .operation = {.name = origin->name,
                       .argument_count = operation->argument_count,
                       .result_count = operation->result_count,
-                      .defines_symbols = operation->defines_symbols},
+                      .defines_symbols = operation->defines_symbols,
+                      .on_gpu = operation->on_gpu},
         .origin = origin,
         .first_result = graph->types.count,
     };

@@ -68,6 +68,7 @@ void aten_fingerprint(const braze_graph *graph, Text *text) {
         put_integer(text, call->first_result);
         put_integer(text, call->operation.result_count);
         put_integer(text, call->operation.defines_symbols);
+        put_integer(text, call->operation.on_gpu);
     }
     put_handles(text, graph->outputs.items, graph->outputs.count);
 }

@@ -48,6 +48,16 @@ static Expr *tabulate_position(const Resize *resize, Expr *pixel) {
                          resize->from);
 }
 
+// Whether eager copies along this dimension, whatever the factor. On the CPU it does if the dimension keeps
+// its size, and on a GPU only if they all do.
+static Expr *is_copied(const Resize *resize) {
+    const Call *call = resize->call;
+    Expr *copied = equal(resize->from, resize->to);
+    for (int i = 2; call->operation->on_gpu && i < call->sizes.rank; i++)
+        copied = both(copied, equal(image_of(call)->sizes.at[i], call->sizes.at[i]));
+    return copied;
+}
+
 // Source pixels for each result pixel.
 static Expr *source_step(const Resize *resize, Dtype dtype) {
     if (call_flag(resize->call, "align_corners", false)) {
@@ -102,6 +112,12 @@ static Expr *nearest_position(const Resize *resize) {
     Dtype dtype = call->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
     Expr *pixel = expr_cast(resize->pixel, DTYPE_F32), *step = source_step(resize, DTYPE_F32), *vector,
          *general;
+    if (call->operation->on_gpu) {
+        Expr *scaled = multiply(call->variant == NEAREST_EXACT ? plus(pixel, 0.5) : pixel, step);
+        return tabulate_position(resize, call->sizes.rank == 4
+                                             ? expr_select(equal(resize->to, resize->from), pixel, scaled)
+                                             : scaled);
+    }
     if (call->variant == NEAREST_EXACT) {
         vector = multiply(plus(pixel, 0.5), step);
         general = plus(source_coordinate(resize, dtype), 0.5);
@@ -129,8 +145,9 @@ static Taps smooth_taps(const Resize *resize) {
     const Call *call = resize->call;
     Expr *coordinate = source_coordinate(resize, call->math), *zero = like(coordinate, 0);
     if (call->variant == LINEAR)
-        coordinate = expr_select(equal(resize->from, resize->to), expr_cast(resize->pixel, call->math),
-                                 maximum(coordinate, zero));
+        coordinate = maximum(coordinate, zero);
+    if (call->variant == LINEAR || call->operation->on_gpu)
+        coordinate = expr_select(is_copied(resize), expr_cast(resize->pixel, call->math), coordinate);
     Expr *first = expr_cast(expr_unary(OP_FLOOR, expr_cast(coordinate, DTYPE_F32)), call->math);
     first = minimum(first, expr_cast(plus(resize->from, -1), call->math));
     Taps taps =
@@ -138,9 +155,9 @@ static Taps smooth_taps(const Resize *resize) {
     Expr *leftmost = plus(expr_cast(first, DTYPE_I64), call->variant == LINEAR ? 0 : -1);
     for (int i = 0; i < taps.count; i++) {
         Expr *pixel = plus(leftmost, i);
-        // A dimension that keeps its size reads no neighbour, whose NaN a weight of zero would not hide.
+        // A dimension that is copied reads no neighbour, whose NaN a weight of zero would not hide.
         if (call->variant == LINEAR)
-            pixel = expr_select(equal(resize->from, resize->to), leftmost, pixel);
+            pixel = expr_select(is_copied(resize), leftmost, pixel);
         taps.position[i] = tabulate_position(resize, pixel);
         taps.weight[i] = tabulate(resize, taps.weight[i]);
     }
@@ -170,9 +187,8 @@ static Expr *antialias_filter(const Call *call, Expr *distance) {
 static Node *antialias_dimension(const Resize *resize, Node *image) {
     const Call *call = resize->call;
     int radius = call->variant == LINEAR ? 1 : 2, rank = image->sizes.rank;
-    // Eager leaves a dimension that keeps its size alone, whatever the factor.
     Expr *step = source_step(resize, call->math);
-    step = expr_select(equal(resize->from, resize->to), like(step, 1), step);
+    step = expr_select(is_copied(resize), like(step, 1), step);
     Expr *stretch = maximum(step, like(step, 1));
     Expr *center = multiply(step, plus(expr_cast(resize->pixel, call->math), 0.5)),
          *reach = times(stretch, radius);
@@ -208,7 +224,7 @@ static void resize_antialiased(Call *call) {
     Node *image = image_of(call);
     for (int i = image->sizes.rank - 1; i >= 2; i--) {
         Resize resize = resize_of(call, i);
-        if (resize.from != resize.to)
+        if (!expr_is(is_copied(&resize), true))
             image = antialias_dimension(&resize, image);
     }
     call_return(call, 0, image);
