@@ -21,7 +21,8 @@ def pytest_configure(config):
     # Comparisons are made at float32's own precision.
     torch.backends.cudnn.allow_tf32 = False
     if config.getoption("device") == "cuda":
-        torch.set_default_device("cuda")
+        # Unlike set_default_device, this holds in every thread, and is no mode that Dynamo must trace.
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
 
 
 def pytest_collection_modifyitems(config, items):

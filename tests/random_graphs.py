@@ -9,7 +9,8 @@ import sys
 import traceback
 
 import torch
-from support import assert_same, compile_whole
+
+from support import assert_same, compile_whole, default_device
 
 SIZES = [1, 2, 3, 4, 6, 8, 16, 17, 24, 33]
 DTYPES = [torch.float32] * 4 + [torch.float64, torch.int64, torch.int32, torch.int16]
@@ -156,7 +157,7 @@ def generate(seed):
 
 def check_seed(seed, **options):
     source, args = generate(seed)
-    args = [x.to(torch.get_default_device()) for x in args]
+    args = [x.to(default_device()) for x in args]
     namespace = {"torch": torch}
     exec(source, namespace)
     torch.compiler.reset()

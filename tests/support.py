@@ -15,6 +15,10 @@ CUDA_TARGETS = ("sm_75", "sm_80", "sm_90", "compute_90")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+def default_device():
+    return torch.empty(0).device
+
+
 def is_strided(x):
     return isinstance(x, torch.Tensor) and x.layout == torch.strided
 

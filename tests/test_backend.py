@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from support import assert_close, assert_same, check, compile_whole
+from support import assert_close, assert_same, check, compile_whole, default_device
 
 
 def double(x):
@@ -76,7 +76,7 @@ def test_graph_break(graphs):
 
 def test_autocast(reference):
     model = nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.Linear(24, 8), nn.Softmax(-1))
-    with torch.no_grad(), torch.autocast(torch.get_default_device().type, torch.bfloat16):
+    with torch.no_grad(), torch.autocast(default_device().type, torch.bfloat16):
         check(model, torch.randn(5, 16), reference=reference)
 
 

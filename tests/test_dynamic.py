@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import assert_same, compile_whole
+from support import assert_same, call_until_reported, compile_whole
 
 SHAPES = [(3, 7), (5, 11), (2, 130), (17, 2)]
 
@@ -137,5 +137,5 @@ def test_assertion_on_an_item(condition, reference, data_dependent):
     compiled = compile_whole(fn, dynamic=True, fallback=True, reference=reference)
     assert_same(compiled, fn, torch.randn(6), torch.tensor(6))
     with pytest.raises(RuntimeError):
-        compiled(torch.randn(6), torch.tensor(7))
+        call_until_reported(compiled, torch.randn(6), torch.tensor(7))
     assert_same(compiled, fn, torch.randn(4), torch.tensor(4))

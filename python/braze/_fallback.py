@@ -9,11 +9,13 @@ import torch
 
 from braze import _layout, _torch
 from braze._graph import Call, Value
-from braze._sizes import Values, evaluator
+from braze._sizes import Values, evaluator, layout_of
 from braze._transfer import CallTransfers
 
 # Makes an argument from the call's operands and the run's symbols.
 _Builder = Callable[[Sequence[Any], Values], Any]
+# An operand arrives without its gaps, but these operators need the padded rows that eager gives a mask.
+_NEED_TRACED_STRIDES = "aten._scaled_dot_product_efficient_attention"
 
 
 def _builder(argument: Any, positions: dict[int, int]) -> _Builder:
@@ -42,10 +44,21 @@ class Fallback:
         self._kwargs = _builder(call.kwargs, positions)
         self._result_paths = call.result_paths
         self._stage = call.stage
+        self._layouts = [
+            (position, value.fake.device, layout_of(value.fake))
+            for position, value in enumerate(call.operands)
+            if value.storage is not None
+            and value.fake.dim()
+            and str(call.target).startswith(_NEED_TRACED_STRIDES)
+        ]
 
     def __call__(self, operands: Sequence[Any], wanted: Sequence[bool], values: Values) -> list[Any]:
         if self._transfers:
             operands = self._transfers.before(operands)
+        if self._layouts:
+            operands = list(operands)
+            for position, device, layout in self._layouts:
+                operands[position] = _layout.lay_out(device, *layout(values), operands[position])
         # The graph already holds autocast's conversions and the derivatives.
         with torch.no_grad(), _torch.autocast_off():
             result = self._target(*self._args(operands, values), **self._kwargs(operands, values))

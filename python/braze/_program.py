@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from braze._graph import Graph, Value, find_device
 from braze._host import Host
 from braze._metrics import Metrics, note_fallback, records
 from braze._options import Options
-from braze._sizes import Values, evaluator, is_static
+from braze._sizes import Values, computed, is_static, layout_of
 from braze._transfer import CallTransfers, upload
 
 _FORMS = {"ir.txt": _native.FORM_IR, "schedule.txt": _native.FORM_SCHEDULE, "kernels.c": _native.FORM_SOURCE}
@@ -135,18 +135,6 @@ def _declare(position: int, value: Value, arguments: Arguments) -> tuple[int, in
     return flags, _layout.extent(value.fake) if is_static(value.fake) else -1
 
 
-def _computed(item: object) -> Callable[[Values], Any]:
-    return evaluator(item) if isinstance(item, _torch.Symbolic) else lambda _: item
-
-
-def _layout_of(fake: torch.Tensor) -> Callable[[Values], tuple[Any, Any, torch.dtype]]:
-    dtype = fake.dtype
-    if is_static(fake):
-        return _computed((tuple(fake.shape), fake.stride(), dtype))
-    sizes, strides = [_computed(n) for n in fake.shape], [_computed(n) for n in fake.stride()]
-    return lambda values: (tuple([n(values) for n in sizes]), tuple([n(values) for n in strides]), dtype)
-
-
 def _runner(
     graph: Graph, plan_run: _gpu.PlanRun, plan: "_native.Plan", host: Host, guarded: bool
 ) -> _torch.Boxed:
@@ -155,9 +143,9 @@ def _runner(
     positions, constants = list(graph.inputs), graph.constants
     seed_device = graph.device if graph.is_seeded else None
     unguarded = [] if guarded else [(i, x) for i, x in graph.inputs.items() if x.storage is not None]
-    layouts = [(position, value.fake.device, _layout_of(value.fake)) for position, value in unguarded]
+    layouts = [(position, value.fake.device, layout_of(value.fake)) for position, value in unguarded]
     others = [
-        (i, _computed(output)) for i, output in enumerate(graph.outputs) if not isinstance(output, Value)
+        (i, computed(output)) for i, output in enumerate(graph.outputs) if not isinstance(output, Value)
     ]
 
     def run(args: list[Any]) -> list[Any]:

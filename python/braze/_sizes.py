@@ -222,3 +222,15 @@ def _may_be_symbolic(item: object) -> bool:
     if not isinstance(item, torch.Tensor):
         return isinstance(item, Symbolic)
     return not (_layout.is_strided(item) and is_static(item) and type(item.storage_offset()) is int)
+
+
+def computed(item: object) -> Callable[[Values], Any]:
+    return evaluator(item) if isinstance(item, _torch.Symbolic) else lambda _: item
+
+
+def layout_of(fake: torch.Tensor) -> Callable[[Values], tuple[Any, Any, torch.dtype]]:
+    dtype = fake.dtype
+    if is_static(fake):
+        return computed((tuple(fake.shape), fake.stride(), dtype))
+    sizes, strides = [computed(n) for n in fake.shape], [computed(n) for n in fake.stride()]
+    return lambda values: (tuple([n(values) for n in sizes]), tuple([n(values) for n in strides]), dtype)
