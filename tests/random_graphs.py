@@ -1,6 +1,6 @@
 """Seeded random programs of views, arithmetic, reductions, products and mutation.
 
-Every value is a small whole number, so any order of summation gives the same bits and results compare exactly.
+Every value is a small whole number, so the order of a sum does not matter and results compare exactly.
 `python tests/random_graphs.py FIRST LAST` checks a range of seeds, and prints the programs that fail.
 """
 
@@ -77,11 +77,12 @@ def reduction(rng, x, tensor, y):
 def product(rng, x, _tensor, y):
     image = f"{x}.float().reshape(1, {x}.shape[0], -1, {x}.shape[-1])"
     taps = rng.choice([1, 3])
+    weights = f"{x}.float().new_ones(5, {x}.shape[0], {taps}, {taps})"
     return rng.choice(
         [
             f"({x}.float() @ {y}.float().mT) % 7",
             f"({x}.float().mT @ {y}.float()).clamp(-9, 9)",
-            f"torch.conv2d({image}, {x}.float().new_ones(5, {x}.shape[0], {taps}, {taps}), padding={taps // 2}) % 5",
+            f"torch.conv2d({image}, {weights}, padding={taps // 2}) % 5",
             f"torch.max_pool2d({image}, 3, 2, 1)",
         ]
     )

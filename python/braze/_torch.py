@@ -160,7 +160,7 @@ def dynamo_positions(module: GraphModule) -> list[int | None]:
 
 
 def batch_norm_statistics(module: GraphModule) -> set[int]:
-    """The inputs of the forward graph being compiled that are a module's own, and that batch norm alone reads."""
+    """The inputs of the forward graph being compiled that belong to a module and only batch norm reads."""
     metadata = TracingContext.get().fw_metadata
     assert metadata is not None
     inputs = module.graph.find_nodes(op="placeholder")

@@ -156,13 +156,13 @@ static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const
 static ProgramStep extern_step(Assembler *assembler, const Kernel *kernel) {
     const Node *call = kernel->anchor;
     const Value *values = assembler->schedule->values;
-    Arguments arguments = {.written = call->result_count};
-    for (int i = 0; i < call->result_count; i++)
-        PUSH(assembler->arena, arguments.buffers, NULL);
+    int count = call->result_count + call->operand_count;
+    Arguments arguments = {{NEW_ARRAY(assembler->arena, const Buffer *, count), count, count},
+                           call->result_count};
     FOR_EACH (result, kernel->results)
         arguments.buffers.items[(*result)->number] = values[(*result)->id].buffer;
     for (int i = 0; i < call->operand_count; i++)
-        PUSH(assembler->arena, arguments.buffers, values[call->operands[i]->id].buffer);
+        arguments.buffers.items[call->result_count + i] = values[call->operands[i]->id].buffer;
     ProgramStep step = {.kind = STEP_EXTERN, .number = call->number};
     set_buffers(assembler, &step, &arguments);
     return step;

@@ -140,7 +140,7 @@ Expr *expr_rewrite(Expr *expr, Map *memo, Expr *(*rewrite)(Expr *expr, void *con
     Expr *result = map_get(memo, expr);
     if (result)
         return result;
-    Expr *args[expr->count + 1];
+    Expr **args = NEW_ARRAY(expr->pool->arena, Expr *, expr->count);
     for (int i = 0; i < expr->count; i++)
         args[i] = expr_rewrite(expr->args[i], memo, rewrite, context);
     result = rewrite(expr_rebuild(expr, args), context);
@@ -163,7 +163,7 @@ static Expr *substitute(Expr *expr, Substitution *substitution) {
     Expr *result = map_get(&substitution->memo, expr);
     if (result)
         return result;
-    Expr *args[expr->count];
+    Expr **args = NEW_ARRAY(expr->pool->arena, Expr *, expr->count);
     for (int i = 0; i < expr->count; i++)
         args[i] = substitute(expr->args[i], substitution);
     if (guard && (expr->op == OP_LOAD || expr->op == OP_READ))

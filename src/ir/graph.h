@@ -42,7 +42,7 @@ typedef struct Window {
     bool transposed;
 } Window;
 
-typedef enum Activation { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_GELU_TANH } Activation;
+typedef enum Activation { ACTIVATION_NONE, ACTIVATION_GELU_TANH } Activation;
 
 struct Node {
     NodeKind kind;

@@ -9,7 +9,15 @@ enum {
     FIRST_WITH_BFLOAT16 = 80,
     // Tensor cores read channels in groups of this many.
     CHANNEL_GROUP = 4,
+    // cuDNN takes a mask only if its rows start at multiples of this many elements.
+    MASK_ROW_UNIT = 8,
 };
+
+typedef struct Chooser {
+    const Target *target;
+    // Every layer has the same mask, which is padded once.
+    Map padded_masks;
+} Chooser;
 
 static Expr *product_term(Node *a, const Dims *a_index, Expr *a_guard, Node *b, const Dims *b_index) {
     Dtype real = dtype_for_arithmetic(a->dtype);
@@ -76,6 +84,29 @@ static void arrange_convolution(Graph *graph, const Window *window, Node **opera
     operands[1] = graph_arrange(graph, operands[1], window->transposed ? transposed : plain);
 }
 
+static Node *with_aligned_rows(Graph *graph, Chooser *chooser, Node *mask) {
+    int last = mask->sizes.rank - 1;
+    Expr *unit = expr_index(graph->pool, MASK_ROW_UNIT);
+    if (dtype_bytes(mask->dtype) != 2 || expr_exact_quotient(mask->sizes.at[last], unit))
+        return mask;
+    // What is broadcast stays so.
+    Dims sizes = mask->sizes;
+    for (int i = 0; i < last; i++)
+        if (!(node_element(mask)->axes & 1U << i))
+            sizes.at[i] = expr_index(graph->pool, 1);
+    Dims index = dims_axes(&sizes);
+    Node *compact = graph_view(graph, mask, &sizes, &index);
+    Node *padded = map_get(&chooser->padded_masks, compact);
+    if (!padded) {
+        padded = graph_window(graph, compact, last, expr_index(graph->pool, 0),
+                              expr_mul(expr_ceil_div(sizes.at[last], unit), unit));
+        Dims strides = dims_contiguous_strides(&padded->sizes);
+        padded = graph_pin(graph, padded, &strides);
+        map_put(graph->arena, &chooser->padded_masks, compact, padded);
+    }
+    return graph_view(graph, padded, &mask->sizes, &index);
+}
+
 // The kernel sorts whole rows.
 static Node *sort_then_slice(Graph *graph, const Node *sort, Node *keys) {
     int last = keys->sizes.rank - 1;
@@ -84,7 +115,7 @@ static Node *sort_then_slice(Graph *graph, const Node *sort, Node *keys) {
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
-    const Target *target = rewriter->context;
+    Chooser *chooser = rewriter->context;
     Graph *graph = rewriter->to;
     if (node->kind == NODE_RESULT && node->operands[0]->kind == NODE_ATTENTION) {
         Node *attention = rewriter->mapped[node->operands[0]->id];
@@ -103,12 +134,15 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         operands[1]->sizes.at[0]->low > 1)
         return depthwise_as_reduction(graph, node, operands[0], operands[1]);
 
-    bool unsupported = dtype_bytes(operands[0]->dtype) == 1 ||
-                       (operands[0]->dtype == DTYPE_BF16 && target->capability < FIRST_WITH_BFLOAT16);
+    bool unsupported =
+        dtype_bytes(operands[0]->dtype) == 1 ||
+        (operands[0]->dtype == DTYPE_BF16 && chooser->target->capability < FIRST_WITH_BFLOAT16);
     for (int i = 0; i < 2 && unsupported && node->kind != NODE_ATTENTION; i++)
         operands[i] = graph_cast(graph, operands[i], node->dtype);
     if (node->kind == NODE_CONVOLUTION)
         arrange_convolution(graph, &node->window, operands);
+    if (node->kind == NODE_ATTENTION && node->operand_count > 3)
+        operands[3] = with_aligned_rows(graph, chooser, operands[3]);
     // Eager rounds a convolution or an attention before anything else; a matmul may get a bias first.
     copy.library = true;
     copy.dtype = node->kind == NODE_MATMUL ? node->dtype : operands[0]->dtype;
@@ -127,5 +161,5 @@ Graph *choose_gpu_routines(const Graph *graph, const Target *target) {
     return rewriter_run(&(Rewriter){.from = graph,
                                     .rewrite_node = rewrite,
                                     .rewrite_load = see_through_widening,
-                                    .context = (void *)target});
+                                    .context = &(Chooser){.target = target}});
 }

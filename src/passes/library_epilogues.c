@@ -37,7 +37,7 @@ static Activation activation_of(const Node *map, Expr *body, const Map *exclusiv
         has_tanh |= (*part)->op == OP_TANH;
         *load = *load ? *load : matmul_load(*part, exclusive);
     }
-    // cuBLASLt's ReLU turns NaN into zero, so only its GELU is of use.
+    // cuBLASLt's ReLU is left alone: nothing promises that it keeps a NaN.
     return has_tanh && map->origin && strcmp(map->origin->name, "aten.gelu.default") == 0
                ? ACTIVATION_GELU_TANH
                : ACTIVATION_NONE;

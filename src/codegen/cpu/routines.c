@@ -184,7 +184,7 @@ void emit_routine_kernel(Emitter *emitter) {
     };
     const Kernel *kernel = emitter->kernel;
     const Node *node = kernel->anchor;
-    if (node->kind == NODE_SORT) {
+    if (!routines[node->kind].describe) {
         emit_sort(emitter, node);
         return;
     }

@@ -76,9 +76,7 @@ static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
     }
     for (int i = 0; i < COUNT_OF(views); i++)
         push_view(emitter, &views[i]);
-    static const GpuActivation activations[] = {
-        [ACTIVATION_RELU] = GPU_RELU, [ACTIVATION_GELU_TANH] = GPU_GELU_TANH};
-    push_number(emitter, activations[kernel->anchor->activation]);
+    push_number(emitter, kernel->anchor->activation == ACTIVATION_GELU_TANH ? GPU_GELU_TANH : GPU_IDENTITY);
 }
 
 static View channels_last(View view, Dims sizes) {
