@@ -1,20 +1,27 @@
-// PyTorch's fused attention operators: one for the CPU and three for GPUs.
+// Attention as users call it, and PyTorch's fused operators for it: one for the CPU and three for GPUs.
 #include "aten/call.h"
 #include "aten/shapes.h"
 
 #include <math.h>
 
-enum { CPU, FLASH, EFFICIENT, CUDNN };
+enum { COMPOSITE, CPU, FLASH, EFFICIENT, CUDNN };
 
-// Keys or values with a head for each of the query's. Neighbouring query heads share one.
-static Node *with_query_heads(const Call *call, const char *name, const Node *query) {
-    Node *node = call_node_of_rank(call, name, 4, 4);
-    call_require(call, node->dtype == query->dtype, "its operands differ in dtype");
-    Dims sizes = shape_replace(&node->sizes, 1, query->sizes.at[1]), index = dims_axes(&sizes);
-    if (sizes.at[1] == node->sizes.at[1])
-        return node;
-    index.at[1] = floor_divide(index.at[1], floor_divide(sizes.at[1], node->sizes.at[1]));
-    return graph_map(call->graph, &sizes, node_load(node, &index));
+// Query, key or value with the result's batch sizes. Where heads are grouped, neighbours share one.
+static Node *batched(const Call *call, const char *name) {
+    Node *node = call_node_of_rank(call, name, 2, call->sizes.rank);
+    call_require(call, node->dtype == call->dtype && dtype_is_float(node->dtype),
+                 "its operands are not floats of one dtype");
+    int rank = call->sizes.rank, own = node->sizes.rank;
+    Dims sizes = call->sizes;
+    sizes.at[rank - 2] = node->sizes.at[own - 2];
+    sizes.at[rank - 1] = node->sizes.at[own - 1];
+    if (own < 3 || node->sizes.at[own - 3] == sizes.at[rank - 3] ||
+        !call_flag(call, "enable_gqa", call->variant != COMPOSITE))
+        return shape_broadcast(node, &sizes);
+    Dims grouped = shape_replace(&sizes, rank - 3, node->sizes.at[own - 3]), index = dims_axes(&sizes);
+    index.at[rank - 3] =
+        floor_divide(index.at[rank - 3], floor_divide(sizes.at[rank - 3], grouped.at[rank - 3]));
+    return graph_map(call->graph, &sizes, shape_broadcast_load(node, &grouped, &index));
 }
 
 static Node *hide_unless(const Call *call, const Dims *sizes, Expr *visible) {
@@ -24,7 +31,7 @@ static Node *hide_unless(const Call *call, const Dims *sizes, Expr *visible) {
 
 // NULL if there is none.
 static Node *given_mask(const Call *call) {
-    const char *name = call->variant == CPU ? "attn_mask" : "attn_bias";
+    const char *name = call->variant <= CPU ? "attn_mask" : "attn_bias";
     Node *mask = call_has(call, name) ? call_node(call, name) : NULL;
     return mask && mask->dtype == DTYPE_BOOL ? hide_unless(call, &mask->sizes, shape_element(mask)) : mask;
 }
@@ -53,16 +60,14 @@ static Node *padded_logsumexp(const Call *call, Node *logsumexp) {
     return graph_map(call->graph, sizes, expr_select(inside, value, like(value, INFINITY)));
 }
 
-static void attention(Call *call) {
+static Node *attend(const Call *call) {
     call_require(call, is_real_constant(call_number(call, "dropout_p", DTYPE_F64, 0), 0),
                  "it draws random numbers");
-    call_require(call, !call_flag(call, "return_debug_mask", false), "it returns its weights");
-    call_require(call, call->result_count >= 2, "it has too few results");
-    Node *query = call_node_of_rank(call, "query", 4, 4);
-    Node *key = with_query_heads(call, "key", query), *value = with_query_heads(call, "value", query);
-    Expr *queries = query->sizes.at[2], *keys = key->sizes.at[2];
+    Node *query = batched(call, "query"), *key = batched(call, "key"), *value = batched(call, "value");
+    int last = call->sizes.rank - 1;
+    Expr *queries = query->sizes.at[last - 1], *keys = key->sizes.at[last - 1];
     Expr *scale = call_has(call, "scale") ? call_number(call, "scale", DTYPE_F64, 1)
-                                          : reciprocal_root(expr_cast(query->sizes.at[3], DTYPE_F64));
+                                          : reciprocal_root(expr_cast(query->sizes.at[last], DTYPE_F64));
     Node *mask = given_mask(call);
     bool causal = call_flag(call, "is_causal", false);
     // The others, like the IR, line up the first query with the first key.
@@ -70,13 +75,25 @@ static void attention(Call *call) {
         mask = expr_is(queries, 1) ? NULL : mask_from_the_end(call, queries, keys);
         causal = false;
     }
-    Dims scores = shape_replace(&query->sizes, 3, keys);
-    Node *result = graph_attention(call->graph, query, key, value,
-                                   mask ? shape_broadcast(mask, &scores) : NULL, scale, causal);
+    Dims scores = shape_replace(&query->sizes, last, keys);
+    return graph_attention(call->graph, query, key, value, mask ? shape_broadcast(mask, &scores) : NULL,
+                           scale, causal);
+}
+
+static Expr *attention(Call *call) {
+    if (shape_is_empty(&call_node(call, "value")->sizes))
+        return expr_integer(call->pool, call->dtype, 0);
+    return shape_element(attend(call));
+}
+
+static void fused_attention(Call *call) {
+    call_require(call, !call_flag(call, "return_debug_mask", false), "it returns its weights");
+    call_require(call, call->result_count >= 2 && call->sizes.rank == 4, "its results are not as expected");
+    Node *result = attend(call);
     call_return(call, 0, result);
     if (call_flag(call, "compute_log_sumexp", true)) {
         Node *logsumexp = graph_logsumexp(call->graph, result);
-        if (mask && call->variant != CPU)
+        if (result->operand_count > 3 && call->variant != CPU)
             logsumexp = finite_logsumexp(call, logsumexp);
         call_return(call, 1, call->variant == EFFICIENT ? padded_logsumexp(call, logsumexp) : logsumexp);
     }
@@ -87,9 +104,10 @@ static void attention(Call *call) {
 }
 
 const Lowering attention_lowerings[] = {
-    {"_scaled_dot_product_flash_attention_for_cpu", .lower = attention, .variant = CPU},
-    {"_scaled_dot_product_flash_attention", .lower = attention, .variant = FLASH},
-    {"_scaled_dot_product_efficient_attention", .lower = attention, .variant = EFFICIENT},
-    {"_scaled_dot_product_cudnn_attention", .lower = attention, .variant = CUDNN},
+    {"scaled_dot_product_attention", .element = attention, .variant = COMPOSITE},
+    {"_scaled_dot_product_flash_attention_for_cpu", .lower = fused_attention, .variant = CPU},
+    {"_scaled_dot_product_flash_attention", .lower = fused_attention, .variant = FLASH},
+    {"_scaled_dot_product_efficient_attention", .lower = fused_attention, .variant = EFFICIENT},
+    {"_scaled_dot_product_cudnn_attention", .lower = fused_attention, .variant = CUDNN},
     {0},
 };
