@@ -9,6 +9,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 #define BRAZE_MAX_RANK 16
 
@@ -53,6 +54,10 @@ typedef enum braze_dtype {
     // A tensor that only the host can read (complex, sparse, on another device). It has rank 0 here.
     BRAZE_OPAQUE,
 } braze_dtype;
+
+// PyTorch's name, such as "float32", and the bytes of one element.
+const char *braze_dtype_name(braze_dtype dtype);
+int32_t braze_dtype_bytes(braze_dtype dtype);
 
 // Sizes and strides count elements.
 typedef struct braze_tensor {
@@ -135,6 +140,7 @@ braze_code braze_program_run(const braze_program *program, const braze_prepared 
                              braze_workspace *workspace, const braze_run *run, braze_status *status);
 void braze_program_destroy(braze_program *program);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif
