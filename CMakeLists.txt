@@ -23,6 +23,7 @@ if(NOT XXHASH_INCLUDE_DIR)
     message(FATAL_ERROR "Braze needs xxhash.h. Install libxxhash-dev (Debian, Ubuntu) or xxhash-devel (Fedora).")
 endif()
 include_directories(SYSTEM ${XXHASH_INCLUDE_DIR})
+include(cmake/archives.cmake)
 
 # Adds <symbol>.c to the target, written by cmake/<script>.cmake whenever one of the files changes.
 function(braze_generate target script symbol)
@@ -35,7 +36,7 @@ endfunction()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.c src/package/*.c src/runtime/*.c src/runtime/cuda/*.c)
 add_library(braze_runtime STATIC ${runtime_sources})
-target_link_libraries(braze_runtime PUBLIC OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_libraries(braze_runtime PUBLIC braze_archives OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
 include(src/runtime/cpu/routines.cmake OPTIONAL)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS

@@ -62,7 +62,8 @@ clean:
 	rm -rf build .venv python/braze/*.so
 
 .venv/created:
-	sh scripts/system-packages.sh build-essential cmake ninja-build libxxhash-dev python3-dev python3-venv
+	sh scripts/system-packages.sh build-essential cmake ninja-build libxxhash-dev libjansson-dev \
+	    libminizip-dev zlib1g-dev python3-dev python3-venv
 	$(PYTHON) -m venv .venv
 	$(PIP) install --quiet 'pip>=25.1'
 	touch $@

@@ -159,6 +159,61 @@ braze_code braze_graph_interpret(braze_graph *graph, const braze_options *option
                                  braze_status *status);
 int32_t braze_graph_slot_count(const braze_graph *graph);
 
+// ---- packages, which braze/model.h runs. In these structs `reserved` must stay zero. ----
+
+// A file that torch.export.save wrote.
+typedef struct braze_source {
+    // Its path, or else its bytes. With bytes, `path` may say what messages call them.
+    const char *path;
+    const void *bytes;
+    size_t length;
+    // The name of the method that its one program becomes. With NULL each of its programs keeps its own
+    // name, which torch.export.save makes "model".
+    const char *method;
+    // Unless there are none, these stand in for the package's targets.
+    const char *const *targets;
+    int32_t target_count;
+    int64_t reserved[4];
+} braze_source;
+
+typedef struct braze_metadata {
+    const char *key, *value;
+} braze_metadata;
+
+// All zeros gives the defaults. All text is UTF-8.
+typedef struct braze_package_options {
+    // As in braze_options, but they need not run here, and "compute_90" and its like give PTX for that card
+    // and all later ones. With none, a method is compiled for this machine's CPU, or for its first GPU if it
+    // was exported on one.
+    const char *const *targets;
+    int32_t target_count;
+    const braze_metadata *metadata;
+    int32_t metadata_count;
+    // Leave out the state_dict, for braze_method_set_weights to supply.
+    bool omit_weights;
+    // As in braze_options.
+    bool deterministic;
+    // Called on the calling thread as each stage ("reading", "compiling", "writing") advances. Returning
+    // false ends the work with BRAZE_HOST_FAILED.
+    bool (*progress)(void *context, const char *stage, int64_t done, int64_t total);
+    void *context;
+    int64_t reserved[8];
+} braze_package_options;
+
+// Compiles each source into a method of a .brz package. The file appears whole or not at all, and equal
+// input gives equal bytes. Fails with BRAZE_UNSUPPORTED, listing them all, on operators that Braze does not
+// lower. `options` may be NULL.
+braze_code braze_package(const braze_source *sources, int32_t source_count,
+                         const braze_package_options *options, const char *path, braze_status *status);
+
+// Takes the next bytes of a package. Returning false ends the work with BRAZE_HOST_FAILED.
+typedef bool braze_write_function(void *context, const void *bytes, size_t length);
+
+// As braze_package. Nothing is written until the whole package has been made.
+braze_code braze_package_write(const braze_source *sources, int32_t source_count,
+                               const braze_package_options *options, braze_write_function *write,
+                               void *context, braze_status *status);
+
 #ifdef __cplusplus
 }
 #endif

@@ -19,6 +19,12 @@ typedef struct ArenaEscape {
     braze_status *status;
 } ArenaEscape;
 
+typedef struct ArenaCleanup {
+    struct ArenaCleanup *previous;
+    void (*clean)(void *resource);
+    void *resource;
+} ArenaCleanup;
+
 braze_code arena_try(Arena *arena, braze_status *status, void (*work)(void *context), void *context) {
     ArenaEscape *outer = arena->escape;
     ArenaEscape escape = {.status = status};
@@ -96,7 +102,23 @@ void *arena_make_room(Arena *arena, void *items, int count, int *capacity, size_
     return count ? memcpy(larger, items, (size_t)count * size) : larger;
 }
 
+void arena_defer(Arena *arena, void (*clean)(void *resource), void *resource) {
+    ArenaCleanup *cleanup = malloc(sizeof *cleanup);
+    if (!cleanup) {
+        clean(resource);
+        arena_fail(arena, BRAZE_OUT_OF_MEMORY, "out of memory");
+    }
+    *cleanup = (ArenaCleanup){arena->cleanups, clean, resource};
+    arena->cleanups = cleanup;
+}
+
 void arena_free(Arena *arena) {
+    while (arena->cleanups) {
+        ArenaCleanup *cleanup = arena->cleanups;
+        arena->cleanups = cleanup->previous;
+        cleanup->clean(cleanup->resource);
+        free(cleanup);
+    }
     while (arena->blocks) {
         ArenaBlock *previous = arena->blocks->previous;
         free(arena->blocks);

@@ -10,6 +10,7 @@ typedef struct Arena {
     struct ArenaBlock *blocks;
     char *next, *end;
     struct ArenaEscape *escape;
+    struct ArenaCleanup *cleanups;
 } Arena;
 
 // Runs `work` and returns BRAZE_OK, or the code that it gave to arena_fail. Calls may nest.
@@ -22,6 +23,8 @@ _Noreturn void arena_rethrow(Arena *arena, const braze_status *status);
 void *arena_allocate(Arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
 void *arena_copy(Arena *arena, const void *data, size_t bytes) __attribute__((returns_nonnull));
 char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
+// Has arena_free call `clean`, the latest first. If this runs out of memory, it calls it before it fails.
+void arena_defer(Arena *arena, void (*clean)(void *resource), void *resource);
 void arena_free(Arena *arena);
 
 #define NEW(arena, type) ((type *)arena_allocate(arena, 1, sizeof(type)))

@@ -57,7 +57,17 @@ void map_put(Arena *arena, Map *map, const void *key, void *value) {
     *insert(arena, map, by_address(key)) = value;
 }
 
+static MapEntry by_content(const void *key, size_t bytes) {
+    static const char empty;
+    return (MapEntry){
+        .key = bytes ? key : &empty, .hash = (uint32_t)XXH3_64bits(key, bytes), .bytes = (uint32_t)bytes};
+}
+
 void **map_intern(Arena *arena, Map *map, const void *key, size_t bytes) {
-    uint32_t hash = (uint32_t)XXH3_64bits(key, bytes);
-    return insert(arena, map, (MapEntry){.key = key, .hash = hash, .bytes = (uint32_t)bytes});
+    return insert(arena, map, by_content(key, bytes));
+}
+
+void *map_find(const Map *map, const void *key, size_t bytes) {
+    MapEntry wanted = by_content(key, bytes);
+    return map->count ? find(map, &wanted)->value : NULL;
 }

@@ -16,5 +16,7 @@ void map_put(Arena *arena, Map *map, const void *key, void *value);
 // Keyed by content, of which the map keeps a copy. Returns the place of the value, which holds NULL for a
 // new key and is valid until the next call.
 void **map_intern(Arena *arena, Map *map, const void *key, size_t bytes);
+// NULL for a key that map_intern has not been given.
+void *map_find(const Map *map, const void *key, size_t bytes);
 
 #endif
