@@ -1,0 +1,131 @@
+// What the files of the `braze` command share. A subcommand is a file that defines a Command, and a line in
+// main.c. Any failure ends the process with a message, so little is checked twice and nothing is unwound.
+#ifndef BRAZE_CLI_H
+#define BRAZE_CLI_H
+
+#include "braze/model.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+enum { EXIT_USAGE = 2 };
+
+typedef struct Option {
+    const char *name;
+    // What the help calls its value, or NULL for a flag.
+    const char *value;
+    const char *help;
+    char letter;
+} Option;
+
+typedef struct Strings {
+    const char **items;
+    int count;
+} Strings;
+
+typedef struct Arguments {
+    const struct Command *command;
+    Strings operands;
+    // For each of the command's options, the values it was given.
+    Strings *values;
+} Arguments;
+
+typedef struct Command {
+    const char *name, *summary;
+    // What follows the name in the usage line, and the paragraphs below it.
+    const char *usage, *description;
+    // Ends with an option that has no name.
+    const Option *options;
+    // Returns the exit status.
+    int (*run)(const Arguments *arguments);
+} Command;
+
+extern const Command compile_command, run_command, inspect_command, bench_command;
+
+// ---- arguments.c ----
+
+// `words` begin with the command's name. Answers --help itself.
+Arguments parse_arguments(const Command *command, int count, char **words);
+_Noreturn void fail_usage(const Arguments *arguments, const char *format, ...) PRINTF_LIKE(2);
+
+Strings option_values(const Arguments *arguments, const char *name);
+bool option_given(const Arguments *arguments, const char *name);
+// The last value, or `otherwise`.
+const char *option_text(const Arguments *arguments, const char *name, const char *otherwise);
+double option_number(const Arguments *arguments, const char *name, double otherwise, double least,
+                     double most);
+int64_t option_integer(const Arguments *arguments, const char *name, int64_t otherwise, int64_t least,
+                       int64_t most);
+// Cuts NAME=VALUE at its first '='. Returns NULL and leaves `value` whole if it has none.
+const char *split_assignment(const char *word, const char **value);
+// Fails if `output`, which may be NULL, is a file that the command reads.
+void refuse_to_overwrite(const Arguments *arguments, const char *output);
+
+// ---- console.c ----
+
+_Noreturn void fail(const char *format, ...) PRINTF_LIKE(1);
+// Fails with the status's message unless `code` is BRAZE_OK.
+void check(braze_code code, const braze_status *status);
+
+// Zeroed, never NULL, and kept until the process ends. So are the texts below.
+void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
+char *format_text(const char *format, ...) PRINTF_LIKE(1);
+// Such as "1.5 MiB", "27.1 us" and "float32[2, 3]".
+const char *format_bytes(int64_t bytes);
+const char *format_seconds(double seconds);
+const char *format_tensor(const braze_tensor *tensor);
+// With control characters spelled out, so that a name from a file cannot command the terminal.
+const char *printable(const char *text);
+// Takes over the reference.
+void print_json(json_t *value);
+
+double seconds_now(void);
+// One line on standard error that is rewritten as work goes on, if that is a terminal. A `fraction` below
+// zero is unknown.
+void progress_show(const char *activity, double fraction);
+void progress_clear(void);
+
+// ---- session.c ----
+
+// For the table of a command that calls open_session.
+// clang-format off
+#define SESSION_OPTIONS                                                                              \
+    {"method", "NAME", "The method to call (default: the only one, or else 'model')", 'm'},          \
+    {"weights", "PATH", "Take weights from a safetensors file, index or folder; may be repeated", 'w'}, \
+    {"device", "DEVICE", "cpu, cuda or cuda:N (default: the best target that runs here)", 'd'},      \
+    {"threads", "N", "CPU threads (default: $OMP_NUM_THREADS, or every core)", 't'}
+// clang-format on
+
+typedef struct Session {
+    braze_model *model;
+    braze_method *method;
+    // An item for each of the method's ports.
+    braze_item *inputs, *outputs;
+    int32_t input_count, output_count;
+} Session;
+
+// Opens the package that the first operand names.
+braze_model *open_model(const Arguments *arguments);
+// Also loads the method, and the weights that the options name.
+Session open_session(const Arguments *arguments);
+void call_session(Session *session);
+void close_session(Session *session);
+
+// ---- inputs.c ----
+
+// Fills in the inputs from the operands after the first. With `invent`, those that are left out are made up,
+// at the sizes of the export.
+void read_inputs(Session *session, const Arguments *arguments, bool invent);
+
+// ---- elements.c ----
+
+// The element at `position`, counting in C's order. Every integer is exact in a long double.
+long double read_element(const braze_tensor *tensor, int64_t position);
+int64_t count_elements(const braze_tensor *tensor);
+bool is_floating(braze_dtype dtype);
+// A new contiguous tensor like `example`, of ones, or of arbitrary floats between -1 and 1.
+braze_tensor invent_tensor(const braze_tensor *example);
+
+#endif

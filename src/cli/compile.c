@@ -1,0 +1,106 @@
+#include "braze/compiler.h"
+#include "cli/cli.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static braze_source *read_sources(const Arguments *arguments) {
+    Strings words = arguments->operands;
+    if (words.count == 0)
+        fail_usage(arguments, "name a file that torch.export.save wrote");
+    braze_source *sources = allocate((size_t)words.count, sizeof *sources);
+    for (int i = 0; i < words.count; i++) {
+        const char *word = words.items[i];
+        sources[i].path = word;
+        // A path may have a '=' in it too.
+        if (access(word, F_OK) != 0 && strcspn(word, "=") < strcspn(word, "/"))
+            sources[i].method = split_assignment(word, &sources[i].path);
+    }
+    return sources;
+}
+
+static Strings read_targets(const Arguments *arguments) {
+    Strings lists = option_values(arguments, "target");
+    size_t most = 0;
+    for (int i = 0; i < lists.count; i++)
+        most += strlen(lists.items[i]) + 1;
+    Strings targets = {allocate(most, sizeof(char *)), 0};
+    for (int i = 0; i < lists.count; i++)
+        for (char *rest = format_text("%s", lists.items[i]); rest;) {
+            rest += strspn(rest, " ");
+            targets.items[targets.count++] = strsep(&rest, ",");
+        }
+    return targets;
+}
+
+static void read_metadata(const Arguments *arguments, braze_package_options *options) {
+    Strings words = option_values(arguments, "metadata");
+    braze_metadata *metadata = allocate((size_t)words.count, sizeof *metadata);
+    for (int i = 0; i < words.count; i++) {
+        metadata[i].key = split_assignment(words.items[i], &metadata[i].value);
+        if (!metadata[i].key)
+            fail_usage(arguments, "--metadata takes KEY=VALUE, not '%s'", words.items[i]);
+    }
+    options->metadata = metadata;
+    options->metadata_count = words.count;
+}
+
+// Beside the program, with .brz in place of its suffix.
+static const char *default_output(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return format_text("%.*s.brz", (int)(dot && !strchr(dot, '/') ? (size_t)(dot - path) : strlen(path)),
+                       path);
+}
+
+static bool show_stage(void *context, const char *stage, int64_t done, int64_t total) {
+    (void)context;
+    progress_show(stage, total > 1 ? (double)done / (double)total : -1);
+    return true;
+}
+
+static int compile(const Arguments *arguments) {
+    const braze_source *sources = read_sources(arguments);
+    Strings targets = read_targets(arguments);
+    braze_package_options options = {.targets = targets.items,
+                                     .target_count = targets.count,
+                                     .omit_weights = option_given(arguments, "no-weights"),
+                                     .deterministic = option_given(arguments, "deterministic"),
+                                     .progress = show_stage};
+    read_metadata(arguments, &options);
+    const char *output = option_text(arguments, "output", default_output(sources[0].path));
+    refuse_to_overwrite(arguments, output);
+
+    double start = seconds_now();
+    braze_status status;
+    progress_show("reading", -1);
+    check(braze_package(sources, arguments->operands.count, &options, output, &status), &status);
+    progress_clear();
+    struct stat about;
+    if (isatty(STDERR_FILENO) && stat(output, &about) == 0)
+        (void)fprintf(stderr, "wrote %s (%s) in %s\n", printable(output), format_bytes(about.st_size),
+                      format_seconds(seconds_now() - start));
+    return EXIT_SUCCESS;
+}
+
+const Command compile_command = {
+    "compile",
+    "Make a package of exported programs",
+    "[METHOD=]PROGRAM.pt2 ... [-o PACKAGE.brz]",
+    "Compiles files that torch.export.save wrote into one package, which runs without Python or PyTorch.\n"
+    "Each becomes a method, named 'model' unless METHOD is given. CPU targets need a C compiler ($CC), and\n"
+    "GPU targets need NVRTC but no GPU.",
+    (const Option[]){
+        {"output", "FILE", "The package (default: the first program, ending in .brz)", 'o'},
+        {"target", "NAME,...",
+         "x86-64-v3, x86-64-v4, aarch64, portable, sm_75, sm_90, compute_90 and so\n"
+         "on; may be repeated (default: this machine, on the device of the export)",
+         0},
+        {"metadata", "KEY=VALUE", "Store a string in the package; may be repeated", 0},
+        {"no-weights", NULL, "Leave the weights out, to be supplied when it runs", 0},
+        {"deterministic", NULL, "On a GPU, give the same bits on every run", 0},
+        {0},
+    },
+    compile,
+};
