@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from braze import _native, _torch
+from braze import _native
 from braze._graph import Graph
 from braze._host import Host
 from braze._sizes import Values
+from braze._torch_cuda import Cuda
 from braze._transfer import GraphTransfers
 
 PlanRun = Callable[["_native.Plan", Host, list[Any], Values], list[Any]]
@@ -20,7 +21,7 @@ def target(device: torch.device) -> str:
 
 def plan_runner(graph: Graph, mutated: Collection[int]) -> PlanRun:
     """Takes the place of _native.plan_run. `mutated` counts inputs as C does."""
-    cuda = _torch.Cuda()
+    cuda = Cuda()
     _native.gpu_use_allocator(cuda.allocate, cuda.free)
     index, transfers = graph.device.index, GraphTransfers(graph) or None
     enter, leave, settings, plan_run = cuda.enter, cuda.leave, cuda.settings, _native.plan_run
