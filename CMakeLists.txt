@@ -58,8 +58,8 @@ set(cpu src/codegen/cpu)
 braze_embed(cpu_prelude include/braze/kernel.h ${cpu}/vector_target.h ${cpu}/vector.h ${cpu}/vector_cast.h
             ${cpu}/vector_memory.h ${cpu}/vector_math.h)
 set(cuda src/codegen/cuda)
-braze_embed(cuda_prelude ${cuda}/vector.cuh ${cuda}/vector_memory.cuh ${cuda}/team.cuh)
-braze_embed(cuda_attention ${cuda}/attention.cuh)
+braze_embed(cuda_prelude ${cuda}/vector.cuh ${cuda}/vector_memory.cuh ${cuda}/team.cuh ${cuda}/overlap.cuh)
+braze_embed(cuda_attention ${cuda}/attention.cuh ${cuda}/attention_alone.cuh)
 braze_embed(cuda_sort ${cuda}/sort.cuh)
 
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS include/*.h src/*)

@@ -19,6 +19,7 @@ Inductor and braze both run with frozen weights.
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -43,8 +44,8 @@ def seconds(step, device):
     return time.perf_counter() - start
 
 
-def median_seconds(step, device):
-    times, deadline = [], time.perf_counter() + TURN_SECONDS
+def median_seconds(step, device, duration=TURN_SECONDS):
+    times, deadline = [], time.perf_counter() + duration
     while len(times) < 2 or time.perf_counter() < deadline:
         times.append(seconds(step, device))
     return statistics.median(times)
@@ -117,7 +118,7 @@ def decode_step(fn, model, inputs):
 
 
 def serve(name, engine, device):
-    """Compiles, reports, then times one turn for each line on standard input."""
+    """Compiles at the first line on standard input, and times one turn for each further line."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries may print
     import torch
@@ -129,6 +130,8 @@ def serve(name, engine, device):
     calls = NEW_TOKENS if name == "decoder" else 1
     with torch.set_grad_enabled(model.training):
         expected = make_step(model, model, inputs)().double()
+        print("{}", file=replies, flush=True)
+        sys.stdin.readline()
         start = time.perf_counter()
         step = make_step(with_engine(engine, model, inputs), model, inputs)
         seconds(step, device)
@@ -136,40 +139,63 @@ def serve(name, engine, device):
         seconds(step, device)
         error = ((step().double() - expected).norm() / expected.norm()).item()
         print(json.dumps({"first_s": first, "error": error}), file=replies, flush=True)
-        for _ in sys.stdin:
-            print(median_seconds(step, device) * 1e3 / calls, file=replies, flush=True)
+        for line in sys.stdin:
+            print(median_seconds(step, device, float(line)) * 1e3 / calls, file=replies, flush=True)
 
 
-def compare(name, engines, device="cpu"):
-    """Returns a row for each engine: first_s, error and turns_ms, or failed."""
-    rows, children = {}, {}
-    with contextlib.ExitStack() as stack:
-        for engine in engines:
-            scratch = stack.enter_context(tempfile.TemporaryDirectory())
-            log = stack.enter_context(tempfile.TemporaryFile("w+"))
-            caches = ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "BRAZE_CACHE_DIR"]
-            child = stack.enter_context(
-                subprocess.Popen(
-                    [sys.executable, __file__, name, "--engines", engine, "--device", device, "--serve"],
-                    env=os.environ | dict.fromkeys(caches, scratch),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    text=True,
-                )
+class Child:
+    """The process that runs one workload under one engine."""
+
+    def __init__(self, stack, name, engine, device):
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        caches = ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "BRAZE_CACHE_DIR"]
+        self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        self.process = stack.enter_context(
+            subprocess.Popen(
+                [sys.executable, __file__, name, "--engines", engine, "--device", device, "--serve"],
+                env=os.environ | dict.fromkeys(caches, scratch),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.log,
+                text=True,
             )
-            if reply := child.stdout.readline():
-                rows[engine], children[engine] = json.loads(reply) | {"turns_ms": []}, child
-            else:
-                status = child.wait()
-                log.seek(0)
-                rows[engine] = {"failed": f"exit {status}: {log.read().strip()[-300:]!r}"}
-        for _ in range(TURNS):
-            for engine, child in children.items():
-                time.sleep(0.25)  # lets the last engine's spinning threads go to sleep
-                print(file=child.stdin, flush=True)
-                rows[engine]["turns_ms"].append(float(child.stdout.readline()))
-    return rows
+        )
+        self.row = {"turns_ms": []}
+
+    def ask(self, line=""):
+        if "failed" not in self.row:
+            print(line, file=self.process.stdin, flush=True)
+
+    def answer(self):
+        if reply := self.process.stdout.readline():
+            return json.loads(reply)
+        status = self.process.wait()
+        self.log.seek(0)
+        self.row = {"failed": f"exit {status}: {self.log.read().strip()[-300:]!r}"}
+        return {}
+
+
+def compare(names, engines, device="cpu", turn_seconds=TURN_SECONDS):
+    """Yields each workload with a row for each engine: first_s, error and turns_ms, or failed."""
+    with contextlib.ExitStack() as stack:
+        children = {(name, engine): Child(stack, name, engine, device) for name in names for engine in engines}
+        for child in children.values():
+            child.answer()
+        for engine in engines:
+            for name in names:
+                children[name, engine].ask()
+            for name in names:
+                report = children[name, engine].answer()
+                children[name, engine].row |= report
+        for name in names:
+            for _, engine in itertools.product(range(TURNS), engines):
+                child = children[name, engine]
+                if device == "cpu":
+                    time.sleep(0.25)  # lets the last engine's spinning threads go to sleep
+                child.ask(turn_seconds)
+                if milliseconds := child.answer():
+                    child.row["turns_ms"].append(milliseconds)
+            yield name, {engine: children[name, engine].row for engine in engines}
 
 
 def speedup(row, over):
@@ -191,14 +217,18 @@ def main():
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--engines", default="eager,inductor,braze")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--together", action="store_true", help="compile all workloads at once, engine by engine")
+    parser.add_argument("--turn-seconds", type=float, default=TURN_SECONDS)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
         return serve(args.workloads[0], args.engines, args.device)
     from workloads import WORKLOADS
 
-    for name in args.workloads or WORKLOADS:
-        show(name, compare(name, args.engines.split(","), args.device))
+    names = args.workloads or list(WORKLOADS)
+    for batch in [names] if args.together else [[name] for name in names]:
+        for name, rows in compare(batch, args.engines.split(","), args.device, args.turn_seconds):
+            show(name, rows)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,12 @@ def attend(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1)
 
 
+def attend_to_cache(q, k, v):
+    """Keys are hidden at the start, and in all of the last pieces."""
+    positions = torch.arange(k.shape[2], device=k.device)
+    return F.scaled_dot_product_attention(q, k, v, ((positions > 5) & (positions < 700))[None])
+
+
 KERNELS = {
     "pointwise": (lambda x, y: F.gelu(x) * y.tanh() + 1, floats((33, 67), (67,))),
     "transpose": (lambda x: x.t().contiguous(), floats((70, 130))),
@@ -47,5 +53,8 @@ KERNELS = {
     "depthwise": (lambda x, w: F.conv2d(x, w, padding=1, groups=8), scaled((2, 8, 9, 11), (8, 1, 3, 3))),
     "convolution": (lambda x, w: F.conv2d(x, w, padding=1), scaled((2, 8, 9, 11), (16, 8, 3, 3))),
     "decode_attention": (attend, floats((2, 3, 1, 32), (2, 3, 70, 32), (2, 3, 70, 32))),
+    "split_attention": (attend_to_cache, floats((2, 3, 1, 48), (2, 3, 2100, 48), (2, 3, 2100, 48))),
+    "short_attention": (attend, floats(*[(2, 3, 21, 64)] * 3)),
+    "tiled_attention": (attend, floats(*[(40, 4, 30, 16)] * 3)),
     "long_attention": (attend, floats(*[(1, 2, 300, 64)] * 3)),
 }

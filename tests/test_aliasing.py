@@ -91,7 +91,7 @@ def test_columns_of_one_matrix_do_not_overlap(reference):
     compiled = compile_whole(update, reference=reference)
     assert_same(compiled, update, torch.randn(5, 8)[:, :4], torch.randn(5, 8)[:, 4:])
     assert_same(compiled, update, matrix[:, :4], matrix[:, 4:])
-    with pytest.raises(RuntimeError, match=r"overlaps.*fallback=True"):
+    with pytest.raises(RuntimeError, match=r"overlap.*fallback=True"):
         compiled(matrix[:, :4], matrix[:, 3:7])
 
 
@@ -102,3 +102,12 @@ def test_lazily_negated_input(reference):
     compiled = compile_whole(fn, fallback=True, reference=reference)
     assert_same(compiled, fn, torch.randn(5))
     assert_same(compiled, fn, torch._neg_view(torch.randn(5)))
+
+
+def test_as_strided_counts_from_the_storage():
+    def fn(x):
+        return x.as_strided((2, 2), (2, 1), 3) + 1
+
+    compiled, base = compile_whole(fn, fallback=True), torch.arange(20.0)
+    for start in (0, 2, 1):
+        assert_same(compiled, fn, base[start : start + 10])

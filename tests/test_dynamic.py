@@ -7,13 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import assert_same, call_until_reported, compile_whole
+from support import assert_same, call_until_reported, compile_whole, default_device
 
 SHAPES = [(3, 7), (5, 11), (2, 130), (17, 2)]
 
 
 @pytest.fixture
-def model():
+def model(monkeypatch):
+    # Dynamo itself fails on a module's symbolic float while the default device is a GPU.
+    if default_device().type == "cuda":
+        monkeypatch.setattr(torch._dynamo.config, "specialize_float", True)
     return nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.LayerNorm(24), nn.Softmax(1)).requires_grad_(False)
 
 

@@ -38,7 +38,7 @@ def grouped_heads(q, k):
     return F.scaled_dot_product_attention(q, k, k)
 
 
-# name: (function, shapes of its arguments, kernels)
+# name: (function, shapes of its arguments, kernels). A GPU's matmuls are library calls, which fuse with less.
 CASES = {
     "norm_gate": (norm_gate, [(5, 70), (5, 70), (70,)], 1),
     "shared_subterms": (diamond, [(7, 33)], 1),
@@ -57,7 +57,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.cpu_only] * ("matmul" in name)) for name in CASES]
+)
 def test_kernel_count(name, dynamic):
     fn, shapes, kernels = CASES[name]
     assert check(fn, *map(torch.randn, shapes), dynamic=dynamic).kernels == kernels
@@ -67,6 +69,7 @@ def test_fused_values_need_no_memory():
     assert check(norm_gate, torch.randn(64, 512), torch.randn(64, 512), torch.randn(512)).scratch_bytes == 0
 
 
+@pytest.mark.cpu_only
 def test_frozen_convolutions_are_one_kernel_each():
     layers = [nn.Conv2d(8, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()]
     layers += [nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(16, 16, 3, 2, groups=16), nn.ReLU6()]
@@ -129,3 +132,29 @@ def test_an_activation_with_shared_subterms_is_all_epilogue():
 
     record = check(fn, torch.randn(16, 8), torch.randn(8, 256) / 3, torch.randn(256, 8) / 16)
     assert (record.kernels, record.scratch_bytes) == (2, 16 * 256 * 4)
+
+
+def packed_causal(positions):
+    """As transformers writes it: a position that does not follow the last starts another sequence."""
+    sequence = (torch.diff(positions, prepend=positions[:1] - 1) != 1).cumsum(0)
+    return (positions <= positions[:, None]) & (sequence == sequence[:, None])
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize(
+    ("make", "is_needed"),
+    [
+        (lambda i: (i[:, None] >= 0).expand(-1, len(i)), False),
+        (packed_causal, False),
+        (lambda i: packed_causal(i % 5), True),
+        (lambda i: i <= i[:, None] + 1, True),
+    ],
+    ids=["everything", "causal", "packed", "ahead"],
+)
+def test_masks_of_positions(make, is_needed, dynamic, tmp_path, monkeypatch):
+    def fn(q, k):
+        return F.scaled_dot_product_attention(q, k, k, make(torch.arange(q.shape[2]))[None, None])
+
+    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
+    check(fn, torch.randn(2, 3, 12, 8), torch.randn(2, 3, 12, 8), dynamic=dynamic)
+    assert ("-inf" in next(tmp_path.glob("*.ir.txt")).read_text()) == is_needed

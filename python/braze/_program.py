@@ -135,6 +135,11 @@ def _declare(position: int, value: Value, arguments: Arguments) -> tuple[int, in
     return flags, _layout.extent(value.fake) if is_static(value.fake) else -1
 
 
+def _is_number(value: Value) -> bool:
+    """Dynamo traces a Python float as a tensor on the default device, but passes it on the CPU."""
+    return bool(value.fake.is_cuda and value.fake.dtype == torch.float64 and not value.fake.dim())
+
+
 def _runner(
     graph: Graph, plan_run: _gpu.PlanRun, plan: "_native.Plan", host: Host, guarded: bool
 ) -> _torch.Boxed:
@@ -142,7 +147,9 @@ def _runner(
     bind = graph.sizes.arguments.run if graph.sizes.names else None
     positions, constants = list(graph.inputs), graph.constants
     seed_device = graph.device if graph.is_seeded else None
-    unguarded = [] if guarded else [(i, x) for i, x in graph.inputs.items() if x.storage is not None]
+    unguarded = [
+        (i, x) for i, x in graph.inputs.items() if x.storage is not None and (not guarded or _is_number(x))
+    ]
     layouts = [(position, value.fake.device, layout_of(value.fake)) for position, value in unguarded]
     others = [
         (i, computed(output)) for i, output in enumerate(graph.outputs) if not isinstance(output, Value)

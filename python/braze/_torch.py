@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 import torch
+import torch.nn.functional as F
 from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._dynamo.utils import flatten_graph_inputs
@@ -211,6 +212,23 @@ def _whole_interpolation() -> Iterator[None]:
         yield
 
 
+def _keep_attention_whole(module: GraphModule) -> None:
+    """On a GPU, PyTorch takes attention apart if its mask is broadcast along the keys, as transformers' is."""
+    for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
+        mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
+        fake = mask.meta.get("example_value") if isinstance(mask, Node) else None
+        if fake is None or not fake.is_cuda or not fake.dim() or str(fake.stride(-1)) != "0":
+            continue
+        with module.graph.inserting_before(node):
+            node.replace_input_with(mask, module.graph.call_method("contiguous", (mask,)))
+        # The rest of the graph was traced with a contiguous result.
+        with module.graph.inserting_after(node):
+            result = module.graph.call_method("contiguous", (node,))
+        for user in [user for user in node.users if user is not result]:
+            user.replace_input_with(node, result)
+    module.recompile()
+
+
 def takes_lists(inputs: Sequence[Any]) -> bool:
     """Compiled autograd passes lists of tensors, which `flatten_lists` takes apart."""
     return any(isinstance(x, list | tuple | dict) for x in inputs)
@@ -241,6 +259,7 @@ def capture(
 
     Dynamo's own wrapper around AOTAutograd would import much of Inductor for the sake of logging.
     """
+    _keep_attention_whole(module)
     with _whole_interpolation():
         return aot_module_simplified(
             module,

@@ -45,9 +45,10 @@ def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Ca
             forward=functools.partial(compilers.forward, freeze=False),
             backward=compilers.backward,
         )
-    if not compilers.mutates:
+    depends_on_storage = compilers.merges_inputs or _names_storage_offset(module)
+    if not compilers.mutates and not depends_on_storage:
         return compiled
-    sharing = _sharing(inputs) if compilers.merges_inputs else None
+    sharing = _sharing(inputs) if depends_on_storage else None
     return _heed_overlap(compiled, module, sharing, options, compilers.record)
 
 
@@ -107,6 +108,16 @@ class _Compilers:
         }
 
 
+def _names_storage_offset(module: GraphModule) -> bool:
+    """Such a graph is right only while its inputs start where they did, which Dynamo does not guard."""
+    return any(
+        "as_strided" in getattr(node.target, "__name__", str(node.target))
+        and (len(node.args) > 3 or node.kwargs.get("storage_offset") is not None)
+        for node in module.graph.nodes
+        if node.op in ("call_function", "call_method")
+    )
+
+
 def _sharing(inputs: Sequence[Any]) -> list[tuple[int, int]]:
     """For each tensor, the first input with the same storage, and where in the storage it starts."""
     first: dict[int, int] = {}
@@ -137,7 +148,7 @@ def _heed_overlap(
                 pass
         if not options.fallback:
             raise UnsupportedError(
-                "a mutated input overlaps another input, and such a call needs fallback=True"
+                "the inputs overlap or lie in their storages unlike when traced, which needs fallback=True"
             )
         note_fallback(record, "overlapping inputs")
         return module(*args)

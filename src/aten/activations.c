@@ -55,14 +55,16 @@ static Expr *hard_gate(Expr *x) {
     return clamp(plus(x, 3), like(x, 0), like(x, 6));
 }
 
-static Expr *hardsigmoid(Call *call) {
-    Expr *x = input(call);
-    return divide(hard_gate(x), like(x, 6));
+// Eager's CUDA kernels multiply by a float32 sixth, in float64 too.
+static Expr *sixth(const Call *call, Expr *x) {
+    return call->operation->on_gpu ? times(x, 1.0F / 6) : divide(x, like(x, 6));
 }
+
+static Expr *hardsigmoid(Call *call) { return sixth(call, hard_gate(input(call))); }
 
 static Expr *hardswish(Call *call) {
     Expr *x = input(call);
-    return divide(multiply(x, hard_gate(x)), like(x, 6));
+    return sixth(call, multiply(x, hard_gate(x)));
 }
 
 static Expr *leaky_relu(Call *call) {

@@ -9,9 +9,18 @@ static Expr *apply(Call *call) {
     return expr_binary((Op)call->variant, call_operand(call, "self"), call_operand(call, "other"));
 }
 
+static bool is_gpu_number(const Call *call, const char *name) {
+    return call->operation->on_gpu && dtype_is_float(call->dtype) && call_is_number(call, name);
+}
+
+// Eager's CUDA kernels do not round a number to a narrow float.
+static Expr *other_operand(const Call *call) {
+    return is_gpu_number(call, "other") ? call_number(call, "other", call->math, 0) : call_operand(call, "other");
+}
+
 // a + alpha * b, or a - alpha * b.
 static Expr *add_scaled(const Call *call, Expr *a, Expr *b) {
-    Expr *alpha = widen(call_number(call, "alpha", call->dtype, 1));
+    Expr *alpha = widen(call_number(call, "alpha", call->operation->on_gpu ? call->math : call->dtype, 1));
     if (is_real_constant(alpha, 1))
         return expr_binary((Op)call->variant, a, b);
     if (call->variant == OP_SUB)
@@ -20,19 +29,17 @@ static Expr *add_scaled(const Call *call, Expr *a, Expr *b) {
 }
 
 static Expr *add_or_subtract(Call *call) {
-    return add_scaled(call, call_operand(call, "self"), call_operand(call, "other"));
+    return add_scaled(call, call_operand(call, "self"), other_operand(call));
 }
 
 static Expr *subtract_from(Call *call) {
-    return add_scaled(call, call_operand(call, "other"), call_operand(call, "self"));
+    return add_scaled(call, other_operand(call), call_operand(call, "self"));
 }
 
-// Eager does not round a lone multiplier or divisor to a narrow float.
+// On the CPU, eager does not round a lone multiplier or divisor to a narrow float.
 static Expr *factor(const Call *call) {
     Node *other = call_node(call, "other");
-    if (expr_is(dims_product(call->pool, &other->sizes), 1))
-        return expr_cast(call_element(call, "other"), call->math);
-    return call_operand(call, "other");
+    if (!call->operation->on_gpu && expr_is(dims_product(call->pool, &other->sizes), 1)) return expr_cast(call_element(call, "other"), call->math); return other_operand(call);
 }
 
 static Expr *product(Call *call) {
@@ -70,7 +77,8 @@ static Expr *quotient(Call *call) {
     const char *mode = call_string(call, "rounding_mode", "");
     if (strcmp(mode, "floor") == 0)
         return floor_quotient(call);
-    Expr *result = divide(call_operand(call, "self"), nonzero_divisor(call, factor(call)));
+    // Eager's CUDA kernels multiply by a number's reciprocal.
+    Expr *result = is_gpu_number(call, "other") ? multiply(call_operand(call, "self"), expr_cast(reciprocal(call_number(call, "other", DTYPE_F64, 1)), call->math)) : divide(call_operand(call, "self"), nonzero_divisor(call, factor(call)));
     if (!*mode || !dtype_is_float(call->dtype))
         return result;
     bool lone = expr_is(dims_product(call->pool, &call_node(call, "other")->sizes), 1);

@@ -127,6 +127,10 @@ Expr *call_number(const Call *call, const char *name, Dtype dtype, double absent
     return argument ? expr_cast(as_number(call, argument), dtype) : expr_real(call->pool, dtype, absent);
 }
 
+bool call_is_number(const Call *call, const char *name) {
+return required(call, find(call, name))->kind != BRAZE_ARGUMENT_TENSOR;
+}
+
 bool call_is_integer(const Call *call, const char *name) {
     const braze_argument *argument = find(call, name);
     return !argument ||

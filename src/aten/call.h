@@ -90,6 +90,7 @@ const char *call_string(const Call *call, const char *name, const char *absent);
 Expr *call_size(const Call *call, const char *name, int64_t absent);
 // A Scalar argument, cast to `dtype`.
 Expr *call_number(const Call *call, const char *name, Dtype dtype, double absent);
+bool call_is_number(const Call *call, const char *name);
 // Whether it is a Python integer or bool, or a size. An absent one counts as such.
 bool call_is_integer(const Call *call, const char *name);
 // A dimension of a tensor of that rank, counted from the front. A 0-d tensor has dimension 0.

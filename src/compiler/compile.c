@@ -38,9 +38,11 @@ static Graph *lower_and_optimize(Compilation *compilation) {
         fallback_forbid(graph);
     record_phase(&compilation->recorder, "lower");
 
-    graph = convolutions_to_matmuls(graph);
+    graph = simplify_attention_masks(graph);
+ graph = convolutions_to_matmuls(graph);
     if (is_for_gpu(compilation)) {
-        graph = choose_gpu_routines(graph, compilation->target);
+        graph = split_attention(graph);
+graph = choose_gpu_routines(graph, compilation->target);
         graph = fuse_library_epilogues(graph);
         graph = merge_matmuls(graph);
         graph = pad_matmuls(graph);

@@ -8,6 +8,9 @@
 // Generated kernels may rely on this alignment of every buffer, inputs included.
 enum { GPU_ALIGNMENT = 16, GPU_TENSOR_RANK = 5, GPU_NO_ARGUMENT = -1 };
 
+// In a program for this capability or a later one, each generated kernel waits for those before it by itself.
+enum { GPU_FIRST_WITH_OVERLAP = 90 };
+
 // A one-dimensional launch, skipped if there are no blocks. The kernel's parameters are a pointer for each
 // of the step's buffers, an int64_t for each symbol of the program, and an int32_t * to which it stores the
 // number, from 1, of a check that failed.

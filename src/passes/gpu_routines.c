@@ -145,7 +145,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         operands[3] = with_aligned_rows(graph, chooser, operands[3]);
     // Eager rounds a convolution or an attention before anything else; a matmul may get a bias first.
     copy.library = true;
-    copy.dtype = node->kind == NODE_MATMUL ? node->dtype : operands[0]->dtype;
+    copy.dtype = node->kind == NODE_MATMUL || node->in_pieces ? node->dtype : operands[0]->dtype;
     return graph_cast(graph, graph_add(graph, &copy), node->dtype);
 }
 

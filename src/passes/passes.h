@@ -7,6 +7,8 @@
 #include "ir/graph.h"
 
 Graph *remove_dead_nodes(const Graph *graph);
+// Drops a mask that hides nothing, and turns one that hides just the later keys into the causal flag.
+Graph *simplify_attention_masks(const Graph *graph);
 // A convolution whose windows do not overlap (1x1, or patches) is a matmul, which needs no packed weights.
 Graph *convolutions_to_matmuls(const Graph *graph);
 // Repacks the weights of convolutions, and those of matmuls if they are constant, into the target's panels.
@@ -16,6 +18,8 @@ Graph *split_reductions(const Graph *graph, const Target *target);
 
 // For a GPU, in this order.
 
+// Attends to a long run of keys in pieces, if there are too few queries to fill the card.
+Graph *split_attention(const Graph *graph);
 // Small products and depthwise convolutions become reductions, and every other routine a library's.
 Graph *choose_gpu_routines(const Graph *graph, const Target *target);
 // Moves rounding, a bias and an activation into the library matmul that they follow.

@@ -8,6 +8,17 @@ template <class Format, class Bits> struct Matrix {
     DEVICE typename Format::Value at(int64_t row, int64_t column) const {
         return Format::decode(data[row * stride + column]);
     }
+    // A whole vector, or zeros. Unpacking comes later, so that several loads can be in flight.
+    DEVICE Packet<typename Format::Bits> packet(int64_t row, int column, bool wanted) const {
+        Packet<typename Format::Bits> packet = {};
+        if (wanted)
+            packet = *(const decltype(packet) *)(data + row * stride + column);
+        return packet;
+    }
+    static DEVICE Vector<typename Format::Value> unpack(Packet<typename Format::Bits> packet) {
+        auto bits = same_bits<Vector<typename Format::Bits>>(packet);
+        LANEWISE(Vector<typename Format::Value>, Format::decode(bits[i]))
+    }
     DEVICE void set(int64_t row, int64_t column, typename Format::Value value) const {
         data[row * stride + column] = Format::encode(Format::round(value));
     }
@@ -25,7 +36,7 @@ struct NoMask {
 
 template <class Real> struct Attention {
     int queries, keys, depth, value_depth, column_blocks, block;
-    Real scale;
+    Real scale, empty_logsumexp;
     bool causal;
     Real *logsumexp;
 };
@@ -146,6 +157,6 @@ DEVICE void attend(const Attention<Real> &job, Query query, Key key, Value value
                 result.set(first_query + q, first_column + c * WARP,
                            total.weight == 0 ? 0 : total.values[c] / total.weight);
         if (job.logsumexp && first_column == 0)
-            job.logsumexp[first_query + q] = total.weight == 0 ? 0 : total.highest + log(total.weight);
+            job.logsumexp[first_query + q] = total.weight == 0 ? job.empty_logsumexp : total.highest + log(total.weight);
     }
 }

@@ -9,6 +9,11 @@
 
 void emit_gpu_loop_kernel(Emitter *emitter);
 void emit_gpu_routine(Emitter *emitter);
+void emit_gpu_attention(Emitter *emitter);
+
+// A kernel may start while the one before it is still running, and must touch no buffer until this point.
+// Unless it is called, that is the kernel's start.
+void await_earlier_kernels(Emitter *emitter);
 
 // How a block's threads are arranged: `team` of them share a row, and lie `team_stride` apart.
 typedef struct Block {

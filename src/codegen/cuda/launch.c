@@ -1,7 +1,24 @@
 #include "codegen/cuda/cuda.h"
 
+static const char *await_line(Emitter *emitter) {
+    Text line = text_create(emitter->arena);
+    text_print(&line, "await_earlier_kernels(");
+    for (int i = 0; i < emitter->code->arguments.buffers.count; i++)
+        text_print(&line, "%sbuffer%d", i ? ", " : "", i);
+    text_print(&line, ");");
+    return line.data;
+}
+
+void await_earlier_kernels(Emitter *emitter) {
+    LINE(emitter, "%s", await_line(emitter));
+    emitter->awaits = true;
+}
+
 void end_gpu_kernel(Emitter *emitter, Block block, Expr *blocks, const char *support) {
     KernelCode *code = emitter->code;
+    PUSH(emitter->arena, emitter->preamble, "start_next_kernel();");
+    if (!emitter->awaits)
+        PUSH(emitter->arena, emitter->preamble, await_line(emitter));
     Text signature = text_create(emitter->arena);
     text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(THREADS) " KERNEL_NAME "(");
     for (int i = 0; i < code->arguments.buffers.count; i++)

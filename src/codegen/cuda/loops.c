@@ -2,6 +2,7 @@
 // members take turns along the sweep. A map is the case of a team of one and no sweep.
 #include "codegen/cuda/cuda.h"
 #include "codegen/stages.h"
+#include "package/gpu_steps.h"
 
 enum {
     WARP = 32,
@@ -14,6 +15,7 @@ enum {
     TRIPS_IN_FLIGHT = 4,
     MAX_KEPT_VALUES = 96,
     MAX_UNROLLED_TRIPS = 32,
+MAX_PREFETCHED_TRIPS = 8,
 };
 
 static Expr *product_of_axes(const Nest *nest, int begin, int end) {
@@ -129,19 +131,63 @@ static void open_sweep(const Nest *nest) {
     LINE(emitter, "u%s trip = k * TEAM + member;", emitter->index_type);
 }
 
-static void emit_sweep(const Nest *nest, int pass) {
+static void open_points(const Nest *nest) {
     Emitter *emitter = nest->emitter;
     const Kernel *kernel = nest->kernel;
-    begin_sweep(nest, pass);
-    hoist_stages(nest, pass);
     open_sweep(nest);
     if (!expr_exact_quotient(all_sweep_trips(nest), expr_index(nest->sweep_trips->pool, nest->team)))
         LINE(emitter, "if (trip >= %s) continue;", emit_scalar(emitter, all_sweep_trips(nest)));
     if (define_axes(nest, "trip", kernel->parallel, kernel->domain.rank))
         LINE(emitter, "if (n <= 0) continue;");
+    }
+
+static void emit_sweep(const Nest *nest, int pass) {
+    begin_sweep(nest, pass);
+    hoist_stages(nest, pass);
+    open_points(nest);
     emit_point(nest, pass);
-    close_scope(emitter);
+    close_scope(nest->emitter);
     end_sweep(nest, pass);
+}
+
+// What a reduction reads just once from memory that no kernel computes: the weights of a matrix-vector product.
+static ExprList streamed_weights(const Nest *nest) {
+    const Emitter *emitter = nest->emitter;
+    const Kernel *kernel = nest->kernel;
+    uint32_t rows = (1U << kernel->parallel) - 1;
+    ExprList weights = {0};
+    FOR_EACH (stage, kernel->stages) {
+        if (stage->per_point && stage->node->kind != NODE_REDUCE && stage->stored)
+            return (ExprList){0};
+        ExprList reads = stage->node->kind == NODE_REDUCE ? stage_accesses(kernel, stage) : (ExprList){0};
+        FOR_EACH (at, reads) {
+            Expr *read = *at;
+            Expr *offset = read->args[1];
+            Storage storage = emitter->schedule->values[read->node->id].buffer->storage;
+            if ((storage == STORAGE_INPUT || storage == STORAGE_PREPARED) && expr_is(read->args[0], true) &&
+                !(offset->uses & USES_MEMORY) && offset->axes & rows && offset->axes & ~rows &&
+                is_aligned(offset, &kernel->domain, emitter->vector_axis, 1))
+                PUSH(emitter->arena, weights, read);
+        }
+    }
+    return weights;
+}
+
+// Keeps the memory busy while earlier kernels finish.
+static void prefetch_weights(const Nest *nest) {
+    Emitter *emitter = nest->emitter;
+    if (emitter->target->capability < GPU_FIRST_WITH_OVERLAP || emitter->vector_axis == NO_AXIS ||
+        nest->sweep_trips->high > MAX_PREFETCHED_TRIPS)
+        return;
+    ExprList weights = streamed_weights(nest);
+    if (!weights.count)
+        return;
+    open_points(nest);
+    FOR_EACH (read, weights) {
+        const char *offset = emit_scalar(emitter, (*read)->args[1]);
+        LINE(emitter, "prefetch(%s + %s);", buffer_name(emitter, (*read)->node), offset);
+    }
+    close_scope(emitter);
 }
 
 // The whole team takes part in every step of a scan, so a member past the end repeats the last element.
@@ -227,8 +273,9 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     LINE(emitter, "if (task >= %s) return;", emit_scalar(emitter, tasks));
     if (define_axes(&nest, "task", 0, kernel.parallel))
         LINE(emitter, "if (n <= 0) return;");
-    keep_rows_in_registers(&nest);
-    emit_row(&nest);
+    prefetch_weights(&nest);
+await_earlier_kernels(emitter);
+keep_rows_in_registers(&nest); emit_row(&nest);
     end_gpu_kernel(emitter, block, expr_ceil_div(tasks, expr_index(pool, block.threads / block.team)), "");
     emitter->kernel = NULL;
 }

@@ -1,9 +1,9 @@
-// Routines on a GPU: descriptions for NVIDIA's libraries, and calls of the attention and sort kernels.
+// Routines on a GPU: descriptions for NVIDIA's libraries, and the call of the sort kernel.
 #include "codegen/cuda/cuda.h"
 #include "package/gpu_steps.h"
 
-// attention.cuh and sort.cuh, which the build embeds.
-extern const char cuda_attention[], cuda_sort[];
+// sort.cuh, which the build embeds.
+extern const char cuda_sort[];
 
 typedef struct View {
     const Node *node;
@@ -137,7 +137,8 @@ static Expr *head_group(const Port *port, const Dims *result) {
 }
 
 static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
-    enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80 };
+    // cuDNN would read all of a cache, however little of it the mask shows.
+ enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80, FEW_QUERIES = 4 };
     const Node *node = kernel->anchor;
     Expr *products = expr_mul(dims_product(node->graph->pool, &kernel->domain),
                               kernel->ports.items[1].domain.at[AXIS_ROW]);
@@ -146,7 +147,7 @@ static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
         same_dtype &= port->value->dtype == node->dtype;
     return same_dtype && dtype_bytes(node->dtype) == 2 && node->sizes.rank == 4 &&
            node->scale->op == OP_CONSTANT && emitter->target->capability >= TENSOR_CORE_ATTENTION &&
-           expr_example(products) > SHORT_ATTENTION;
+           expr_example(products) > SHORT_ATTENTION && expr_example(kernel->domain.at[AXIS_ROW]) > FEW_QUERIES;
 }
 
 static void offer_attention_to_library(Emitter *emitter, const Kernel *kernel) {
@@ -171,58 +172,8 @@ static void offer_attention_to_library(Emitter *emitter, const Kernel *kernel) {
     push_number(emitter, node->causal);
 }
 
-static void declare_matrix(Emitter *emitter, const char *name, const Node *node, Expr *offset) {
-    Expr *zero = expr_index(offset->pool, 0);
-    Dims corner = {3, {expr_axis(AXIS_BATCH, emitter->kernel->domain.at[AXIS_BATCH]), zero, zero}};
-    const char *start = emit_scalar(emitter, expr_substitute(offset, &corner, NULL));
-    LINE(emitter, "auto %s = matrix<format_%s>(%s + %s, %s);", name, dtype_name(node->dtype),
-         buffer_name(emitter, node), start, emit_scalar(emitter, expr_stride(offset, AXIS_ROW)));
-}
-
-static void emit_attention(Emitter *emitter, const Kernel *kernel) {
-    enum { THREADS = 128, MAX_COLUMNS = 128, WARP = 32, MANY_QUERIES = 1 << 12 };
-    static const char *const names[] = {"query", "key", "value", "mask"};
-    const Node *node = kernel->anchor;
-    ExprPool *pool = node->graph->pool;
-    Expr *const *sizes = kernel->domain.at;
-    const Dims *keys = &kernel->ports.items[1].domain;
-    // A block that takes several queries reads the keys once for all of them.
-    bool many = expr_example(sizes[AXIS_ROW]) > 4 &&
-                expr_example(expr_mul(sizes[AXIS_BATCH], sizes[AXIS_ROW])) >= MANY_QUERIES;
-    int64_t queries = many ? 32 / dtype_bytes(dtype_for_arithmetic(node->dtype)) : 1;
-    int64_t columns = WARP;
-    while (columns < MAX_COLUMNS && columns < expr_example(sizes[AXIS_COLUMN]))
-        columns *= 2;
-    Expr *row_blocks = expr_ceil_div(sizes[AXIS_ROW], expr_index(pool, queries));
-    Expr *column_blocks = expr_binary(OP_MAX, expr_ceil_div(sizes[AXIS_COLUMN], expr_index(pool, columns)),
-                                      expr_index(pool, 1));
-    Expr *blocks = expr_mul(row_blocks, column_blocks);
-
-    begin_function(emitter);
-    LINE(emitter, "int64_t i0 = blockIdx.x / (uint32_t)(%s);", emit_scalar(emitter, blocks));
-    emitter->scope->axes = 1U << AXIS_BATCH;
-    for (int i = 0; i < kernel->ports.count; i++)
-        declare_matrix(emitter, names[i], kernel->ports.items[i].value->node,
-                       kernel->ports.items[i].value->args[1]);
-    declare_matrix(emitter, "result", node, kernel->stages.items->offset);
-    LINE(emitter, "Attention<%s> job = {};", element_type(dtype_for_arithmetic(node->dtype)));
-    const struct {
-        const char *name;
-        Expr *size;
-    } fields[] = {{"queries", sizes[AXIS_ROW]},
-                  {"keys", keys->at[AXIS_ROW]},
-                  {"depth", keys->at[AXIS_COLUMN]},
-                  {"value_depth", sizes[AXIS_COLUMN]},
-                  {"column_blocks", column_blocks}};
-    for (int i = 0; i < COUNT_OF(fields); i++)
-        LINE(emitter, "job.%s = %s;", fields[i].name, emit_scalar(emitter, fields[i].size));
-    LINE(emitter, "job.block = blockIdx.x %% (uint32_t)(%s);", emit_scalar(emitter, blocks));
-    LINE(emitter, "job.scale = %s[0], job.causal = %d;", emit_vector(emitter, node->scale), node->causal);
-    FOR_EACH (logsumexp, kernel->results)
-        LINE(emitter, "job.logsumexp = %s + i0 * job.queries;", buffer_name(emitter, *logsumexp));
-    LINE(emitter, "attend<%d, %d>(job, query, key, value, %s, result);", (int)queries, (int)(columns / WARP),
-         kernel->ports.count > 3 ? "mask" : "NoMask()");
-    end_gpu_kernel(emitter, (Block){THREADS, 1, 1}, expr_mul(sizes[AXIS_BATCH], blocks), cuda_attention);
+static void describe_attention(Emitter *emitter, const Kernel *kernel) {
+    emit_gpu_attention(emitter);
     if (is_worth_a_library(emitter, kernel))
         offer_attention_to_library(emitter, kernel);
 }
@@ -248,8 +199,7 @@ void emit_gpu_routine(Emitter *emitter) {
         describe_matmul(emitter, kernel);
     else if (kernel->anchor->kind == NODE_CONVOLUTION)
         describe_convolution(emitter, kernel);
-    else if (kernel->anchor->kind == NODE_ATTENTION)
-        emit_attention(emitter, kernel);
+    else if (kernel->anchor->kind == NODE_ATTENTION) describe_attention(emitter, kernel);
     else
         emit_sort(emitter, kernel->anchor);
 }

@@ -30,10 +30,10 @@ braze_code driver_check(int result, const char *action, braze_status *status) {
                       "CUDA could not %s: %s (error %d)", action, text ? text : "unknown error", result);
 }
 
-braze_code driver_launch(const KernelLaunch *launch, void *stream, braze_status *status) {
-    return driver_check(driver.launch(launch->function, launch->blocks[0], launch->blocks[1],
-                                      launch->blocks[2], launch->threads[0], launch->threads[1],
-                                      launch->threads[2], launch->shared_bytes, stream, launch->parameters,
-                                      NULL),
-                        "launch a kernel", status);
+braze_code driver_launch(const KernelLaunch *launch, bool early, void *stream, braze_status *status) {
+    _Alignas(8) LaunchAttribute attribute = {.id = DRIVER_LAUNCH_EARLY, .value = 1};
+    LaunchConfiguration configuration = {.shared_bytes = launch->shared_bytes, .stream = stream, .attributes = &attribute, .attribute_count = early};
+    memcpy(configuration.blocks, launch->blocks, sizeof launch->blocks);
+    memcpy(configuration.threads, launch->threads, sizeof launch->threads);
+    return driver_check(driver.launch(&configuration, launch->function, launch->parameters, NULL), "launch a kernel", status);
 }

@@ -12,6 +12,7 @@ enum {
     DRIVER_CAPTURE_THREAD_LOCAL = 1,
     DRIVER_CAPTURE_RELAXED = 2,
     DRIVER_DEVICE_MEMORY = 2,
+DRIVER_LAUNCH_EARLY = 6,
 };
 
 // Laid out as CUDA_KERNEL_NODE_PARAMS_v2.
@@ -21,6 +22,18 @@ typedef struct KernelLaunch {
     void **parameters, **extra;
     void *kernel, *context;
 } KernelLaunch;
+
+// Laid out as CUlaunchAttribute and CUlaunchConfig.
+typedef struct LaunchAttribute {
+    int id, padding, value, rest[15];
+} LaunchAttribute;
+
+typedef struct LaunchConfiguration {
+    unsigned blocks[3], threads[3], shared_bytes;
+    void *stream;
+    LaunchAttribute *attributes;
+    unsigned attribute_count;
+} LaunchConfiguration;
 
 // One side of a CUDA_MEMCPY3D.
 typedef struct CopySide {
@@ -56,10 +69,8 @@ typedef struct BoxCopy {
     X(upload, cuMemcpyHtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)               \
     X(copy_box, cuMemcpy3DAsync_v2, const BoxCopy *copy, void *stream)                                    \
     X(copy, cuMemcpyDtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)                 \
-    X(launch, cuLaunchKernel, void *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,    \
-      unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes, void *stream,    \
-      void **parameters, void **extra)                                                                    \
-    X(create_stream, cuStreamCreate, void **stream, unsigned flags)                                       \
+    X(launch, cuLaunchKernelEx, const LaunchConfiguration *launch, void *function, void **parameters, void **extra) \
+X(create_stream, cuStreamCreate, void **stream, unsigned flags)                                       \
     X(wait_for_stream, cuStreamSynchronize, void *stream)                                                 \
     X(destroy_stream, cuStreamDestroy_v2, void *stream)                                                   \
     X(create_event, cuEventCreate, void **event, unsigned flags)                                          \
@@ -91,6 +102,7 @@ braze_code driver_open(braze_status *status);
 
 // Turns a function's result into a code. `action` completes "CUDA could not".
 braze_code driver_check(int result, const char *action, braze_status *status);
-braze_code driver_launch(const KernelLaunch *launch, void *stream, braze_status *status);
+// An `early` kernel may start before the one ahead of it in the stream has ended.
+braze_code driver_launch(const KernelLaunch *launch, bool early, void *stream, braze_status *status);
 
 #endif

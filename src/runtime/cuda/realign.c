@@ -62,7 +62,7 @@ static braze_code merge(const GpuRun *run, Copy *copy) {
         .threads = {MERGE_THREADS, 1, 1},
         .parameters = (void *[]){&copy->original, &copy->after.data, &copy->before.data, &copy->after.bytes}};
     braze_code code = find_merge_kernel(run->instance->card, &launch.function, status);
-    return code == BRAZE_OK ? driver_launch(&launch, run->gpu->stream, status) : code;
+    return code == BRAZE_OK ? driver_launch(&launch, false, run->gpu->stream, status) : code;
 }
 
 static braze_code duplicate(const GpuRun *run, const void *original, int64_t bytes, Block *block) {
