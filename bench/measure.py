@@ -178,7 +178,9 @@ class Child:
 def compare(names, engines, device="cpu", turn_seconds=TURN_SECONDS):
     """Yields each workload with a row for each engine: first_s, error and turns_ms, or failed."""
     with contextlib.ExitStack() as stack:
-        children = {(name, engine): Child(stack, name, engine, device) for name in names for engine in engines}
+        children = {
+            (name, engine): Child(stack, name, engine, device) for name in names for engine in engines
+        }
         for child in children.values():
             child.answer()
         for engine in engines:
@@ -217,7 +219,9 @@ def main():
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--engines", default="eager,inductor,braze")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--together", action="store_true", help="compile all workloads at once, engine by engine")
+    parser.add_argument(
+        "--together", action="store_true", help="compile all workloads at once, engine by engine"
+    )
     parser.add_argument("--turn-seconds", type=float, default=TURN_SECONDS)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -28,9 +28,9 @@ static Expr *merge_first_element(Expr *select) {
     Expr *zero = expr_index(select->pool, 0);
     Expr *one = expr_index(select->pool, 1);
     FOR_EACH (axis, parts)
-        if ((*axis)->op == OP_AXIS && select->args[0] == expr_binary(OP_LT, *axis, one) &&
+        if ((*axis)->op == OP_AXIS && select->args[0] == expr_binary(OP_LE, one, *axis) &&
             replace(select->args[1], *axis, zero) == replace(select->args[2], *axis, zero))
-            return select->args[2];
+            return select->args[1];
     return select;
 }
 
@@ -69,7 +69,8 @@ static Expr *visibility(Expr *bias) {
         return NULL;
     if (is_real(bias->args[1], 0) && is_real(bias->args[2], -INFINITY))
         return bias->args[0];
-    return is_real(bias->args[2], 0) && is_real(bias->args[1], -INFINITY) ? expr_unary(OP_NOT, bias->args[0]) : NULL;
+    return is_real(bias->args[2], 0) && is_real(bias->args[1], -INFINITY) ? expr_unary(OP_NOT, bias->args[0])
+                                                                          : NULL;
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
@@ -78,8 +79,8 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Node *mask = node->operands[3];
     Expr *visible = visibility(expand(node_element(mask), &(int){MAX_EXPANSIONS}));
     Dims axes = dims_axes(&mask->sizes);
-    if (!visible ||
-        (!expr_is(visible, true) && visible != expr_binary(OP_LE, axes.at[axes.rank - 1], axes.at[axes.rank - 2])))
+    if (!visible || (!expr_is(visible, true) &&
+                     visible != expr_binary(OP_LE, axes.at[axes.rank - 1], axes.at[axes.rank - 2])))
         return NULL;
     Node copy = rewriter_prototype(rewriter, node);
     copy.operand_count = 3;

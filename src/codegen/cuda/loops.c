@@ -15,7 +15,7 @@ enum {
     TRIPS_IN_FLIGHT = 4,
     MAX_KEPT_VALUES = 96,
     MAX_UNROLLED_TRIPS = 32,
-MAX_PREFETCHED_TRIPS = 8,
+    MAX_PREFETCHED_TRIPS = 8,
 };
 
 static Expr *product_of_axes(const Nest *nest, int begin, int end) {
@@ -139,7 +139,7 @@ static void open_points(const Nest *nest) {
         LINE(emitter, "if (trip >= %s) continue;", emit_scalar(emitter, all_sweep_trips(nest)));
     if (define_axes(nest, "trip", kernel->parallel, kernel->domain.rank))
         LINE(emitter, "if (n <= 0) continue;");
-    }
+}
 
 static void emit_sweep(const Nest *nest, int pass) {
     begin_sweep(nest, pass);
@@ -150,7 +150,8 @@ static void emit_sweep(const Nest *nest, int pass) {
     end_sweep(nest, pass);
 }
 
-// What a reduction reads just once from memory that no kernel computes: the weights of a matrix-vector product.
+// What a reduction reads just once from memory that no kernel computes: the weights of a matrix-vector
+// product.
 static ExprList streamed_weights(const Nest *nest) {
     const Emitter *emitter = nest->emitter;
     const Kernel *kernel = nest->kernel;
@@ -164,9 +165,9 @@ static ExprList streamed_weights(const Nest *nest) {
             Expr *read = *at;
             Expr *offset = read->args[1];
             Storage storage = emitter->schedule->values[read->node->id].buffer->storage;
-            if ((storage == STORAGE_INPUT || storage == STORAGE_PREPARED) && expr_is(read->args[0], true) &&
-                !(offset->uses & USES_MEMORY) && offset->axes & rows && offset->axes & ~rows &&
-                is_aligned(offset, &kernel->domain, emitter->vector_axis, 1))
+            if ((storage == STORAGE_INPUT || storage == STORAGE_PREPARED) && !(read->args[0]->axes & ~rows) &&
+                !((offset->uses | read->args[0]->uses) & USES_MEMORY) && offset->axes & rows &&
+                offset->axes & ~rows && is_aligned(offset, &kernel->domain, emitter->vector_axis, 1))
                 PUSH(emitter->arena, weights, read);
         }
     }
@@ -184,8 +185,9 @@ static void prefetch_weights(const Nest *nest) {
         return;
     open_points(nest);
     FOR_EACH (read, weights) {
+        const char *guard = emit_scalar(emitter, (*read)->args[0]);
         const char *offset = emit_scalar(emitter, (*read)->args[1]);
-        LINE(emitter, "prefetch(%s + %s);", buffer_name(emitter, (*read)->node), offset);
+        LINE(emitter, "if (%s) prefetch(%s + %s);", guard, buffer_name(emitter, (*read)->node), offset);
     }
     close_scope(emitter);
 }
@@ -274,8 +276,9 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     if (define_axes(&nest, "task", 0, kernel.parallel))
         LINE(emitter, "if (n <= 0) return;");
     prefetch_weights(&nest);
-await_earlier_kernels(emitter);
-keep_rows_in_registers(&nest); emit_row(&nest);
+    await_earlier_kernels(emitter);
+    keep_rows_in_registers(&nest);
+    emit_row(&nest);
     end_gpu_kernel(emitter, block, expr_ceil_div(tasks, expr_index(pool, block.threads / block.team)), "");
     emitter->kernel = NULL;
 }
