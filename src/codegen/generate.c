@@ -111,6 +111,7 @@ Code generate_code(const Schedule *schedule, const Target *target, bool determin
         if (function_of[i]) {
             code.kernels[i].source = function_of[i]->source;
             code.kernels[i].function = function_of[i]->number;
+            code.kernels[i].text = &function_of[i]->text;
         }
     return code;
 }

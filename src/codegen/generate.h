@@ -12,6 +12,8 @@ typedef struct KernelCode {
     StepKind kind;
     // The function is kernel_<function> in source number `source`. Equal kernels share one.
     int source, function;
+    // NULL for a step that needs no code.
+    const Text *text;
     Arguments arguments;
     // What each of its checks reports.
     FaultList faults;

@@ -2,6 +2,7 @@
 
 #include "ir/analysis.h"
 #include "runtime/plan.h"
+#include "schedule/summary.h"
 
 #include <string.h>
 
@@ -9,7 +10,7 @@ typedef struct Assembler {
     Arena *arena;
     const Schedule *schedule;
     Program program;
-    Map sizes;
+    Map sizes, texts;
     // By the schedule's buffer id: the position in the program plus one, or zero while it has none.
     int32_t *positions;
 } Assembler;
@@ -182,6 +183,43 @@ static void add_outputs(Assembler *assembler) {
     }
 }
 
+// ---- notes ----
+
+// Equal texts are stored once.
+static Span add_text(Assembler *assembler, const char *text) {
+    size_t length = strlen(text);
+    void **known = map_intern(assembler->arena, &assembler->texts, text, length + 1);
+    if (!*known) {
+        Span span = add_bytes(assembler, text, length);
+        *known = arena_copy(assembler->arena, &span, sizeof span);
+    }
+    return *(Span *)*known;
+}
+
+// Their sizes have a table of their own, so that a run does not evaluate them.
+static void add_notes(Assembler *assembler, const Code *code) {
+    const Schedule *schedule = assembler->schedule;
+    Program *program = &assembler->program;
+    Assembler costs = {.arena = assembler->arena};
+    for (int i = 0; i < schedule->kernels.count; i++) {
+        Summary summary = kernel_summary(schedule, schedule->kernels.items[i]);
+        ProgramNote note = {.dtype = summary.dtype,
+                            .operators = {program->operators.count, summary.origins.count}};
+        note.kind = add_text(assembler, summary.kind);
+        note.shape = add_text(assembler, summary.shape);
+        note.code = add_text(assembler, code->kernels[i].text ? code->kernels[i].text->data : "");
+        note.flops = size_of(&costs, summary.flops);
+        note.traffic = size_of(&costs, summary.traffic);
+        FOR_EACH (origin, summary.origins) {
+            ProgramOperator entry = {(*origin)->call, add_text(assembler, (*origin)->name)};
+            PUSH(assembler->arena, program->operators, entry);
+        }
+        PUSH(assembler->arena, program->notes, note);
+    }
+    program->note_sizes.items = costs.program.sizes.items;
+    program->note_sizes.count = program->note_sizes.capacity = costs.program.sizes.count;
+}
+
 Program assemble_program(const Schedule *schedule, const Code *code, const Text *objects,
                          const Target *target) {
     const Graph *graph = schedule->graph;
@@ -202,6 +240,7 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
         program->header.prepare_steps += kernel->constant;
     }
     add_outputs(&assembler);
+    add_notes(&assembler, code);
     for (int i = 0; i < code->sources.count; i++) {
         Span object = add_bytes(&assembler, objects[i].data, objects[i].length);
         PUSH(graph->arena, program->objects, object);

@@ -113,6 +113,8 @@ typedef struct Graph {
     // Given to new nodes.
     const Origin *origin;
     Map interned;
+    // See ir/origins.h.
+    Map origins;
 } Graph;
 
 Graph *graph_create(ExprPool *pool);

@@ -77,6 +77,24 @@ typedef struct ProgramOutput {
     int32_t offset;
 } ProgramOutput;
 
+// What the step at the same position does, for the profiler and the report. A run never reads it.
+typedef struct ProgramNote {
+    // Text in `bytes`: such as "matmul"; its sizes; and its generated code, which may be left out.
+    Span kind, shape, code;
+    // The braze_dtype that it computes in.
+    int32_t dtype;
+    // In `note_sizes`, a table like `sizes`: its floating-point operations, and the bytes it reads and writes.
+    int32_t flops, traffic;
+    // In `operators`.
+    Span operators;
+} ProgramNote;
+
+// A call of the captured graph, and its operator's name in `bytes`.
+typedef struct ProgramOperator {
+    int32_t call;
+    Span name;
+} ProgramOperator;
+
 // X(element type, name)
 #define PROGRAM_TABLES(X)     \
     X(ProgramSize, sizes)     \
@@ -84,6 +102,9 @@ typedef struct ProgramOutput {
     X(ProgramStep, steps)     \
     X(ProgramFault, faults)   \
     X(ProgramOutput, outputs) \
+    X(ProgramNote, notes) \
+ X(ProgramOperator, operators) \
+ X(ProgramSize, note_sizes) \
     X(Span, objects)          \
     X(int32_t, words)         \
     X(char, bytes)

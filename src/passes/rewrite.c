@@ -1,6 +1,7 @@
 #include "passes/rewrite.h"
 
 #include "ir/analysis.h"
+#include "ir/origins.h"
 #include "passes/passes.h"
 
 static Expr *map_load(Expr *expr, void *context) {
@@ -61,6 +62,7 @@ Graph *rewriter_run(Rewriter *rewriter) {
         PUSH(to->arena, to->mutations, (Mutation){mapped[mutation->input->id], mapped[mutation->value->id]});
     FOR_EACH (assertion, from->assertions)
         PUSH(to->arena, to->assertions, mapped[(*assertion)->id]);
+    origins_carry(from, to, mapped);
     return to;
 }
 

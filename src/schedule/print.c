@@ -22,14 +22,8 @@ static void print_stage(Text *text, const Schedule *schedule, const Stage *stage
 }
 
 static void print_kernel(Text *text, const Schedule *schedule, const Kernel *kernel) {
-    static const char *const kinds[] = {[NODE_MAP] = "loop",
-                                        [NODE_SORT] = "sort",
-                                        [NODE_MATMUL] = "matmul",
-                                        [NODE_CONVOLUTION] = "convolution",
-                                        [NODE_ATTENTION] = "attention",
-                                        [NODE_EXTERN] = "extern"};
     text_print(text, "%s%s ", kernel->constant ? "prepare " : "",
-               kinds[kernel->anchor ? kernel->anchor->kind : NODE_MAP]);
+               kernel_kind(kernel));
     Dims rows = dims_slice(&kernel->domain, 0, kernel->parallel);
     Dims sweep = dims_slice(&kernel->domain, kernel->parallel, kernel->domain.rank);
     dims_print(text, &rows);

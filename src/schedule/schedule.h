@@ -86,6 +86,8 @@ void schedule_print(Text *text, const Schedule *schedule);
 // The distinct subexpressions of a stage or of a kernel's stages, arguments first. Ports are not included.
 ExprList stage_expressions(const Stage *stage);
 ExprList kernel_expressions(const Kernel *kernel);
+// "loop", "matmul", "convolution", "attention", "sort" or "extern".
+const char *kernel_kind(const Kernel *kernel);
 // The stage that computes `node`, or NULL.
 Stage *kernel_stage(const Kernel *kernel, const Node *node);
 // Every node that the kernel reads, some perhaps twice, its own stages' included.

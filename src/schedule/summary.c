@@ -1,0 +1,167 @@
+#include "schedule/summary.h"
+
+#include "ir/print.h"
+
+typedef struct Access {
+    const Node *node;
+    Expr *elements;
+} Access;
+
+typedef struct Tally {
+    ExprPool *pool;
+    const Kernel *kernel;
+    Expr *flops;
+    LIST(Access) reads;
+} Tally;
+
+// How many values an expression that uses these axes takes.
+static Expr *points(ExprPool *pool, const Dims *domain, uint32_t axes) {
+    Dims used = {0};
+    for (int i = 0; i < domain->rank; i++)
+        if (axes & 1U << i)
+            dims_push(&used, domain->at[i]);
+    return dims_product(pool, &used);
+}
+
+static void add_read(Tally *tally, const Node *node, Expr *elements) {
+    FOR_EACH (read, tally->reads)
+        if (read->node == node) {
+            read->elements = expr_add(read->elements, elements);
+            return;
+        }
+    PUSH(tally->pool->arena, tally->reads, (Access){node, elements});
+}
+
+static void add_expressions(Tally *tally, const ExprList *expressions, const Dims *domain) {
+    FOR_EACH (at, *expressions) {
+        const Expr *expr = *at;
+        if (expr->op == OP_READ && !kernel_stage(tally->kernel, expr->node))
+            add_read(tally, expr->node, points(tally->pool, domain, expr->args[1]->axes));
+        if (op_is_scalar(expr->op) && dtype_is_float(expr->dtype)) {
+            Expr *each = expr_index(tally->pool, expr->op == OP_FMA ? 2 : 1);
+            tally->flops = expr_add(tally->flops, expr_mul(each, points(tally->pool, domain, expr->axes)));
+        }
+    }
+}
+
+static void add_ports(Tally *tally) {
+    const Node *routine = tally->kernel->anchor;
+    FOR_EACH (port, tally->kernel->ports) {
+        ExprList expressions = {0};
+        expr_collect(port->value, &(Map){0}, &expressions);
+        bool is_weights = port == tally->kernel->ports.items + 1 &&
+                          (routine->panel || routine->kind == NODE_CONVOLUTION);
+        if (is_weights && port->value->op == OP_READ)
+            add_read(tally, port->value->node, dims_product(tally->pool, &port->value->node->sizes));
+        else
+            add_expressions(tally, &expressions, &port->domain);
+    }
+}
+
+static Expr *last_size(const Node *node, int from_end) {
+    return node->sizes.at[node->sizes.rank - from_end];
+}
+
+static Expr *routine_flops(ExprPool *pool, const Node *routine) {
+    Node *const *operands = routine->operands;
+    Expr *results = dims_product(pool, &routine->sizes);
+    Expr *two = expr_index(pool, 2);
+    if (routine->kind == NODE_MATMUL)
+        return expr_mul(expr_mul(results, two), last_size(operands[0], 1));
+    if (routine->kind == NODE_CONVOLUTION) {
+        Dims window = dims_slice(&operands[1]->sizes, 2, operands[1]->sizes.rank);
+        Dims sizes = routine->sizes;
+        // Transposed, the window is applied at each position of the input.
+        for (int i = 2; routine->window.transposed && i < sizes.rank; i++)
+            sizes.at[i] = operands[0]->sizes.at[i];
+        return expr_mul(expr_mul(dims_product(pool, &sizes), two), dims_product(pool, &window));
+    }
+    // A causal mask leaves about half of the scores.
+    Expr *per_key = expr_add(dims_product(pool, &operands[0]->sizes), results);
+    return expr_mul(expr_mul(per_key, last_size(operands[1], 2)), expr_index(pool, routine->causal ? 1 : 2));
+}
+
+static Expr *bytes_of(const Node *node, Expr *elements) {
+    ExprPool *pool = node->graph->pool;
+    Expr *all = dims_product(pool, &node->sizes);
+    return expr_mul(elements ? expr_binary(OP_MIN, elements, all) : all,
+                    expr_index(pool, dtype_bytes(node->dtype)));
+}
+
+static void count_work(const Schedule *schedule, const Kernel *kernel, Summary *summary) {
+    ExprPool *pool = schedule->graph->pool;
+    const Node *anchor = kernel->anchor;
+    Tally tally = {.pool = pool, .kernel = kernel, .flops = expr_index(pool, 0)};
+    Expr *traffic = expr_index(pool, 0);
+    if (anchor && anchor->kind == NODE_SORT)
+        traffic = expr_add(bytes_of(anchor, NULL), bytes_of(anchor->operands[0], NULL));
+    if (anchor && node_is_routine(anchor)) {
+        tally.flops = routine_flops(pool, anchor);
+        add_ports(&tally);
+    }
+    ExprList expressions = kernel_expressions(kernel);
+    add_expressions(&tally, &expressions, &kernel->domain);
+    FOR_EACH (stage, kernel->stages) {
+        const Node *node = stage->node;
+        bool combines = node_has_loop(node) && node->kind != NODE_MAP && !node->loop.overwrite;
+        if (combines && dtype_is_float(node->dtype))
+            tally.flops = expr_add(tally.flops, dims_product(pool, &node->loop.domain));
+        Expr *written = node->kind == NODE_SCATTER ? dims_product(pool, &node->loop.domain) : NULL;
+        if (stage->stored)
+            traffic = expr_add(traffic, bytes_of(node, written));
+    }
+    FOR_EACH (read, tally.reads)
+        traffic = expr_add(traffic, bytes_of(read->node, read->elements));
+    summary->flops = tally.flops;
+    summary->traffic = traffic;
+}
+
+static Origins kernel_origins(const Schedule *schedule, const Kernel *kernel) {
+    Arena *arena = schedule->graph->arena;
+    const Node *anchor = kernel->anchor;
+    if (anchor && anchor->kind == NODE_EXTERN)
+        return (Origins){(const Origin **)&anchor->origin, 1, 1};
+    Origins origins = anchor ? node_origins(anchor) : (Origins){0};
+    for (int i = 0; anchor && i < anchor->operand_count; i++)
+        if (schedule->values[anchor->operands[i]->id].is_virtual)
+            origins = origins_union(arena, origins, node_origins(anchor->operands[i]));
+    FOR_EACH (stage, kernel->stages)
+        origins = origins_union(arena, origins, node_origins(stage->node));
+    // A plain copy is put down to the call that needs it.
+    const Node *first = anchor ? anchor : kernel->stages.items->node;
+    return origins.count || !first->origin ? origins : (Origins){(const Origin **)&first->origin, 1, 1};
+}
+
+const char *kernel_kind(const Kernel *kernel) {
+    static const char *const kinds[] = {[NODE_MAP] = "loop",
+                                        [NODE_SORT] = "sort",
+                                        [NODE_MATMUL] = "matmul",
+                                        [NODE_CONVOLUTION] = "convolution",
+                                        [NODE_ATTENTION] = "attention",
+                                        [NODE_EXTERN] = "extern"};
+    return kinds[kernel->anchor ? kernel->anchor->kind : NODE_MAP];
+}
+
+static const char *kernel_shape(Arena *arena, const Kernel *kernel) {
+    Text text = text_create(arena);
+    if (!kernel->anchor)
+        dims_print(&text, &kernel->domain);
+    for (int i = 0; kernel->anchor && i < kernel->anchor->operand_count && i < 2; i++) {
+        text_print(&text, "%s", i ? " " : "");
+        dims_print(&text, &kernel->anchor->operands[i]->sizes);
+    }
+    return text.data;
+}
+
+Summary kernel_summary(const Schedule *schedule, const Kernel *kernel) {
+    const Node *anchor = kernel->anchor;
+    const Node *typed = !anchor                   ? kernel->stages.items[kernel->stages.count - 1].node
+                        : node_is_routine(anchor) ? anchor->operands[0]
+                                                  : anchor;
+    Summary summary = {.kind = kernel_kind(kernel),
+                       .shape = kernel_shape(schedule->graph->arena, kernel),
+                       .dtype = typed->dtype,
+                       .origins = kernel_origins(schedule, kernel)};
+    count_work(schedule, kernel, &summary);
+    return summary;
+}
