@@ -119,9 +119,12 @@ typedef struct braze_options {
     const char *target;
     // Give up atomic additions on a GPU, whose order varies from run to run.
     bool deterministic;
+    // Unless NULL, called on the compiling thread as each of the phases in braze_metrics ends.
+    void (*phase_ended)(void *context, const char *name);
+    void *context;
 } braze_options;
 
-// What a compilation did. It lives as long as the graph.
+// What a compilation did. It lives as long as the graph. Later releases may append fields.
 typedef struct braze_metrics {
     bool cache_hit;
     // Kernel steps of one run, and those of braze_program_prepare.
@@ -135,6 +138,16 @@ typedef struct braze_metrics {
     const char *const *phase_names;
     const double *phase_seconds;
     int32_t phase_count;
+    // Those of the kernels that are calls of cuBLASLt or cuDNN.
+    int32_t library_calls;
+    // At the example values: the most that one run holds at once in scratch memory and the host's tensors,
+    // inputs aside, and what braze_program_prepare keeps.
+    int64_t peak_bytes, prepared_bytes;
+    // NULL after a hit.
+    const char *cache_miss_reason;
+    const char *target;
+    // The example value of each symbol, as braze_program_describe takes them.
+    const int64_t *examples;
 } braze_metrics;
 
 // Compiles with the C compiler named by $CC (default cc), through the cache in $BRAZE_CACHE_DIR (default

@@ -3,6 +3,21 @@
 Importing this package does not import PyTorch.
 """
 
-from braze._metrics import Metrics, metrics
+from braze._metrics import GraphBreak, Metrics, metrics, write_metrics, write_trace
+from braze._profile import Profile, StepProfile, profile
+from braze._report import report
+from braze._verify import Verification, verify
 
-__all__ = ["Metrics", "metrics"]
+__all__ = [
+    "GraphBreak",
+    "Metrics",
+    "Profile",
+    "StepProfile",
+    "Verification",
+    "metrics",
+    "profile",
+    "report",
+    "verify",
+    "write_metrics",
+    "write_trace",
+]

@@ -38,6 +38,7 @@ class Origins:
 
     def explain(self, code: int, call: int, message: str) -> Exception:
         """Makes the exception for a braze_status."""
+        source = None
         if call >= 0:
             name, source = self.calls[call]
             if name not in message:
@@ -48,4 +49,7 @@ class Origins:
             return torch.OutOfMemoryError(
                 f"CUDA {message}" if message.startswith("out of memory") else message
             )
-        return _EXCEPTIONS.get(code, RuntimeError)(message)
+        error = _EXCEPTIONS.get(code, RuntimeError)(message)
+        # For the record of a failed compile.
+        vars(error)["source"] = source
+        return error

@@ -48,7 +48,7 @@ class Call:
 
 
 @functools.lru_cache(maxsize=1024)
-def _source_line(stack_trace: str) -> str | None:
+def source_line(stack_trace: str) -> str | None:
     """The innermost frame outside PyTorch."""
     frames = _FRAME.findall(stack_trace)
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
@@ -206,7 +206,7 @@ class Graph:
         values = [self._describe(fake, operands) for _, fake in tensors]
         types = [self._type(value) for value in values]
 
-        source = _source_line(node.meta.get("stack_trace") or "")
+        source = source_line(node.meta.get("stack_trace") or "")
         on_gpu = any(fake.is_cuda for _, fake in tensors)
         first = _native.graph_call(
             self.native, schema.name, list(named), encoded, types, bool(stage), on_gpu, source

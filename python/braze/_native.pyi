@@ -26,11 +26,22 @@ GpuSettings: TypeAlias = tuple[int, int, bool, bool, bool]
 
 class Report(TypedDict):
     cache_hit: bool
+    cache_miss_reason: str | None
+    target: str
     kernels: int
+    library_calls: int
+    prepare_kernels: int
     scratch_bytes: int
+    peak_bytes: int
+    prepared_bytes: int
     fallback_calls: list[int]
-    phases: list[tuple[str, float]]
+    program_id: int
+    listing: bytes
 
+# Address, dtype, sizes, strides.
+HostTensor: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...]]
+
+BRAZE_VERSION: str
 MAX_RANK: int
 OPAQUE: int
 UNSUPPORTED: int
@@ -56,6 +67,16 @@ INPUT_FROZEN: int
 INPUT_VERSIONED: int
 
 def operator_is_native(name: str, /) -> bool: ...
+def profile_start() -> None: ...
+def profile_stop(wanted: bool, /) -> bytes: ...
+def observe_steps(
+    observer: Callable[[str | None], None], function: Callable[..., list[object]], args: tuple[object, ...], /
+) -> list[object]:
+    """Calls the function. The observer gets the name of each step that runs meanwhile, and None after it."""
+
+def compare(actual: HostTensor, expected: HostTensor, exact: HostTensor | None, /) -> str | None:
+    """The difference in words, or None."""
+
 def graph_create() -> Graph: ...
 def graph_constant(graph: Graph, value: int, /) -> int: ...
 def graph_symbol(
@@ -81,7 +102,13 @@ def graph_seed(graph: Graph, /) -> bool:
 
 def graph_output(graph: Graph, value: int, /) -> None: ...
 def graph_compile(
-    graph: Graph, origins: Origins, fallback: bool, target: str | None, deterministic: bool, /
+    graph: Graph,
+    origins: Origins,
+    fallback: bool,
+    target: str | None,
+    deterministic: bool,
+    phase_ended: Callable[[str], None],
+    /,
 ) -> tuple[Program, Report]: ...
 def graph_describe(
     graph: Graph, origins: Origins, form: int, target: str | None, deterministic: bool, /

@@ -1,8 +1,8 @@
 """Compiles one ATen graph to a Python function."""
 
+import functools
 import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,15 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _gpu, _layout, _native, _torch
+from braze import _gpu, _layout, _native, _recording, _torch
 from braze._errors import UnsupportedError
 from braze._fallback import Fallback
 from braze._graph import Graph, Value, find_device
 from braze._host import Host
-from braze._metrics import Metrics, note_fallback, records
+from braze._metrics import Metrics, end_phase, note_fallback, records
 from braze._options import Options
 from braze._sizes import Values, computed, is_static, layout_of
+from braze._torch_observe import PROFILER_IS_ON, profiler_range, profiler_state
 from braze._transfer import CallTransfers, upload
 
 _FORMS = {"ir.txt": _native.FORM_IR, "schedule.txt": _native.FORM_SCHEDULE, "kernels.c": _native.FORM_SOURCE}
@@ -34,6 +35,10 @@ class Arguments:
     guarded: bool = True
 
 
+# While braze.verify looks for a wrong graph, it wraps each one that is compiled.
+inspectors: list[Callable[[_torch.Boxed, GraphModule, Arguments, Options, Metrics], _torch.Boxed]] = []
+
+
 def compile_aten(
     module: GraphModule, arguments: Arguments, options: Options, record: Metrics
 ) -> _torch.Boxed:
@@ -43,12 +48,13 @@ def compile_aten(
         if not options.fallback:
             raise
         function = _run_in_pytorch(module, record)
-    records.append(record)
+    _recording.finish(record, "load")
+    for inspect in inspectors:
+        function = inspect(function, module, arguments, options, record)
     return function
 
 
 def _compile(module: GraphModule, arguments: Arguments, options: Options, record: Metrics) -> _torch.Boxed:
-    start = time.perf_counter()
     # The interpreter runs on the CPU, and leaves GPU tensors to PyTorch.
     device = _layout.CPU if options.reference else find_device(module)
     on_gpu = device != _layout.CPU
@@ -65,7 +71,7 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
         graph = Graph(module, device, arguments.frozen)
         if on_gpu:
             _upload_constants(graph)
-    record.phase_seconds["handover"] = time.perf_counter() - start
+    end_phase(record, "handover")
     if folder := os.environ.get("BRAZE_DUMP_DIR"):
         _dump(graph, target, deterministic, Path(folder))
 
@@ -73,15 +79,15 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
     fallback_calls: Sequence[int] = range(len(graph.calls))
     if not options.reference:
         code, report = _native.graph_compile(
-            graph.native, graph.origins, options.fallback, target, deterministic
+            graph.native,
+            graph.origins,
+            options.fallback,
+            target,
+            deterministic,
+            functools.partial(end_phase, record),
         )
         fallback_calls = report["fallback_calls"]
-        record.cache_hit, record.kernels = report["cache_hit"], report["kernels"]
-        record.scratch_bytes = report["scratch_bytes"]
-        for phase, seconds in report["phases"]:
-            record.phase_seconds[phase] = record.phase_seconds.get(phase, 0.0) + seconds
-        for number in fallback_calls:
-            note_fallback(record, graph.origins.calls[number][0])
+        _recording.note_program(record, report, graph.origins.calls)
 
     inputs = [_declare(position, value, arguments) for position, value in graph.inputs.items()]
     inputs += [(0 if _layout.is_plain(x, device) else _native.INPUT_OPAQUE, 0) for x in graph.constants]
@@ -168,7 +174,10 @@ def _runner(
         if seed_device is not None:
             # From the device's generator, so its state governs the numbers, under graph capture too.
             args.append(torch.empty((), dtype=torch.int64, device=seed_device).random_())
-        outputs = plan_run(plan, host, args, values)
+        if profiler_state[PROFILER_IS_ON]:
+            outputs = _native.observe_steps(profiler_range, plan_run, (plan, host, args, values))
+        else:
+            outputs = plan_run(plan, host, args, values)
         for index, compute in others:
             outputs.insert(index, compute(values))
         return outputs

@@ -3,16 +3,15 @@
 import contextlib
 import functools
 import gc
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
-from braze import _layout, _native, _torch
+from braze import _layout, _native, _recording, _torch
 from braze._errors import UnsupportedError
-from braze._metrics import Metrics, note_fallback
+from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
 from braze._program import Arguments, compile_aten
 from braze._sizes import is_static
@@ -29,13 +28,22 @@ def compile_graph(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo captured. The keywords are torch.compile's own."""
-    return _compile(module, example_inputs, parse_options(mode, options))
+    record = _recording.begin_forward(example_inputs, mode, options)
+    with _recording.noting_failure(record):
+        return _compile(module, example_inputs, parse_options(mode, options), record)
 
 
-def _compile(module: GraphModule, inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
+_recording.register(compile_graph)
+
+
+def _compile(
+    module: GraphModule, inputs: Sequence[Any], options: Options, record: Metrics
+) -> Callable[..., Any]:
     if _torch.takes_lists(inputs):
-        return _torch.flatten_lists(module, inputs, functools.partial(_compile, options=options))
-    compilers = _Compilers(inputs, options)
+        return _torch.flatten_lists(
+            module, inputs, functools.partial(_compile, options=options, record=record)
+        )
+    compilers = _Compilers(inputs, options, record)
     with _collector_paused():
         compiled = _torch.capture(
             module,
@@ -72,18 +80,17 @@ def _collector_paused() -> Iterator[None]:
 class _Compilers:
     """Compiles the ATen graphs of one Dynamo graph. It outlives the first call, so it keeps no input."""
 
-    def __init__(self, inputs: Sequence[Any], options: Options) -> None:
-        self.record = Metrics(is_forward=True)
+    def __init__(self, inputs: Sequence[Any], options: Options, record: Metrics) -> None:
+        self.record = record
         self.mutates = self.merges_inputs = False
         self._options = options
-        self._start = time.perf_counter()
         self._parameters = {i for i, x in enumerate(inputs) if isinstance(x, torch.nn.Parameter)}
         self._versioned = {
             i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and not x.is_inference()
         }
 
     def forward(self, module: GraphModule, freeze: bool) -> _torch.Boxed:
-        self.record.phase_seconds["capture"] = time.perf_counter() - self._start
+        end_phase(self.record, "capture")
         mutated = _torch.mutated_positions(module)
         self.merges_inputs = _torch.merges_inputs(module)
         self.mutates = bool(mutated) or self.merges_inputs
@@ -91,7 +98,8 @@ class _Compilers:
         return compile_aten(module, Arguments(mutated, frozen), self._options, self.record)
 
     def backward(self, module: GraphModule) -> _torch.Boxed:
-        return compile_aten(module, Arguments(guarded=False), self._options, Metrics(is_forward=False))
+        with _recording.backward(self.record, module) as record:
+            return compile_aten(module, Arguments(guarded=False), self._options, record)
 
     def _frozen(self, module: GraphModule, mutated: set[int]) -> dict[int, bool]:
         statistics = _torch.batch_norm_statistics(module)

@@ -1,6 +1,8 @@
 // From a graph to a program, and from either to the plan for running it.
 #include "extension.h"
 
+#include "braze/profile.h"
+
 static void destroy_program(PyObject *capsule) {
     braze_program_destroy(PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE));
 }
@@ -12,24 +14,37 @@ static void append(PyObject **list, PyObject *item) {
     Py_XDECREF(item);
 }
 
-static PyObject *describe_metrics(const braze_metrics *metrics) {
-    PyObject *calls = PyList_New(0), *phases = PyList_New(0);
+static PyObject *describe_metrics(const braze_metrics *metrics, const braze_program *program) {
+    PyObject *listing = describe_program(program, metrics->examples);
+    if (!listing)
+        return NULL;
+    PyObject *calls = PyList_New(0);
     for (int32_t i = 0; i < metrics->fallback_count; i++)
         append(&calls, PyLong_FromLong(metrics->fallback_calls[i]));
-    for (int32_t i = 0; i < metrics->phase_count; i++)
-        append(&phases, Py_BuildValue("sd", metrics->phase_names[i], metrics->phase_seconds[i]));
-    return Py_BuildValue("{sN si sL sN sN}", "cache_hit", PyBool_FromLong(metrics->cache_hit), "kernels",
-                         metrics->kernels, "scratch_bytes", (long long)metrics->scratch_bytes,
-                         "fallback_calls", calls, "phases", phases);
+    return Py_BuildValue("{sN sz ss si si si sL sL sL sN sL sN}", "cache_hit",
+                         PyBool_FromLong(metrics->cache_hit), "cache_miss_reason", metrics->cache_miss_reason,
+                         "target", metrics->target, "kernels", metrics->kernels, "library_calls",
+                         metrics->library_calls, "prepare_kernels", metrics->prepare_kernels, "scratch_bytes",
+                         (long long)metrics->scratch_bytes, "peak_bytes", (long long)metrics->peak_bytes,
+                         "prepared_bytes", (long long)metrics->prepared_bytes, "fallback_calls", calls,
+                         "program_id", (long long)braze_program_id(program), "listing", listing);
+}
+
+// An exception, such as KeyboardInterrupt, waits until the compilation has ended.
+static void end_phase(void *function, const char *name) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred())
+        Py_XDECREF(PyObject_CallFunction(function, "s", name));
+    PyGILState_Release(state);
 }
 
 PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     PyObject *origins;
     int fallback, deterministic;
-    braze_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&Opzp", parse_graph, &graph, &origins, &fallback, &options.target,
-                          &deterministic))
+    braze_options options = {.phase_ended = end_phase};
+    if (!PyArg_ParseTuple(args, "O&OpzpO", parse_graph, &graph, &origins, &fallback, &options.target,
+                          &deterministic, &options.context))
         return NULL;
     options.forbid_fallback = !fallback;
     options.deterministic = deterministic;
@@ -43,12 +58,12 @@ PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     if (code != BRAZE_OK)
         return raise_status(origins, &status);
 
-    PyObject *capsule = PyCapsule_New(program, PROGRAM_CAPSULE, destroy_program);
+    PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(program, PROGRAM_CAPSULE, destroy_program);
     if (!capsule) {
         braze_program_destroy(program);
         return NULL;
     }
-    return Py_BuildValue("NN", capsule, describe_metrics(metrics));
+    return Py_BuildValue("NN", capsule, describe_metrics(metrics, program));
 }
 
 PyObject *native_graph_describe(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -90,6 +90,13 @@ PyObject *native_plan_create(PyObject *module, PyObject *args);
 PyObject *native_plan_run(PyObject *module, PyObject *args);
 PyObject *native_gpu_use_allocator(PyObject *module, PyObject *args);
 
+PyObject *native_profile_start(PyObject *module, PyObject *unused);
+PyObject *native_profile_stop(PyObject *module, PyObject *wanted);
+PyObject *native_observe_steps(PyObject *module, PyObject *args);
+PyObject *native_compare(PyObject *module, PyObject *args);
+// JSON, as bytes.
+PyObject *describe_program(const braze_program *program, const int64_t *symbols);
+
 // These return false with an exception set.
 bool read_gpu(PyObject *settings, braze_gpu *gpu);
 bool read_address(PyObject *tensor, void **address);

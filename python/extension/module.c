@@ -21,6 +21,10 @@ static PyObject *operator_is_native(PyObject *Py_UNUSED(module), PyObject *name)
 
 static PyMethodDef functions[] = {
     {"operator_is_native", operator_is_native, METH_O, NULL},
+    {"profile_start", native_profile_start, METH_NOARGS, NULL},
+    {"profile_stop", native_profile_stop, METH_O, NULL},
+    {"observe_steps", native_observe_steps, METH_VARARGS, NULL},
+    {"compare", native_compare, METH_VARARGS, NULL},
     {"graph_create", native_graph_create, METH_NOARGS, NULL},
     {"graph_constant", native_graph_constant, METH_VARARGS, NULL},
     {"graph_symbol", native_graph_symbol, METH_VARARGS, NULL},
@@ -61,7 +65,7 @@ static bool initialize(PyObject *module) {
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             return false;
-    return true;
+    return PyModule_AddStringConstant(module, "BRAZE_VERSION", braze_version()) == 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): Python picks the name

@@ -2,6 +2,7 @@
 #include "aten/aten.h"
 #include "base/cache.h"
 #include "compiler/assemble.h"
+#include "compiler/cache_key.h"
 #include "compiler/fallback.h"
 #include "compiler/metrics.h"
 #include "compiler/nvrtc.h"
@@ -75,21 +76,27 @@ static void build(Compilation *compilation, Text *encoded) {
     program_encode(&program, encoded);
 }
 
-static Text cache_key(Compilation *compilation) {
-    Text key = text_create(&compilation->arena);
-    text_print(&key, "braze %s %s\n%s\nforbid_fallback %d\ndeterministic %d\n", braze_version(),
-               braze_build_id, compilation->target->name, compilation->options.forbid_fallback,
+static CacheKey cache_key(Compilation *compilation) {
+    CacheKey key = {.text = text_create(&compilation->arena)};
+    Text *text = &key.text;
+    text_print(text, "braze %s %s\n", braze_version(), braze_build_id);
+    key.ends[KEY_BUILD] = text->length;
+    text_print(text, "%s\n", compilation->target->name);
+    key.ends[KEY_TARGET] = text->length;
+    text_print(text, "forbid_fallback %d\ndeterministic %d\n", compilation->options.forbid_fallback,
                compilation->options.deterministic);
-    (is_for_gpu(compilation) ? nvrtc_fingerprint : toolchain_fingerprint)(compilation->target, &key);
-    aten_fingerprint(compilation->captured, &key);
+    key.ends[KEY_OPTIONS] = text->length;
+    (is_for_gpu(compilation) ? nvrtc_fingerprint : toolchain_fingerprint)(compilation->target, text);
+    key.ends[KEY_TOOLCHAIN] = text->length;
+    aten_fingerprint(compilation->captured, text);
     return key;
 }
 
 static void compile(void *context) {
     Compilation *compilation = context;
-    Text key = cache_key(compilation);
+    CacheKey key = cache_key(compilation);
     Text encoded = text_create(&compilation->arena);
-    bool cache_hit = cache_read(&key, &encoded);
+    bool cache_hit = cache_read(&key.text, &encoded);
     record_phase(&compilation->recorder, "cache");
     if (!cache_hit) {
         encoded = text_create(&compilation->arena);
@@ -99,12 +106,13 @@ static void compile(void *context) {
     braze_status status;
     if (program_load(encoded.data, encoded.length, &compilation->program, &status) != BRAZE_OK)
         arena_rethrow(&compilation->arena, &status);
+    const char *miss_reason = cache_hit ? NULL : explain_cache_miss(&key);
     if (!cache_hit)
-        cache_write(&key, &encoded);
+        cache_write(&key.text, &encoded);
     record_phase(&compilation->recorder, "load");
 
     if (metrics_create(compilation->captured, &compilation->recorder, &compilation->program->program,
-                       cache_hit, &compilation->metrics, &status) != BRAZE_OK)
+                       miss_reason, &compilation->metrics, &status) != BRAZE_OK)
         arena_rethrow(&compilation->arena, &status);
 }
 
@@ -140,7 +148,7 @@ static void describe(void *context) {
 static braze_code perform(Compilation *compilation, const braze_options *options, void (*work)(void *),
                           braze_status *status) {
     compilation->options = options ? *options : (braze_options){0};
-    compilation->recorder = recorder_start();
+    compilation->recorder = recorder_start(&compilation->options);
     braze_code code = aten_status(compilation->captured, status);
     const char *name = compilation->options.target;
     compilation->target = &compilation->gpu;

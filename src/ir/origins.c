@@ -6,8 +6,10 @@ Origins node_origins(const Node *node) {
     const Origins *known = map_get(&node->graph->origins, node);
     if (known)
         return *known;
-    // A view is no work.
-    int count = node->origin && node->kind != NODE_INPUT && !node_is_view(node);
+    // A view is no work, and neither is pinning one, which mostly comes down to choosing a layout.
+    Node unpinned = *node;
+    unpinned.pinned = false;
+    int count = node->origin && node->kind != NODE_INPUT && !node_is_view(&unpinned);
     return (Origins){(const Origin **)&node->origin, count, count};
 }
 

@@ -83,7 +83,8 @@ typedef struct ProgramNote {
     Span kind, shape, code;
     // The braze_dtype that it computes in.
     int32_t dtype;
-    // In `note_sizes`, a table like `sizes`: its floating-point operations, and the bytes it reads and writes.
+    // In `note_sizes`, a table like `sizes`: its floating-point operations, and the bytes it reads and
+    // writes.
     int32_t flops, traffic;
     // In `operators`.
     Span operators;
@@ -96,17 +97,17 @@ typedef struct ProgramOperator {
 } ProgramOperator;
 
 // X(element type, name)
-#define PROGRAM_TABLES(X)     \
-    X(ProgramSize, sizes)     \
-    X(ProgramBuffer, buffers) \
-    X(ProgramStep, steps)     \
-    X(ProgramFault, faults)   \
-    X(ProgramOutput, outputs) \
-    X(ProgramNote, notes) \
- X(ProgramOperator, operators) \
- X(ProgramSize, note_sizes) \
-    X(Span, objects)          \
-    X(int32_t, words)         \
+#define PROGRAM_TABLES(X)         \
+    X(ProgramSize, sizes)         \
+    X(ProgramBuffer, buffers)     \
+    X(ProgramStep, steps)         \
+    X(ProgramFault, faults)       \
+    X(ProgramOutput, outputs)     \
+    X(ProgramNote, notes)         \
+    X(ProgramOperator, operators) \
+    X(ProgramSize, note_sizes)    \
+    X(Span, objects)              \
+    X(int32_t, words)             \
     X(char, bytes)
 
 typedef struct ProgramHeader {

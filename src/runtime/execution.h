@@ -32,6 +32,8 @@ typedef struct Execution {
     int32_t next_buffer;
     // The device's own.
     void *state;
+    // NULL unless the run is being profiled or observed.
+    struct Watch *watch;
 } Execution;
 
 struct Device {

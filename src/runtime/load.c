@@ -13,6 +13,8 @@ static void load(void *context) {
     const Loader *loader = context;
     braze_program *loaded = loader->loaded;
     Arena *arena = &loaded->arena;
+    static _Atomic int64_t loads;
+    loaded->id = ++loads;
     loaded->program = program_decode(arena, loader->encoded, loader->length);
     const Program *program = &loaded->program;
     loaded->device = program->header.target == TARGET_CUDA ? &cuda_device : &cpu_device;

@@ -10,6 +10,8 @@ typedef struct Device Device;
 struct braze_program {
     Arena arena;
     Program program;
+    // No other program of the process has had it.
+    int64_t id;
     const Device *device;
     // What the device made of the objects and steps.
     void *code;

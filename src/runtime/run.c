@@ -1,5 +1,6 @@
 // One run of a program: finds each buffer's memory, and alternates between kernels and the host.
 #include "runtime/execution.h"
+#include "runtime/profile/watch.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -91,8 +92,13 @@ static braze_code run_extern(Execution *execution, int index) {
     const ProgramStep *step = &program->steps.items[index];
     const int32_t *words = program->words.items;
     const braze_host *host = execution->run->host;
-    if (!host->call(host->context, step->number, words + step->reads.first, step->reads.count,
-                    words + step->writes.first, step->writes.count, execution->symbols))
+    if (execution->watch)
+        watch_step_begins(execution, index);
+    bool succeeded = host->call(host->context, step->number, words + step->reads.first, step->reads.count,
+                                words + step->writes.first, step->writes.count, execution->symbols);
+    if (execution->watch)
+        watch_step_ends(execution, index);
+    if (!succeeded)
         return host_failed(execution, step->number);
     if (program->header.symbol_count)
         evaluate_sizes(program, execution->symbols, execution->sizes);
@@ -173,8 +179,12 @@ braze_code braze_program_run(const braze_program *program, const braze_prepared 
                            .workspace = workspace,
                            .status = status,
                            .prepared = (braze_prepared *)prepared};
+    if (atomic_load_explicit(&watchers, memory_order_relaxed))
+        execution.watch = watch_create(&program->program);
     braze_code code = begin(&execution);
     if (code == BRAZE_OK)
         code = program->device->end(&execution, run_steps(&execution));
+    if (execution.watch)
+        watch_finish(&execution, code);
     return code == BRAZE_OK ? hand_over_outputs(&execution) : code;
 }

@@ -22,8 +22,7 @@ static void print_stage(Text *text, const Schedule *schedule, const Stage *stage
 }
 
 static void print_kernel(Text *text, const Schedule *schedule, const Kernel *kernel) {
-    text_print(text, "%s%s ", kernel->constant ? "prepare " : "",
-               kernel_kind(kernel));
+    text_print(text, "%s%s ", kernel->constant ? "prepare " : "", kernel_kind(kernel));
     Dims rows = dims_slice(&kernel->domain, 0, kernel->parallel);
     Dims sweep = dims_slice(&kernel->domain, kernel->parallel, kernel->domain.rank);
     dims_print(text, &rows);

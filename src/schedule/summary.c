@@ -49,8 +49,8 @@ static void add_ports(Tally *tally) {
     FOR_EACH (port, tally->kernel->ports) {
         ExprList expressions = {0};
         expr_collect(port->value, &(Map){0}, &expressions);
-        bool is_weights = port == tally->kernel->ports.items + 1 &&
-                          (routine->panel || routine->kind == NODE_CONVOLUTION);
+        bool is_weights =
+            port == tally->kernel->ports.items + 1 && (routine->panel || routine->kind == NODE_CONVOLUTION);
         if (is_weights && port->value->op == OP_READ)
             add_read(tally, port->value->node, dims_product(tally->pool, &port->value->node->sizes));
         else

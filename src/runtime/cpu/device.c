@@ -1,7 +1,7 @@
 // CPU programs: their kernels are shared libraries, and their memory is the workspace's.
 #include "runtime/cpu/routines.h"
 #include "runtime/cpu/team.h"
-#include "runtime/execution.h"
+#include "runtime/profile/watch.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -102,6 +102,16 @@ static braze_code begin(Execution *execution) {
     return execution->scratch ? BRAZE_OK : execution_out_of_memory(execution, plan->scratch_bytes);
 }
 
+static braze_code run_watched(const Execution *execution, int begin, int end) {
+    braze_code code = BRAZE_OK;
+    for (int i = begin; code == BRAZE_OK && i < end; i++) {
+        watch_step_begins(execution, i);
+        code = team_run(execution->state, i, i + 1, execution->status);
+        watch_step_ends(execution, i);
+    }
+    return code;
+}
+
 static braze_code run(Execution *execution, int begin, int end) {
     const Program *program = execution->program;
     Team *team = execution->state;
@@ -115,7 +125,8 @@ static braze_code run(Execution *execution, int begin, int end) {
                 prefer_huge_pages(execution->addresses[slot], execution->sizes[buffer->bytes]);
         }
     }
-    return team_run(team, begin, end, execution->status);
+    return execution->watch ? run_watched(execution, begin, end)
+                            : team_run(team, begin, end, execution->status);
 }
 
 static braze_code end(Execution *execution, braze_code code) {

@@ -3,6 +3,7 @@
 #include "runtime/cuda/plans.h"
 #include "runtime/cuda/realign.h"
 #include "runtime/cuda/replay.h"
+#include "runtime/cuda/timing.h"
 
 static void load(braze_program *loaded) {
     GpuCode *code = NEW(&loaded->arena, GpuCode);
@@ -98,7 +99,7 @@ static braze_code run_stretch(Execution *execution, int begin, int end) {
         return code;
     code = plans_find(run);
     if (code == BRAZE_OK)
-        code = realign_around(run, replay_stretch);
+        code = realign_around(run, execution->watch ? launch_watched : replay_stretch);
     // Other streams may read what was prepared. And a first run, which is slow anyway, reports its own
     // failures.
     bool waits = execution->is_preparing || (execution->program->faults.count && !run->instance->has_run);

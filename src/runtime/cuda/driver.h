@@ -63,6 +63,8 @@ typedef struct BoxCopy {
     X(load_module, cuModuleLoadData, void **module, const void *image)                                    \
     X(unload_module, cuModuleUnload, void *module)                                                        \
     X(find_function, cuModuleGetFunction, void **function, void *module, const char *name)                \
+    X(allocate, cuMemAlloc_v2, void **memory, size_t bytes)                                               \
+    X(free, cuMemFree_v2, void *memory)                                                                   \
     X(allocate_on_host, cuMemHostAlloc, void **memory, size_t bytes, unsigned flags)                      \
     X(count_memory, cuMemGetInfo_v2, size_t *available, size_t *total)                                    \
     X(fill, cuMemsetD8Async, void *to, unsigned char value, size_t bytes, void *stream)                   \
@@ -73,6 +75,7 @@ typedef struct BoxCopy {
 X(create_stream, cuStreamCreate, void **stream, unsigned flags)                                       \
     X(wait_for_stream, cuStreamSynchronize, void *stream)                                                 \
     X(destroy_stream, cuStreamDestroy_v2, void *stream)                                                   \
+    X(call_on_host, cuLaunchHostFunc, void *stream, void (*function)(void *context), void *context)       \
     X(create_event, cuEventCreate, void **event, unsigned flags)                                          \
     X(record_event, cuEventRecord, void *event, void *stream)                                             \
     X(time_between, cuEventElapsedTime, float *milliseconds, void *start, void *end)                      \

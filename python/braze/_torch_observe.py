@@ -1,0 +1,105 @@
+"""The private PyTorch names that metrics, profiling and verification use. See _torch.py."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._C._dynamo.eval_frame import reset_code
+from torch._dynamo import convert_frame, eval_frame, exc, utils
+from torch._guards import CompileContext
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+__all__ = ["TorchDispatchMode", "pytree"]
+
+# Metrics
+
+# With these a backend asks Dynamo to trace again or to leave the frame alone.
+NOT_FAILURES = (exc.RestartAnalysis, exc.SkipFrame)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Dynamo's compilation of one frame."""
+
+    start_us: int
+    # By the names of CompilationMetrics. Dynamo goes on filling them in after the backend has returned.
+    facts: Mapping[str, Any]
+
+
+def compile_id() -> str | None:
+    current = CompileContext.current_compile_id()
+    return None if current is None else str(current)
+
+
+def current_frame() -> Frame | None:
+    context = utils.get_metrics_context()
+    return Frame(context._start_time_ns // 1000, context._metrics) if context.in_progress() else None
+
+
+def finished_frames(after_us: int) -> list[Frame]:
+    """Those of every backend that Dynamo still remembers, and that ended after that time."""
+    return [
+        Frame(entry.start_time_us or 0, vars(entry))
+        for entry in utils.get_compilation_metrics()
+        if (entry.end_time_us or 0) > after_us
+    ]
+
+
+def graph_breaks() -> list[Any]:
+    """Every one since Dynamo's last reset, again on each recompile. Each has a reason and a user_stack."""
+    return utils.graph_break_reasons
+
+
+def is_in_use(backend: Callable[..., Any]) -> bool:
+    """Whether something has been given to torch.compile with this backend since Dynamo's last reset."""
+    return any(getattr(x, "compiler_fn", x) is backend for x in list(eval_frame.cached_backends.values()))
+
+
+def add_compile_time(name: str, seconds: float) -> None:
+    """For torch._dynamo.utils.compile_times()."""
+    utils.compilation_time_metrics.setdefault(name, []).append(seconds)
+
+
+# torch.profiler
+
+# Whether it is on is profiler_state[PROFILER_IS_ON]. A function to ask would slow every call.
+profiler_state, PROFILER_IS_ON = vars(torch.autograd.profiler), "_is_profiler_enabled"
+_open_ranges = threading.local()
+
+
+def profiler_range(name: str | None) -> None:
+    """Opens a range in torch.profiler, or with None closes this thread's latest."""
+    stack = vars(_open_ranges).setdefault("stack", [])
+    if name is None:
+        stack.pop().__exit__(None, None, None)
+    else:
+        stack.append(torch._C._profiler._RecordFunctionFast(name))
+        stack[-1].__enter__()
+
+
+# Verification
+
+
+def is_compiled(function: object) -> bool:
+    if isinstance(function, torch.nn.Module):
+        return isinstance(function, eval_frame.OptimizedModule) or function._compiled_call_impl is not None
+    return hasattr(function, "_torchdynamo_orig_callable")
+
+
+@contextlib.contextmanager
+def compiling_without_limit() -> Iterator[None]:
+    """Past its limit of recompiles Dynamo would quietly run eager code."""
+    with torch._dynamo.config.patch(recompile_limit=1 << 20, accumulated_recompile_limit=1 << 20):
+        yield
+
+
+def forget_compiled_code() -> None:
+    """Unlike torch.compiler.reset, this keeps what Dynamo has learnt about which sizes vary."""
+    with convert_frame.compile_lock:
+        for reference in convert_frame.input_codes.seen + convert_frame.output_codes.seen:
+            if code := reference():
+                reset_code(code)
