@@ -49,6 +49,11 @@ KERNELS = {
     "long_sort": (lambda x: x.topk(7), distinct(2, 9000)),
     "pooling": (lambda x: F.max_pool2d(x, 3, 2, 1), floats((2, 5, 13, 11))),
     "matrix_vector": (lambda x, w: F.linear(x, w).relu(), scaled((1, 136), (75, 136))),
+    "int8_matrix_vector": (
+        lambda x, w: F.linear(x, w.to(x.dtype)) / 128,
+        lambda dtype: [*scaled((1, 160))(dtype), torch.randint(-128, 128, (75, 160), dtype=torch.int8)],
+    ),
+    "sigmoid": (lambda x: (x * 30).sigmoid() + F.silu(x), floats((33, 64))),
     "matmul": (lambda x, w, b: F.linear(x, w, b).relu() + 1, scaled((96, 64), (72, 64), (72,))),
     "depthwise": (lambda x, w: F.conv2d(x, w, padding=1, groups=8), scaled((2, 8, 9, 11), (8, 1, 3, 3))),
     "convolution": (lambda x, w: F.conv2d(x, w, padding=1), scaled((2, 8, 9, 11), (16, 8, 3, 3))),

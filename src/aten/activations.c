@@ -60,7 +60,9 @@ static Expr *sixth(const Call *call, Expr *x) {
     return call->operation->on_gpu ? times(x, 1.0F / 6) : divide(x, like(x, 6));
 }
 
-static Expr *hardsigmoid(Call *call) { return sixth(call, hard_gate(input(call))); }
+static Expr *hardsigmoid(Call *call) {
+    return sixth(call, hard_gate(input(call)));
+}
 
 static Expr *hardswish(Call *call) {
     Expr *x = input(call);

@@ -15,7 +15,8 @@ static bool is_gpu_number(const Call *call, const char *name) {
 
 // Eager's CUDA kernels do not round a number to a narrow float.
 static Expr *other_operand(const Call *call) {
-    return is_gpu_number(call, "other") ? call_number(call, "other", call->math, 0) : call_operand(call, "other");
+    return is_gpu_number(call, "other") ? call_number(call, "other", call->math, 0)
+                                        : call_operand(call, "other");
 }
 
 // a + alpha * b, or a - alpha * b.
@@ -39,7 +40,9 @@ static Expr *subtract_from(Call *call) {
 // On the CPU, eager does not round a lone multiplier or divisor to a narrow float.
 static Expr *factor(const Call *call) {
     Node *other = call_node(call, "other");
-    if (!call->operation->on_gpu && expr_is(dims_product(call->pool, &other->sizes), 1)) return expr_cast(call_element(call, "other"), call->math); return other_operand(call);
+    if (!call->operation->on_gpu && expr_is(dims_product(call->pool, &other->sizes), 1))
+        return expr_cast(call_element(call, "other"), call->math);
+    return other_operand(call);
 }
 
 static Expr *product(Call *call) {
@@ -78,7 +81,10 @@ static Expr *quotient(Call *call) {
     if (strcmp(mode, "floor") == 0)
         return floor_quotient(call);
     // Eager's CUDA kernels multiply by a number's reciprocal.
-    Expr *result = is_gpu_number(call, "other") ? multiply(call_operand(call, "self"), expr_cast(reciprocal(call_number(call, "other", DTYPE_F64, 1)), call->math)) : divide(call_operand(call, "self"), nonzero_divisor(call, factor(call)));
+    Expr *result = is_gpu_number(call, "other")
+                       ? multiply(call_operand(call, "self"),
+                                  expr_cast(reciprocal(call_number(call, "other", DTYPE_F64, 1)), call->math))
+                       : divide(call_operand(call, "self"), nonzero_divisor(call, factor(call)));
     if (!*mode || !dtype_is_float(call->dtype))
         return result;
     bool lone = expr_is(dims_product(call->pool, &call_node(call, "other")->sizes), 1);

@@ -128,7 +128,7 @@ Expr *call_number(const Call *call, const char *name, Dtype dtype, double absent
 }
 
 bool call_is_number(const Call *call, const char *name) {
-return required(call, find(call, name))->kind != BRAZE_ARGUMENT_TENSOR;
+    return required(call, find(call, name))->kind != BRAZE_ARGUMENT_TENSOR;
 }
 
 bool call_is_integer(const Call *call, const char *name) {

@@ -53,8 +53,8 @@ typedef struct Emitter {
     const char *index_type;
     // Whether a vector can be partly past the end, in which case `n` counts its active lanes.
     bool has_tail;
-// On a GPU: whether await_earlier_kernels has been called.
-bool awaits;
+    // On a GPU: whether await_earlier_kernels has been called.
+    bool awaits;
 } Emitter;
 
 #define FORMAT(emitter, ...) arena_format((emitter)->arena, __VA_ARGS__)

@@ -132,6 +132,32 @@ static void emit_scatter(const Nest *nest, const Stage *stage) {
     emit_write(emitter, node, stage->offset, stage->guard, value);
 }
 
+// Of two narrow numbers, so that adding it in the same instruction changes nothing.
+static bool is_exact_product(const Expr *term) {
+    bool exact = term->op == OP_MUL && term->dtype == DTYPE_F32;
+    for (int i = 0; exact && i < 2; i++) {
+        Dtype narrow = term->args[i]->op == OP_CAST ? term->args[i]->args[0]->dtype : DTYPE_F32;
+        exact = dtype_bytes(narrow) <= (dtype_is_float(narrow) ? 2 : 1);
+    }
+    return exact;
+}
+
+static const char *accumulated(const Nest *nest, const Stage *stage, const char *accumulator) {
+    Emitter *emitter = nest->emitter;
+    const Node *node = stage->node;
+    bool has_tail = emitter->has_tail && emitter->vector_axis >= nest->kernel->parallel;
+    if (on_gpu(emitter) && !has_tail && node->loop.combine == OP_ADD && is_exact_product(stage->body)) {
+        const char *first = emit_vector(emitter, stage->body->args[0]);
+        return FORMAT(emitter, "fma_f32(%s, %s, %s)", first, emit_vector(emitter, stage->body->args[1]),
+                      accumulator);
+    }
+    const char *value = emit_vector(emitter, stage->body);
+    if (has_tail)
+        value = FORMAT(emitter, "select_%s(first_lanes(n), %s, %s)", register_of(node->dtype), value,
+                       emit_identity(emitter, node));
+    return combined(emitter, node, accumulator, value);
+}
+
 static void compute_stage(const Nest *nest, const Stage *stage) {
     Emitter *emitter = nest->emitter;
     const Node *node = stage->node;
@@ -140,11 +166,7 @@ static void compute_stage(const Nest *nest, const Stage *stage) {
     if (node->kind == NODE_SCATTER) {
         emit_scatter(nest, stage);
     } else if (carry->accumulator) {
-        const char *value = emit_vector(emitter, stage->body);
-        if (emitter->has_tail && emitter->vector_axis >= nest->kernel->parallel)
-            value = FORMAT(emitter, "select_%s(first_lanes(n), %s, %s)", register_of(node->dtype), value,
-                           emit_identity(emitter, node));
-        LINE(emitter, "%s = %s;", carry->accumulator, combined(emitter, node, carry->accumulator, value));
+        LINE(emitter, "%s = %s;", carry->accumulator, accumulated(nest, stage, carry->accumulator));
         if (node->kind == NODE_SCAN)
             add_binding(emitter, FORM_VECTOR, node, carry->accumulator);
     } else {

@@ -213,7 +213,18 @@ static const char *cast(Emitter *emitter, const Expr *expr) {
     const char *value = narrow ? emit_index(emitter, source, FORM_NARROW) : emit_vector(emitter, source);
     if (strcmp(from, to) != 0)
         value = FORMAT(emitter, "%s_from_%s(%s)", to, from, value);
-    return source->dtype == DTYPE_BOOL ? value : rounded(emitter, expr->dtype, value);
+    bool exact = source->dtype == DTYPE_BOOL || (dtype_bytes(source->dtype) == 1 &&
+                                                 dtype_is_float(expr->dtype) && dtype_bytes(expr->dtype) > 1);
+    return exact ? value : rounded(emitter, expr->dtype, value);
+}
+
+// The divisor of a sigmoid is inexact already.
+static const char *function_name(const Emitter *emitter, const Expr *expr) {
+    if (expr->op == OP_SELECT)
+        return "select";
+    bool is_sigmoid = expr->op == OP_DIV && expr->dtype == DTYPE_F32 && expr->args[1]->op == OP_ADD &&
+                      expr->args[1]->args[0]->op == OP_EXP;
+    return is_sigmoid && on_gpu(emitter) ? "near_div" : op_info(expr->op)->name;
 }
 
 static const char *apply(Emitter *emitter, const Expr *expr) {
@@ -221,7 +232,7 @@ static const char *apply(Emitter *emitter, const Expr *expr) {
     bool on_indices = operand_dtype == DTYPE_INDEX;
     Form form = on_indices ? operand_form(expr) : FORM_VECTOR;
     Text call = text_create(emitter->arena);
-    text_print(&call, "%s_%s(", expr->op == OP_SELECT ? "select" : op_info(expr->op)->name,
+    text_print(&call, "%s_%s(", function_name(emitter, expr),
                on_indices ? index_register(form) : register_of(operand_dtype));
     for (int i = 0; i < expr->count; i++)
         text_print(&call, "%s%s", i ? ", " : "",

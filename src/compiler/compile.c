@@ -40,10 +40,10 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     record_phase(&compilation->recorder, "lower");
 
     graph = simplify_attention_masks(graph);
- graph = convolutions_to_matmuls(graph);
+    graph = convolutions_to_matmuls(graph);
     if (is_for_gpu(compilation)) {
         graph = split_attention(graph);
-graph = choose_gpu_routines(graph, compilation->target);
+        graph = choose_gpu_routines(graph, compilation->target);
         graph = fuse_library_epilogues(graph);
         graph = merge_matmuls(graph);
         graph = pad_matmuls(graph);

@@ -43,7 +43,7 @@ static void **find_equal(Graph *graph, const Node *node) {
     memcpy(key.words, fields, sizeof fields);
     key_add(&key, node->activation << 2 | node->library << 1 | node->prologue);
     key_add(&key, node->in_pieces);
- key_add_dims(&key, &node->sizes);
+    key_add_dims(&key, &node->sizes);
     key_add_dims(&key, &loop->domain);
     key_add_dims(&key, &loop->index);
     key_add_expr(&key, loop->body);

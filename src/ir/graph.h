@@ -70,8 +70,8 @@ struct Node {
     Expr *scale;          // attention: a float64 without axes or loads
     bool causal;          // attention
 
-    // Attention on a GPU: the last batch dimension counts equal pieces of the keys, and each sees only its own.
-    // The logsumexp is then minus infinity for a row with no visible key.
+    // Attention on a GPU: the last batch dimension counts equal pieces of the keys, and each sees only its
+    // own. The logsumexp is then minus infinity for a row with no visible key.
     bool in_pieces;
 
     // A routine as a GPU's library does it: from memory to memory, rounding the result to `dtype`. A matmul

@@ -11,7 +11,8 @@ static int64_t count_pieces(const Node *attention) {
     int rank = attention->sizes.rank;
     Dims rows = dims_slice(&attention->sizes, 0, rank - 1);
     int64_t blocks = expr_example(dims_product(attention->graph->pool, &rows));
-    if (attention->causal || rank == BRAZE_MAX_RANK || blocks < 1 || expr_example(rows.at[rank - 2]) > FEW_QUERIES)
+    if (attention->causal || rank == BRAZE_MAX_RANK || blocks < 1 ||
+        expr_example(rows.at[rank - 2]) > FEW_QUERIES)
         return 1;
     int64_t most = expr_example(attention->operands[1]->sizes.at[rank - 2]) / SHORTEST_PIECE;
     return ENOUGH_BLOCKS / blocks < most ? ENOUGH_BLOCKS / blocks : most;
@@ -51,7 +52,8 @@ static Node *combine_pieces(Graph *graph, Node *partial, const Dims *sizes) {
     Expr *weight = expr_unary(OP_EXP, expr_sub(logsumexp, highest));
     Node *total = graph_reduce(graph, OP_ADD, &domain, rank, weight);
     Node *sum = graph_reduce(graph, OP_ADD, &domain, rank, expr_mul(weight, node_load(partial, &index)));
-    return graph_map(graph, sizes, expr_select(hidden, zero, expr_binary(OP_DIV, node_element(sum), node_element(total))));
+    return graph_map(graph, sizes,
+                     expr_select(hidden, zero, expr_binary(OP_DIV, node_element(sum), node_element(total))));
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {

@@ -32,7 +32,8 @@ static int group_width(const Kernel *kernel, int lanes) {
     for (int i = QUERY; i <= VALUE; i++) {
         const Port *port = &kernel->ports.items[i];
         Expr *depth = port->domain.at[AXIS_COLUMN];
-        if (depth->op != OP_CONSTANT || depth->integer < 1 || depth->integer % lanes || depth->integer > (int64_t)WARP * lanes ||
+        if (depth->op != OP_CONSTANT || depth->integer < 1 || depth->integer % lanes ||
+            depth->integer > (int64_t)WARP * lanes ||
             !is_aligned(port->value->args[1], &port->domain, AXIS_COLUMN, lanes))
             return 0;
         while ((int64_t)group * lanes < depth->integer)
@@ -58,10 +59,12 @@ static Shape choose_shape(Emitter *emitter, int64_t keys) {
     int threads = 2 * WARP;
     while (threads < MAX_THREADS && (int64_t)threads / group * KEYS_IN_FLIGHT < keys)
         threads *= 2;
-    return (Shape){FORMAT(emitter, "attend_alone<%d>", group), threads, sizes[AXIS_ROW], expr_index(sizes[0]->pool, 1)};
+    return (Shape){FORMAT(emitter, "attend_alone<%d>", group), threads, sizes[AXIS_ROW],
+                   expr_index(sizes[0]->pool, 1)};
 }
 
-static void declare_matrix(Emitter *emitter, const char *name, const Node *node, Expr *offset, Expr *row, Expr *column) {
+static void declare_matrix(Emitter *emitter, const char *name, const Node *node, Expr *offset, Expr *row,
+                           Expr *column) {
     Dims corner = {3, {expr_axis(AXIS_BATCH, emitter->kernel->domain.at[AXIS_BATCH]), row, column}};
     const char *start = emit_scalar(emitter, expr_substitute(offset, &corner, NULL));
     LINE(emitter, "auto %s = matrix<format_%s>(%s + %s, %s);", name, dtype_name(node->dtype),
@@ -74,8 +77,8 @@ static void declare_matrices(Emitter *emitter, Expr *first_key) {
     Expr *zero = expr_index(first_key->pool, 0);
     for (int i = 0; i < kernel->ports.count; i++) {
         const Expr *read = kernel->ports.items[i].value;
-        declare_matrix(emitter, names[i], read->node, read->args[1], i == KEY || i == VALUE ? first_key : zero,
-                       i == MASK ? first_key : zero);
+        declare_matrix(emitter, names[i], read->node, read->args[1],
+                       i == KEY || i == VALUE ? first_key : zero, i == MASK ? first_key : zero);
     }
     declare_matrix(emitter, "result", kernel->anchor, kernel->stages.items->offset, zero, zero);
 }
@@ -115,5 +118,6 @@ void emit_gpu_attention(Emitter *emitter) {
         LINE(emitter, "job.logsumexp = %s + i0 * job.queries;", buffer_name(emitter, *logsumexp));
     LINE(emitter, "%s(job, query, key, value, %s, result);", shape.function,
          kernel->ports.count > MASK ? "mask" : "NoMask()");
-    end_gpu_kernel(emitter, (Block){shape.threads, 1, 1}, expr_mul(sizes[AXIS_BATCH], blocks), cuda_attention);
+    end_gpu_kernel(emitter, (Block){shape.threads, 1, 1}, expr_mul(sizes[AXIS_BATCH], blocks),
+                   cuda_attention);
 }

@@ -16,8 +16,7 @@ template <class Format, class Bits> struct Matrix {
         return packet;
     }
     static DEVICE Vector<typename Format::Value> unpack(Packet<typename Format::Bits> packet) {
-        auto bits = same_bits<Vector<typename Format::Bits>>(packet);
-        LANEWISE(Vector<typename Format::Value>, Format::decode(bits[i]))
+        LANEWISE(Vector<typename Format::Value>, unpack_lane(Format(), packet, i))
     }
     DEVICE void set(int64_t row, int64_t column, typename Format::Value value) const {
         data[row * stride + column] = Format::encode(Format::round(value));

@@ -29,6 +29,13 @@ static Expr *all_sweep_trips(const Nest *nest) {
 
 // ---- the shape of the launch ----
 
+static bool sums_in_one_sweep(const Kernel *kernel) {
+    FOR_EACH (stage, kernel->stages)
+        if (stage->per_point && (stage->pass > 0 || stage->node->kind != NODE_REDUCE))
+            return false;
+    return true;
+}
+
 // As many lanes as make 16 bytes. If the vectors that matter most cannot be aligned, a thread's lanes lie a
 // warp apart instead, so that each of its narrow loads is still contiguous across the warp.
 static void choose_lanes(Emitter *emitter) {
@@ -50,7 +57,9 @@ static void choose_lanes(Emitter *emitter) {
         }
     }
     int64_t extent = expr_example(kernel->domain.at[axis]);
-    for (lanes = lanes > MAX_LANES ? MAX_LANES : lanes; lanes > 1; lanes /= 2) {
+    // A sweep that only sums holds so little that it can take 16 bytes of int8.
+    int most = axis >= kernel->parallel && sums_in_one_sweep(kernel) ? 2 * MAX_LANES : MAX_LANES;
+    for (lanes = lanes > most ? most : lanes; lanes > 1; lanes /= 2) {
         bool aligned = extent >= lanes;
         FOR_EACH (offset, contiguous)
             aligned &= is_aligned(*offset, &kernel->domain, axis, lanes);

@@ -138,7 +138,7 @@ static Expr *head_group(const Port *port, const Dims *result) {
 
 static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
     // cuDNN would read all of a cache, however little of it the mask shows.
- enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80, FEW_QUERIES = 4 };
+    enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80, FEW_QUERIES = 4 };
     const Node *node = kernel->anchor;
     Expr *products = expr_mul(dims_product(node->graph->pool, &kernel->domain),
                               kernel->ports.items[1].domain.at[AXIS_ROW]);
@@ -147,7 +147,8 @@ static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
         same_dtype &= port->value->dtype == node->dtype;
     return same_dtype && dtype_bytes(node->dtype) == 2 && node->sizes.rank == 4 &&
            node->scale->op == OP_CONSTANT && emitter->target->capability >= TENSOR_CORE_ATTENTION &&
-           expr_example(products) > SHORT_ATTENTION && expr_example(kernel->domain.at[AXIS_ROW]) > FEW_QUERIES;
+           expr_example(products) > SHORT_ATTENTION &&
+           expr_example(kernel->domain.at[AXIS_ROW]) > FEW_QUERIES;
 }
 
 static void offer_attention_to_library(Emitter *emitter, const Kernel *kernel) {
@@ -199,7 +200,8 @@ void emit_gpu_routine(Emitter *emitter) {
         describe_matmul(emitter, kernel);
     else if (kernel->anchor->kind == NODE_CONVOLUTION)
         describe_convolution(emitter, kernel);
-    else if (kernel->anchor->kind == NODE_ATTENTION) describe_attention(emitter, kernel);
+    else if (kernel->anchor->kind == NODE_ATTENTION)
+        describe_attention(emitter, kernel);
     else
         emit_sort(emitter, kernel->anchor);
 }

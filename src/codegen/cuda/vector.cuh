@@ -87,6 +87,12 @@ DEVICE float larger(float a, float b) {
 }
 #endif
 
+// Within two units in the last place, at a third of the cost.
+DEVICE float near_quotient(float a, float b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 #define ON_INDICES(name, function)                                   \
     template <class A, class B> DEVICE auto name##_index(A a, B b) { \
         return function<decltype(a + b)>(a, b);                      \
@@ -173,6 +179,7 @@ INTEGER_TYPE(i64, int64_t, uint64_t)
 INTEGER_TYPE(u64, uint64_t, uint64_t)
 FLOAT_TYPE(f32, float)
 FLOAT_TYPE(f64, double)
+BINARY(near_div, f32, near_quotient(a, b))
 
 LAZY vbool first_lanes(int n) LANEWISE(vbool, i < n)
 LAZY bool any_lane(vbool where) { return reduce_max_bool(where)[0]; }

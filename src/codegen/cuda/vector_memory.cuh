@@ -112,6 +112,22 @@ UNSIGNED(uint8_t) UNSIGNED(uint16_t) UNSIGNED(uint32_t) UNSIGNED(uint64_t)
     alignas(BYTES < 16 ? BYTES : 16) Word words[BYTES / sizeof(Word)];
 };
 
+// The two dtypes that weights are streamed in take one instruction a lane this way, and two or more otherwise.
+template <class Format> DEVICE auto unpack_lane(Format, Packet<typename Format::Bits> packet, int i) {
+    return Format::decode(same_bits<Vector<typename Format::Bits>>(packet)[i]);
+}
+
+LAZY float unpack_lane(format_bf16, Packet<int16_t> packet, int i) {
+    uint32_t word = packet.words[i / 2];
+    return __uint_as_float(i % 2 ? word & 0xffff0000 : word << 16);
+}
+
+LAZY int32_t unpack_lane(format_i8, Packet<int8_t> packet, int i) {
+    int32_t value;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(value) : "r"((uint32_t)packet.words[i / 4]), "r"(i % 4 * 0x1111 + 0x8880));
+    return value;
+}
+
 template <class Format> struct Memory {
     typedef typename Format::Bits Bits;
     typedef Vector<typename Format::Value> Values;
@@ -130,8 +146,7 @@ template <class Format> struct Memory {
         if (n < LANES)
             return gather(p, steps(1), first_lanes(n));
         Packet<Bits> packet = *(const Packet<Bits> *)p;
-        Vector<Bits> bits = same_bits<Vector<Bits>>(packet);
-        LANEWISE(Values, Format::decode(bits[i]))
+        LANEWISE(Values, unpack_lane(Format(), packet, i))
     }
 
     static DEVICE void store_aligned(Bits *p, Values values, int n) {

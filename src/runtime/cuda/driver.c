@@ -32,8 +32,12 @@ braze_code driver_check(int result, const char *action, braze_status *status) {
 
 braze_code driver_launch(const KernelLaunch *launch, bool early, void *stream, braze_status *status) {
     _Alignas(8) LaunchAttribute attribute = {.id = DRIVER_LAUNCH_EARLY, .value = 1};
-    LaunchConfiguration configuration = {.shared_bytes = launch->shared_bytes, .stream = stream, .attributes = &attribute, .attribute_count = early};
+    LaunchConfiguration configuration = {.shared_bytes = launch->shared_bytes,
+                                         .stream = stream,
+                                         .attributes = &attribute,
+                                         .attribute_count = early};
     memcpy(configuration.blocks, launch->blocks, sizeof launch->blocks);
     memcpy(configuration.threads, launch->threads, sizeof launch->threads);
-    return driver_check(driver.launch(&configuration, launch->function, launch->parameters, NULL), "launch a kernel", status);
+    return driver_check(driver.launch(&configuration, launch->function, launch->parameters, NULL),
+                        "launch a kernel", status);
 }

@@ -12,7 +12,7 @@ enum {
     DRIVER_CAPTURE_THREAD_LOCAL = 1,
     DRIVER_CAPTURE_RELAXED = 2,
     DRIVER_DEVICE_MEMORY = 2,
-DRIVER_LAUNCH_EARLY = 6,
+    DRIVER_LAUNCH_EARLY = 6,
 };
 
 // Laid out as CUDA_KERNEL_NODE_PARAMS_v2.
@@ -71,8 +71,9 @@ typedef struct BoxCopy {
     X(upload, cuMemcpyHtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)               \
     X(copy_box, cuMemcpy3DAsync_v2, const BoxCopy *copy, void *stream)                                    \
     X(copy, cuMemcpyDtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)                 \
-    X(launch, cuLaunchKernelEx, const LaunchConfiguration *launch, void *function, void **parameters, void **extra) \
-X(create_stream, cuStreamCreate, void **stream, unsigned flags)                                       \
+    X(launch, cuLaunchKernelEx, const LaunchConfiguration *launch, void *function, void **parameters,     \
+      void **extra)                                                                                       \
+    X(create_stream, cuStreamCreate, void **stream, unsigned flags)                                       \
     X(wait_for_stream, cuStreamSynchronize, void *stream)                                                 \
     X(destroy_stream, cuStreamDestroy_v2, void *stream)                                                   \
     X(call_on_host, cuLaunchHostFunc, void *stream, void (*function)(void *context), void *context)       \

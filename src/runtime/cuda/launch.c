@@ -55,8 +55,9 @@ KernelLaunch step_kernel(const GpuRun *run, int step) {
 static braze_code launch_step(const GpuRun *run, int step, void *stream, braze_status *status) {
     if (step_launches_kernel(run, step)) {
         KernelLaunch launch = step_kernel(run, step);
-        bool early = run->execution->program->header.capability >= GPU_FIRST_WITH_OVERLAP && step > run->stretch->begin;
-return driver_launch(&launch, early, stream, status);
+        bool early = run->execution->program->header.capability >= GPU_FIRST_WITH_OVERLAP &&
+                     step > run->stretch->begin;
+        return driver_launch(&launch, early, stream, status);
     }
     if (!step_plan(run, step))
         return BRAZE_OK;
