@@ -73,8 +73,9 @@ typedef struct braze_argument {
 } braze_argument;
 
 typedef struct braze_operation {
-    // Such as "aten.add.Tensor". The graph is functional, except that "aten.copy_.default" may write a
-    // final value into an input.
+    // Such as "aten.add.Tensor". Calls take effect in order, so an in-place operator such as
+    // "aten.add_.Tensor" shows in all tensors with that `base`, and in the caller's memory if that is an
+    // input. The host never runs one, except on an opaque input.
     const char *name;
     // Those left at their default may be absent.
     const braze_argument *arguments;

@@ -51,6 +51,11 @@ static Expr *hardtanh(Call *call) {
     return clamp(input(call), limit(call, "min_val", -1), limit(call, "max_val", 1));
 }
 
+static Expr *relu6(Call *call) {
+    Expr *x = input(call);
+    return clamp(x, like(x, 0), like(x, 6));
+}
+
 static Expr *hard_gate(Expr *x) {
     return clamp(plus(x, 3), like(x, 0), like(x, 6));
 }
@@ -79,6 +84,15 @@ static Expr *prelu(Call *call) {
     return expr_select(is_positive(x), x, multiply(x, call_operand(call, "weight")));
 }
 
+// There is one slope, or one for each channel.
+static Expr *prelu_by_channel(Call *call) {
+    Node *slopes = shape_flatten(call_node(call, "weight"));
+    Dims channels = {1, {call->sizes.rank > 1 ? call->sizes.at[1] : expr_index(call->pool, 1)}};
+    Dims channel = {1, {call->sizes.rank > 1 ? call->index.at[1] : expr_index(call->pool, 0)}};
+    Expr *x = input(call), *slope = round_to(shape_broadcast_load(slopes, &channels, &channel), call->dtype);
+    return expr_select(is_positive(x), x, multiply(x, slope));
+}
+
 static Expr *exponential_linear(Expr *x, Expr *alpha, Expr *scale, Expr *input_scale) {
     Expr *negative = multiply(expr_unary(OP_EXPM1, multiply(x, input_scale)), multiply(alpha, scale));
     return expr_select(is_positive(x), multiply(x, scale), negative);
@@ -92,6 +106,11 @@ static Expr *elu(Call *call) {
 static Expr *celu(Call *call) {
     Expr *alpha = parameter(call, "alpha", 1);
     return exponential_linear(input(call), alpha, like(alpha, 1), reciprocal(alpha));
+}
+
+static Expr *selu(Call *call) {
+    Expr *x = input(call);
+    return exponential_linear(x, like(x, 1.6732632423543772), like(x, 1.0507009873554805), like(x, 1));
 }
 
 static Expr *softplus(Call *call) {
@@ -156,5 +175,10 @@ const Lowering activation_lowerings[] = {
     {"softshrink", .element = softshrink},
     {"glu", .element = glu},
     {"log_sigmoid_forward", .lower = log_sigmoid},
+    {"log_sigmoid", .lower = log_sigmoid},
+    {"relu6", .element = relu6},
+    {"prelu", .element = prelu_by_channel},
+    {"selu", .element = selu},
+    {"special_expit", .element = sigmoid},
     {0},
 };

@@ -141,6 +141,10 @@ static Expr *power_of_number(Call *call) {
     return power(call);
 }
 
+static Expr *squared(Call *call) {
+    return square(call_operand(call, "self"));
+}
+
 static Expr *scale_by_power_of_two(Call *call) {
     Expr *x = call_operand(call, "self"), *exponent = call_element(call, "other");
     if (dtype_is_float(exponent->dtype))
@@ -198,20 +202,30 @@ static Expr *interpolate(Call *call) {
 const Lowering arithmetic_lowerings[] = {
     {"add.Tensor,Scalar", .element = add_or_subtract, .variant = OP_ADD},
     {"sub.Tensor,Scalar", .element = add_or_subtract, .variant = OP_SUB},
+    {"subtract.Tensor,Scalar", .element = add_or_subtract, .variant = OP_SUB},
     {"rsub.Tensor,Scalar", .element = subtract_from, .variant = OP_SUB},
     {"mul.Tensor,Scalar", .element = product},
+    {"multiply.Tensor,Scalar", .element = product},
     {"div.Tensor,Scalar,Tensor_mode,Scalar_mode", .element = quotient},
-    {"floor_divide.default,Scalar", .element = floor_quotient},
+    {"divide.Tensor,Scalar,Tensor_mode,Scalar_mode", .element = quotient},
+    {"true_divide.Tensor,Scalar", .element = quotient},
+    {"floor_divide.default,Scalar,Tensor", .element = floor_quotient},
     {"remainder.Tensor,Scalar,Scalar_Tensor", .element = division_remainder, .variant = OP_MOD},
     {"fmod.Tensor,Scalar", .element = division_remainder, .variant = OP_REM},
     {"pow.Tensor_Tensor,Scalar", .element = power},
     {"pow.Tensor_Scalar", .element = power_of_number},
+    {"pow_.Tensor", .element = power},
+    {"pow_.Scalar", .element = power_of_number},
+    {"square", .element = squared},
     {"ldexp.Tensor", .element = scale_by_power_of_two},
     {"maximum", .element = apply, .variant = OP_MAX},
     {"minimum", .element = apply, .variant = OP_MIN},
+    {"max.other", .element = apply, .variant = OP_MAX},
+    {"min.other", .element = apply, .variant = OP_MIN},
     {"fmax", .element = extreme_ignoring_nan, .variant = OP_MAX},
     {"fmin", .element = extreme_ignoring_nan, .variant = OP_MIN},
     {"atan2", .element = apply, .variant = OP_ATAN2},
+    {"arctan2", .element = apply, .variant = OP_ATAN2},
     {"hypot", .element = apply, .variant = OP_HYPOT},
     {"copysign.Tensor,Scalar", .element = apply, .variant = OP_COPYSIGN},
     {"nextafter", .element = next_after, .variant = OP_NEXTAFTER},

@@ -68,6 +68,7 @@ static Node *attend(const Call *call) {
     Expr *queries = query->sizes.at[last - 1], *keys = key->sizes.at[last - 1];
     Expr *scale = call_has(call, "scale") ? call_number(call, "scale", DTYPE_F64, 1)
                                           : reciprocal_root(expr_cast(query->sizes.at[last], DTYPE_F64));
+    call_require(call, !(scale->uses & USES_MEMORY), "its scale is computed");
     Node *mask = given_mask(call);
     bool causal = call_flag(call, "is_causal", false);
     // The others, like the IR, line up the first query with the first key.

@@ -102,6 +102,7 @@ static braze_value record_type(braze_graph *graph, const braze_type *type) {
         copy.base = graph->types.items[type->base].base;
     }
     PUSH(&graph->arena, graph->types, copy);
+    PUSH(&graph->arena, graph->identities, value);
     return value;
 }
 
@@ -161,9 +162,9 @@ static const braze_argument *copy_arguments(braze_graph *graph, CapturedCall *ca
             break;
         case BRAZE_ARGUMENT_TENSOR:
             check_handle(graph, argument->integer, graph->types.count, "tensors");
-            copy->integer = argument->integer;
+            copy->integer = graph->identities.items[argument->integer];
             call->opaque |= graph->types.items[argument->integer].dtype == BRAZE_OPAQUE;
-            PUSH(&graph->arena, call->operands, (braze_value)argument->integer);
+            PUSH(&graph->arena, call->operands, (braze_value)copy->integer);
             break;
         case BRAZE_ARGUMENT_LIST:
             copy->count = argument->count;
@@ -191,6 +192,8 @@ static int32_t record_call(braze_graph *graph, const void *item) {
                       .on_gpu = operation->on_gpu},
         .origin = origin,
         .first_result = graph->types.count,
+        .writes = lowering_writes(origin->name),
+        .condition = graph->condition,
     };
     call.operation.arguments =
         copy_arguments(graph, &call, operation->arguments, operation->argument_count, 0);
@@ -199,14 +202,26 @@ static int32_t record_call(braze_graph *graph, const void *item) {
         record_type(graph, &operation->results[i]);
         call.opaque |= operation->results[i].dtype == BRAZE_OPAQUE;
     }
+    if (call.writes && !call.opaque && call.operands.count && operation->result_count == 1)
+        graph->identities.items[call.first_result] = call.operands.items[0];
     PUSH(&graph->arena, graph->calls, call);
     return call.first_result;
+}
+
+// Dropout, which a model in evaluation mode keeps.
+static bool is_switched_off(const braze_operation *operation) {
+    for (int i = 0; i < operation->argument_count; i++) {
+        const braze_argument *argument = &operation->arguments[i];
+        if (strcmp(argument->name, "train") == 0 && argument->kind == BRAZE_ARGUMENT_BOOL)
+            return !argument->integer;
+    }
+    return false;
 }
 
 static bool has_use_for_seed(const braze_graph *graph) {
     FOR_EACH (call, graph->calls) {
         const Lowering *lowering = lowering_find(call->operation.name);
-        if (lowering && lowering->is_random && !call->opaque)
+        if (lowering && lowering->is_random && !call->opaque && !is_switched_off(&call->operation))
             return true;
     }
     return false;
@@ -228,12 +243,15 @@ static int32_t record_seed(braze_graph *graph, const void *item) {
 static int32_t record_output(braze_graph *graph, const void *item) {
     braze_value value = *(const braze_value *)item;
     check_handle(graph, value, graph->types.count, "tensors");
-    PUSH(&graph->arena, graph->outputs, value);
+    PUSH(&graph->arena, graph->outputs, graph->identities.items[value]);
     return graph->outputs.count - 1;
 }
 
 braze_graph *braze_graph_create(void) {
-    return calloc(1, sizeof(braze_graph));
+    braze_graph *graph = calloc(1, sizeof *graph);
+    if (graph)
+        graph->condition = -1;
+    return graph;
 }
 
 void braze_graph_destroy(braze_graph *graph) {
@@ -270,9 +288,28 @@ void braze_graph_output(braze_graph *graph, braze_value value) {
     submit(graph, record_output, &value);
 }
 
-// A tensor is pinned at most once for externs and once as an output or a mutation's value.
+// A tensor is pinned at most once for each use by an extern, once as an extern's result, and once as an
+// output or a mutation's value.
 int32_t braze_graph_slot_count(const braze_graph *graph) {
-    return graph ? 2 * graph->types.count : 0;
+    if (!graph)
+        return 0;
+    int32_t count = 2 * graph->types.count;
+    FOR_EACH (call, graph->calls)
+        count += call->operands.count;
+    return count;
+}
+
+void aten_reset(braze_graph *graph) {
+    arena_free(&graph->arena);
+    *graph = (braze_graph){.condition = -1};
+}
+
+void aten_infer_sharing(braze_graph *graph) {
+    graph->infers_sharing = true;
+}
+
+void aten_set_condition(braze_graph *graph, braze_value condition) {
+    graph->condition = condition;
 }
 
 Arena *aten_arena(braze_graph *graph) {

@@ -13,22 +13,47 @@ void call_require(const Call *call, bool condition, const char *reason) {
         call_decline(call, reason);
 }
 
+static bool has_only_empty_results(const Call *call) {
+    for (int i = 0; i < call->result_count; i++)
+        if (!shape_is_empty(&call->results[i].sizes))
+            return false;
+    return call->result_count > 0;
+}
+
+void call_lower(Call *call) {
+    const Lowering *lowering = call->lowering;
+    call_require(call, call->result_count == 1 || !lowering->element, "it should have one result");
+    if (!has_only_empty_results(call)) {
+        if (lowering->element)
+            call_return_element(call, 0, lowering->element(call));
+        else
+            lowering->lower(call);
+    }
+    for (int i = 0; i < call->result_count; i++) {
+        Tensor *result = &call->results[i];
+        if (shape_is_empty(&result->sizes))
+            result->node = graph_map(call->graph, &result->sizes, expr_integer(call->pool, result->dtype, 0));
+        call_require(call, result->node, "it has more results than expected");
+    }
+}
+
 void call_return(Call *call, int number, Node *node) {
-    call_require(call, number < call->result_count, "it has too few results");
+    if (number >= call->result_count)
+        return;
     Tensor *result = &call->results[number];
     result->node = shape_reshape(shape_cast(node, result->dtype), &result->sizes);
 }
 
 void call_return_element(Call *call, int number, Expr *element) {
-    call_require(call, number < call->result_count, "it has too few results");
-    call_return(call, number,
-                graph_map(call->graph, &call->sizes, expr_cast(element, call->results[number].dtype)));
+    if (number < call->result_count)
+        call_return(call, number,
+                    graph_map(call->graph, &call->sizes, expr_cast(element, call->results[number].dtype)));
 }
 
 Expr *call_check(const Call *call, Expr *value, Expr *failed, braze_code code, const char *message) {
     Fault *fault = NEW(call->graph->arena, Fault);
     *fault = (Fault){code, message, call->graph->origin};
-    return expr_check(value, failed, fault);
+    return expr_check(value, call->condition ? both(call->condition, failed) : failed, fault);
 }
 
 static const braze_argument *find(const Call *call, const char *name) {
@@ -56,7 +81,7 @@ static const braze_argument *required(const Call *call, const braze_argument *ar
     return argument;
 }
 
-// A bool, an index or a float64.
+// A bool, an index, a float64, or a 0-d tensor's element.
 static Expr *as_number(const Call *call, const braze_argument *argument) {
     switch (argument->kind) {
     case BRAZE_ARGUMENT_BOOL:
@@ -67,6 +92,10 @@ static Expr *as_number(const Call *call, const braze_argument *argument) {
         return expr_real(call->pool, DTYPE_F64, argument->real);
     case BRAZE_ARGUMENT_SIZE:
         return call->size_table[argument->integer];
+    case BRAZE_ARGUMENT_TENSOR:
+        call_require(call, call->tensor_table[argument->integer].sizes.rank == 0,
+                     "an argument is not a number");
+        return shape_element(call->tensor_table[argument->integer].node);
     default:
         call_decline(call, "an argument is not a number");
     }
@@ -76,7 +105,7 @@ static Expr *as_size(const Call *call, const braze_argument *argument, int64_t a
     if (!argument || argument->kind == BRAZE_ARGUMENT_BOOL)
         return expr_index(call->pool, argument ? argument->integer : absent);
     Expr *size = as_number(call, argument);
-    call_require(call, size->dtype == DTYPE_INDEX, "an argument is not an integer");
+    call_require(call, size->dtype == DTYPE_INDEX, "an argument is not an integer that follows from sizes");
     return size;
 }
 
@@ -174,6 +203,10 @@ Node *call_node_at(const Call *call, const char *name, int position) {
     return item->kind == BRAZE_ARGUMENT_NONE ? NULL : as_node(call, item);
 }
 
+Node *call_node_in(const Call *call, const char *name, int position) {
+    return as_node(call, required(call, find_item(call, name, position)));
+}
+
 Tensor *call_tensor(const Call *call, const char *name) {
     const braze_argument *argument = required(call, find(call, name));
     call_require(call, argument->kind == BRAZE_ARGUMENT_TENSOR, "an argument is not a tensor");
@@ -205,7 +238,7 @@ static int category(Dtype dtype) {
     return dtype == DTYPE_BOOL ? 0 : dtype_is_integer(dtype) ? 1 : 2;
 }
 
-static Dtype promote(Dtype a, Dtype b) {
+Dtype promote_dtypes(Dtype a, Dtype b) {
     if (category(a) != category(b))
         return category(a) > category(b) ? a : b;
     if (dtype_bytes(a) != dtype_bytes(b))
@@ -229,5 +262,5 @@ static Dtype promoted_as(const Call *call, const char *name) {
 Dtype call_common_dtype(const Call *call, const char *first, const char *second) {
     Dtype a = promoted_as(call, first), b = promoted_as(call, second);
     int order = precedence(call, first) - precedence(call, second);
-    return order == 0 || category(a) != category(b) ? promote(a, b) : order > 0 ? a : b;
+    return order == 0 || category(a) != category(b) ? promote_dtypes(a, b) : order > 0 ? a : b;
 }

@@ -6,15 +6,27 @@
 #include "aten/algebra.h"
 #include "aten/capture.h"
 
+typedef struct Call Call;
+
 // A tensor of the captured graph: its value, and how eager PyTorch lays it out.
 typedef struct Tensor {
     Node *node;
     Dtype dtype;
     Dims sizes, strides;
     Expr *offset;
-    // The tensor that it is a view of, or itself.
+    // The first tensor with its storage, which may be itself.
     struct Tensor *root;
-    // The input whose memory it is: set for an input, and for the result of writing to one.
+    // For a view: the tensor that it was taken from and, unless the host took it, by which call.
+    struct Tensor *parent;
+    const Call *view;
+    // Its element as a load from a stand-in for the root, once a write has needed that.
+    Expr *place;
+    // How many writes to the storage `node` reflects, and for a root the last of them.
+    int version;
+    const Origin *writer;
+    // That of the call that made it.
+    Expr *condition;
+    // Set for an input.
     Node *input;
     // Its value in memory that the host can see, once anything has needed that.
     Node *pin;
@@ -23,11 +35,20 @@ typedef struct Tensor {
     const Dims *padding;
 } Tensor;
 
-typedef struct Call Call;
+// Whether an operator's results have the storage of its first operand.
+typedef enum Sharing {
+    SHARES_NOTHING,
+    SHARES_ALWAYS,
+    SHARES_IF_VIEWABLE,   // reshape
+    SHARES_IF_UNCHANGED,  // contiguous, to
+    SHARES_UNLESS_RANDOM, // dropout
+    SHARES_EACH,          // each result with the operand at its position
+} Sharing;
 
 // Exactly one of the two functions is set.
 typedef struct Lowering {
     // Without "aten.", and with the overloads unless only "default" is meant: "add.Tensor,Scalar".
+    // It also serves the in-place operator with the same overload, such as "add_.Tensor".
     const char *name;
     // For an operator with one result: its element at call->index, which the driver casts and maps.
     Expr *(*element)(Call *call);
@@ -35,6 +56,7 @@ typedef struct Lowering {
     void (*lower)(Call *call);
     // Tells apart the operators that share a function.
     int variant;
+    Sharing shares;
     // The result depends on where `self` lies in its storage, so a copy of `self` cannot stand in for it.
     bool reads_storage;
     // It has a use for the graph's seed.
@@ -52,7 +74,12 @@ struct Call {
     Graph *graph;
     ExprPool *pool;
     const braze_operation *operation;
+    const Lowering *lowering;
     int variant;
+    // The tensor arguments, depth first.
+    const ValueList *operands;
+    // Inside a branch: a bool that tells whether the branch is taken. Otherwise NULL.
+    Expr *condition;
     // By handle.
     Expr **size_table;
     Tensor *tensor_table;
@@ -67,12 +94,18 @@ struct Call {
 
 // NULL if Braze does not lower the operator.
 const Lowering *lowering_find(const char *name);
+// Whether the operator changes the elements of its first operand, which it returns.
+bool lowering_writes(const char *name);
+
+// Gives each result its node.
+void call_lower(Call *call);
 
 // Leaves the call to the host.
 _Noreturn void call_decline(const Call *call, const char *reason);
 void call_require(const Call *call, bool condition, const char *reason);
 
-// Result `number` is `node`, cast to eager's dtype and reshaped to eager's sizes.
+// Result `number` is `node`, cast to eager's dtype and reshaped to eager's sizes. One that the operator lacks
+// is dropped, so that a function can serve the operator that returns only the first.
 void call_return(Call *call, int number, Node *node);
 // Result `number` has call->sizes, and `element` at call->index.
 void call_return_element(Call *call, int number, Expr *element);
@@ -88,7 +121,7 @@ int64_t call_integer(const Call *call, const char *name, int64_t absent);
 const char *call_string(const Call *call, const char *name, const char *absent);
 // An index, possibly symbolic.
 Expr *call_size(const Call *call, const char *name, int64_t absent);
-// A Scalar argument, cast to `dtype`.
+// A Scalar argument, cast to `dtype`. A 0-d tensor may stand for a number that is computed.
 Expr *call_number(const Call *call, const char *name, Dtype dtype, double absent);
 bool call_is_number(const Call *call, const char *name);
 // Whether it is a Python integer or bool, or a size. An absent one counts as such.
@@ -107,6 +140,8 @@ int call_dimension_at(const Call *call, const char *name, int position, int rank
 Expr *call_number_at(const Call *call, const char *name, int position, Dtype dtype);
 // NULL for None.
 Node *call_node_at(const Call *call, const char *name, int position);
+// The same, where None is not allowed.
+Node *call_node_in(const Call *call, const char *name, int position);
 
 Tensor *call_tensor(const Call *call, const char *name);
 // A number gives a 0-d tensor of bool, int64 or float64.
@@ -116,6 +151,8 @@ Node *call_node_of_rank(const Call *call, const char *name, int lowest, int high
 Expr *call_element(const Call *call, const char *name);
 // The same, rounded to the result's dtype and ready for arithmetic.
 Expr *call_operand(const Call *call, const char *name);
+// The dtype that holds both.
+Dtype promote_dtypes(Dtype a, Dtype b);
 // The dtype that PyTorch's promotion rules give two tensors or numbers.
 Dtype call_common_dtype(const Call *call, const char *first, const char *second);
 

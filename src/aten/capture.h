@@ -29,6 +29,10 @@ typedef struct CapturedCall {
     braze_value first_result;
     // Whether an argument or a result is one that only the host understands.
     bool opaque;
+    // Whether it changes its first operand and returns that.
+    bool writes;
+    // See aten_set_condition.
+    braze_value condition;
 } CapturedCall;
 
 struct braze_graph {
@@ -38,9 +42,13 @@ struct braze_graph {
     LIST(CapturedSize) sizes;
     // Here `base` is never -1: the first tensor with a storage is its own base.
     LIST(braze_type) types;
+    // For each tensor, itself, or the tensor that it is because an in-place call returned it.
+    ValueList identities;
     LIST(CapturedInput) inputs;
     LIST(CapturedCall) calls;
     ValueList outputs;
+    braze_value condition;
+    bool infers_sharing;
 };
 
 #endif

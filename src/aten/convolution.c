@@ -1,6 +1,10 @@
 #include "aten/call.h"
 #include "aten/shapes.h"
 
+#include <string.h>
+
+enum { GENERAL, TRANSPOSED, NAMED_PADDING };
+
 // Unused leading spatial dimensions get size 1.
 static Dims with_three_spatial(ExprPool *pool, const Dims *sizes) {
     Dims result = *sizes;
@@ -20,49 +24,75 @@ static Node *grouped_weights(const Call *call, Node *weight, bool transposed) {
 }
 
 // Zeros that an earlier call put around the image can be the convolution's own padding.
-static bool has_absorbable_padding(const Tensor *input) {
+static bool has_absorbable_padding(const Tensor *input, int spatial) {
     if (!input->unpadded || shape_is_empty(&input->unpadded->sizes))
         return false;
     for (int i = 0; i < input->sizes.rank; i++)
-        if (i < 2 ? input->sizes.at[i] != input->unpadded->sizes.at[i]
-                  : input->padding->at[i]->op != OP_CONSTANT)
+        if (i < input->sizes.rank - spatial ? input->sizes.at[i] != input->unpadded->sizes.at[i]
+                                            : input->padding->at[i]->op != OP_CONSTANT)
             return false;
     return true;
 }
 
+// "same" puts the odd one after the image.
+static int64_t padding_before(const Call *call, const Node *weight, int dimension) {
+    if (call->variant != NAMED_PADDING)
+        return call_integer_at(call, "padding", dimension, 0);
+    if (strcmp(call_string(call, "padding", "valid"), "same") != 0)
+        return 0;
+    Expr *reach =
+        multiply(call_size_at(call, "dilation", dimension, 1), plus(weight->sizes.at[2 + dimension], -1));
+    call_require(call, reach->op == OP_CONSTANT, "its padding is not known until the program runs");
+    return reach->integer / 2;
+}
+
+// [images, channels, d, h, w]. A single image may lack the first.
+static Dims as_images(ExprPool *pool, const Dims *sizes, int spatial) {
+    Dims batched = sizes->rank == spatial + 2 ? *sizes : shape_insert(sizes, 0, expr_index(pool, 1));
+    return with_three_spatial(pool, &batched);
+}
+
 static Expr *convolution(Call *call) {
-    int rank = call->sizes.rank, spatial = rank - 2;
     const Tensor *input = call_tensor(call, "input");
-    Node *weight = call_node_of_rank(call, "weight", rank, rank);
-    call_require(call, spatial >= 1 && spatial <= 3 && input->sizes.rank == rank,
-                 "it is not 1-d, 2-d or 3-d");
+    Node *weight = call_node_of_rank(call, "weight", 3, 5);
+    int rank = call->sizes.rank, spatial = weight->sizes.rank - 2, first = rank - spatial;
+    call_require(call, (first == 1 || first == 2) && input->sizes.rank == rank, "it is not 1-d, 2-d or 3-d");
     call_require(call, dtype_is_float(call->dtype) && input->dtype == weight->dtype,
                  "its operands are not floats of one dtype");
-    Window window = {
-        .stride = {1, 1, 1}, .dilation = {1, 1, 1}, .transposed = call_flag(call, "transposed", false)};
-    bool absorbs = !window.transposed && has_absorbable_padding(input);
+    Window window = {.stride = {1, 1, 1},
+                     .dilation = {1, 1, 1},
+                     .transposed = call_flag(call, "transposed", call->variant == TRANSPOSED)};
+    bool absorbs = !window.transposed && has_absorbable_padding(input, spatial);
     for (int i = 0; i < spatial; i++) {
         int place = 3 - spatial + i;
         window.stride[place] = call_integer_at(call, "stride", i, 1);
         window.dilation[place] = call_integer_at(call, "dilation", i, 1);
         window.padding[place] =
-            call_integer_at(call, "padding", i, 0) + (absorbs ? input->padding->at[2 + i]->integer : 0);
+            padding_before(call, weight, i) + (absorbs ? input->padding->at[first + i]->integer : 0);
     }
     Node *image = absorbs ? input->unpadded : input->node;
-    Dims image_sizes = with_three_spatial(call->pool, &image->sizes),
-         sizes = with_three_spatial(call->pool, &call->sizes);
+    Dims image_sizes = as_images(call->pool, &image->sizes, spatial),
+         sizes = as_images(call->pool, &call->sizes, spatial);
     Node *sums = graph_convolution(call->graph, shape_reshape(image, &image_sizes),
                                    grouped_weights(call, weight, window.transposed), &window, &sizes);
     Expr *result = shape_element(shape_reshape(sums, &call->sizes));
     if (!call_has(call, "bias"))
         return result;
-    return add(result,
-               expr_cast(node_load(call_node_of_rank(call, "bias", 1, 1), &(Dims){1, {call->index.at[1]}}),
-                         call->math));
+    Dims channel = {1, {call->index.at[first - 1]}};
+    return add(result, expr_cast(node_load(call_node_of_rank(call, "bias", 1, 1), &channel), call->math));
 }
 
 const Lowering convolution_lowerings[] = {
     {"convolution", .element = convolution},
     {"_convolution", .element = convolution},
+    {"conv1d", .element = convolution},
+    {"conv2d", .element = convolution},
+    {"conv3d", .element = convolution},
+    {"conv1d.padding", .element = convolution, .variant = NAMED_PADDING},
+    {"conv2d.padding", .element = convolution, .variant = NAMED_PADDING},
+    {"conv3d.padding", .element = convolution, .variant = NAMED_PADDING},
+    {"conv_transpose1d", .element = convolution, .variant = TRANSPOSED},
+    {"conv_transpose2d.input", .element = convolution, .variant = TRANSPOSED},
+    {"conv_transpose3d.input", .element = convolution, .variant = TRANSPOSED},
     {0},
 };

@@ -1,6 +1,7 @@
 // Finds an operator in the families' tables, each of which ends in an entry without a name.
 #include "aten/call.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define FAMILIES(X)  \
@@ -8,6 +9,7 @@
     X(arithmetic)    \
     X(assertion)     \
     X(attention)     \
+    X(contraction)   \
     X(convolution)   \
     X(creation)      \
     X(indexing)      \
@@ -54,16 +56,48 @@ static bool matches(const char *pattern, const char *name) {
            lists_overload(pattern[length] ? pattern + length + 1 : "default", name + length + 1);
 }
 
-const Lowering *lowering_find(const char *name) {
-    static const char prefix[] = "aten.";
-    if (strncmp(name, prefix, strlen(prefix)) != 0)
-        return NULL;
-    name += strlen(prefix);
+static const Lowering *find_exactly(const char *name) {
     for (int i = 0; i < COUNT_OF(families); i++)
         for (const Lowering *lowering = families[i]; lowering->name; lowering++)
             if (lowering->name[0] == name[0] && matches(lowering->name, name))
                 return lowering;
     return NULL;
+}
+
+// NULL for an operator of another library.
+static const char *without_prefix(const char *name) {
+    static const char prefix[] = "aten.";
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
+// Where the name of an in-place operator has the character that its functional twin lacks: the last of
+// "add_", the third of "__iand__". Otherwise -1.
+static int in_place_mark(const char *name) {
+    int length = (int)strcspn(name, ".");
+    if (strncmp(name, "__", 2) == 0)
+        return name[2] == 'i' && strncmp(name, "__in", 4) != 0 ? 2 : -1;
+    return length > 1 && name[length - 1] == '_' ? length - 1 : -1;
+}
+
+const Lowering *lowering_find(const char *name) {
+    name = without_prefix(name);
+    if (!name)
+        return NULL;
+    const Lowering *lowering = find_exactly(name);
+    int mark = in_place_mark(name);
+    if (lowering || mark < 0)
+        return lowering;
+    char twin[128];
+    (void)snprintf(twin, sizeof twin, "%.*s%s", mark, name, name + mark + 1);
+    return find_exactly(twin);
+}
+
+// An in-place view, such as "squeeze_", changes only which elements its result shows.
+bool lowering_writes(const char *name) {
+    if (!without_prefix(name) || in_place_mark(without_prefix(name)) < 0)
+        return false;
+    const Lowering *lowering = lowering_find(name);
+    return !lowering || lowering->shares != SHARES_ALWAYS;
 }
 
 bool braze_operator_is_native(const char *name) {

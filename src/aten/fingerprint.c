@@ -39,6 +39,7 @@ void aten_fingerprint(const braze_graph *graph, Text *text) {
         put_integer(text, symbol->maximum);
         put_integer(text, symbol->real);
         put_integer(text, symbol->late);
+        put_integer(text, graph->infers_sharing ? symbol->example : 0);
     }
     put_integer(text, graph->sizes.count);
     FOR_EACH (size, graph->sizes) {
@@ -69,6 +70,8 @@ void aten_fingerprint(const braze_graph *graph, Text *text) {
         put_integer(text, call->operation.result_count);
         put_integer(text, call->operation.defines_symbols);
         put_integer(text, call->operation.on_gpu);
+        put_integer(text, call->condition);
     }
+    put_integer(text, graph->infers_sharing);
     put_handles(text, graph->outputs.items, graph->outputs.count);
 }

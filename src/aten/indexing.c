@@ -33,14 +33,6 @@ static Node *indices_for(const Call *call, int dimension) {
     return dimension < call_length(call, "indices") ? call_node_at(call, "indices", dimension) : NULL;
 }
 
-static Expr *broadcast_size(Expr *a, Expr *b) {
-    if (a == b || a->low > 1 || expr_is(b, 1))
-        return a;
-    if (b->low > 1 || expr_is(a, 1))
-        return b;
-    return multiply(maximum(a, b), minimum(minimum(a, b), like(a, 1)));
-}
-
 Selection selection_of(const Call *call) {
     const Dims *self = &call_node(call, "self")->sizes;
     Dims shape = {0}, others = {0};
@@ -54,10 +46,7 @@ Selection selection_of(const Call *call) {
         call_require(call, dtype_kind(indices->dtype) == KIND_SIGNED, "it indexes with a mask");
         // The shape takes the place of adjacent indexed dimensions. For scattered ones it goes first.
         begin = begin < 0 || begin == others.rank ? others.rank : 0;
-        while (shape.rank < indices->sizes.rank)
-            shape = shape_insert(&shape, 0, expr_index(call->pool, 1));
-        for (int j = 0, skipped = shape.rank - indices->sizes.rank; j < indices->sizes.rank; j++)
-            shape.at[skipped + j] = broadcast_size(shape.at[skipped + j], indices->sizes.at[j]);
+        shape = shape_common(&shape, &indices->sizes);
     }
     call_require(call, begin >= 0, "it has no index tensor");
     for (int i = 0; i < shape.rank; i++)
@@ -118,6 +107,30 @@ static void index_select(Call *call) {
     gather_from(call, self, dimension, shape_spread(call_node(call, "index"), &self->sizes, dimension));
 }
 
+static void take_along(Call *call) {
+    bool is_flat = !call_has(call, "dim");
+    Node *self = is_flat ? shape_flatten(call_node(call, "self"))
+                         : call_node_of_rank(call, "self", call->sizes.rank, call->sizes.rank);
+    call_require(call, self->sizes.rank == call->sizes.rank && self->sizes.rank,
+                 "its result has an unexpected rank");
+    int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
+    Dims sizes = shape_replace(&call->sizes, dimension, self->sizes.at[dimension]);
+    Node *indices = call_node(call, "indices");
+    indices = is_flat ? shape_flatten(indices) : shape_broadcast(indices, &call->sizes);
+    Lookup lookup = {.index = call->index};
+    lookup_set(&lookup, dimension, shape_element(indices), sizes.at[dimension], !is_flat);
+    call_return_element(call, 0, lookup_load(call, &lookup, shape_broadcast(self, &sizes)));
+}
+
+static Expr *one_hot(Call *call) {
+    int rank = call->sizes.rank - 1;
+    Dims place = dims_slice(&call->index, 0, rank);
+    Expr *class = expr_cast(node_load(call_node_of_rank(call, "self", rank, rank), &place), DTYPE_I64);
+    return call_check(call, equal(class, expr_cast(call->index.at[rank], DTYPE_I64)),
+                      invert(expr_within(class, expr_cast(call->sizes.at[rank], DTYPE_I64))),
+                      BRAZE_ASSERTION_FAILED, "class values must be from 0 to below num_classes");
+}
+
 static Expr *take(Call *call) {
     Node *self = shape_flatten(call_node(call, "self"));
     Lookup lookup = {.index = {.rank = 1}};
@@ -145,6 +158,8 @@ const Lowering indexing_lowerings[] = {
     {"embedding", .element = embedding},
     {"gather", .lower = gather},
     {"index_select", .lower = index_select},
+    {"take_along_dim", .lower = take_along},
+    {"one_hot", .element = one_hot},
     {"take", .element = take},
     {"masked_scatter", .lower = masked_scatter},
     {0},

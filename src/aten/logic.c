@@ -15,7 +15,11 @@ static Expr *compare_reversed(Call *call) {
     return compare_named(call, "other", "self");
 }
 
-// The logical operators give bool, so their operands are cast to it.
+static Expr *logical(Call *call) {
+    return expr_binary((Op)call->variant, expr_cast(call_element(call, "self"), DTYPE_BOOL),
+                       expr_cast(call_element(call, "other"), DTYPE_BOOL));
+}
+
 static Expr *bitwise(Call *call) {
     call_require(call, op_accepts((Op)call->variant, call->dtype), "it does not take this dtype");
     return expr_binary((Op)call->variant, call_operand(call, "self"), call_operand(call, "other"));
@@ -54,6 +58,14 @@ static Expr *triangle(Call *call) {
                        like(x, 0));
 }
 
+static Expr *fill_diagonal(Call *call) {
+    call_require(call, call->sizes.rank >= 2 && !call_flag(call, "wrap", false), "it wraps around");
+    Expr *on_diagonal = expr_bool(call->pool, true);
+    for (int i = 1; i < call->sizes.rank; i++)
+        on_diagonal = both(on_diagonal, equal(call->index.at[0], call->index.at[i]));
+    return expr_select(on_diagonal, as_result(call, "fill_value"), as_result(call, "self"));
+}
+
 const Lowering logic_lowerings[] = {
     {"eq.Tensor,Scalar", .element = compare, .variant = OP_EQ},
     {"ne.Tensor,Scalar", .element = compare, .variant = OP_NE},
@@ -61,22 +73,32 @@ const Lowering logic_lowerings[] = {
     {"le.Tensor,Scalar", .element = compare, .variant = OP_LE},
     {"gt.Tensor,Scalar", .element = compare_reversed, .variant = OP_LT},
     {"ge.Tensor,Scalar", .element = compare_reversed, .variant = OP_LE},
-    {"logical_and", .element = bitwise, .variant = OP_AND},
-    {"logical_or", .element = bitwise, .variant = OP_OR},
-    {"logical_xor", .element = bitwise, .variant = OP_XOR},
+    {"not_equal.Tensor,Scalar", .element = compare, .variant = OP_NE},
+    {"less.Tensor,Scalar", .element = compare, .variant = OP_LT},
+    {"less_equal.Tensor,Scalar", .element = compare, .variant = OP_LE},
+    {"greater.Tensor,Scalar", .element = compare_reversed, .variant = OP_LT},
+    {"greater_equal.Tensor,Scalar", .element = compare_reversed, .variant = OP_LE},
+    {"logical_and", .element = logical, .variant = OP_AND},
+    {"logical_or", .element = logical, .variant = OP_OR},
+    {"logical_xor", .element = logical, .variant = OP_XOR},
     {"bitwise_and.Tensor,Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_AND},
     {"bitwise_or.Tensor,Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_OR},
     {"bitwise_xor.Tensor,Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_XOR},
     {"bitwise_left_shift.Tensor,Tensor_Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_SHL},
     {"bitwise_right_shift.Tensor,Tensor_Scalar,Scalar_Tensor", .element = bitwise, .variant = OP_SHR},
+    {"__and__.Tensor,Scalar", .element = bitwise, .variant = OP_AND},
+    {"__or__.Tensor,Scalar", .element = bitwise, .variant = OP_OR},
+    {"__xor__.Tensor,Scalar", .element = bitwise, .variant = OP_XOR},
     {"__lshift__.Tensor,Scalar", .element = bitwise, .variant = OP_SHL},
     {"__rshift__.Tensor,Scalar", .element = bitwise, .variant = OP_SHR},
-    {"where.self", .element = where},
+    {"where.self,ScalarSelf,ScalarOther,Scalar", .element = where},
     {"masked_fill.Tensor,Scalar", .element = masked_fill},
     {"clamp.default,Tensor", .element = clamp_between},
+    {"clip.default,Tensor", .element = clamp_between},
     {"clamp_min.default,Tensor", .element = clamp_between},
     {"clamp_max.default,Tensor", .element = clamp_between},
     {"triu", .element = triangle, .variant = 1},
     {"tril", .element = triangle, .variant = -1},
+    {"fill_diagonal_", .element = fill_diagonal},
     {0},
 };

@@ -1,12 +1,12 @@
 // The other losses are formulas that PyTorch's decompositions spell out.
 #include "aten/indexing.h"
+#include "aten/normalization.h"
 #include "aten/shapes.h"
 
 enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
 
 // Gives the loss and the total weight of the targets that are not ignored.
-static void negative_log_likelihood(Call *call) {
-    Node *self = call_node_of_rank(call, "self", 1, BRAZE_MAX_RANK);
+static void return_likelihood(Call *call, Node *self) {
     int classes = self->sizes.rank > 1;
     int64_t reduction = call_integer(call, "reduction", REDUCTION_MEAN);
     Dims sizes = shape_remove(&self->sizes, classes);
@@ -33,8 +33,24 @@ static void negative_log_likelihood(Call *call) {
     call_return(call, 1, graph_map(call->graph, &(Dims){0}, rows.sizes.rank ? zero : total_weight));
 }
 
+static void negative_log_likelihood(Call *call) {
+    return_likelihood(call, call_node_of_rank(call, "self", 1, BRAZE_MAX_RANK));
+}
+
+static void cross_entropy(Call *call) {
+    call_require(call, !dtype_is_float(call_node(call, "target")->dtype), "its targets are probabilities");
+    call_require(call, is_real_constant(call_number(call, "label_smoothing", DTYPE_F64, 0), 0),
+                 "it smooths its labels");
+    Node *self = call_node_of_rank(call, "self", 1, BRAZE_MAX_RANK);
+    Node *logarithms = softmax_of(self, self->sizes.rank > 1, call->dtype, SOFTMAX_LOGARITHM);
+    return_likelihood(call, shape_cast(logarithms, call->dtype));
+}
+
 const Lowering loss_lowerings[] = {
     {"nll_loss_forward", .lower = negative_log_likelihood},
     {"nll_loss2d_forward", .lower = negative_log_likelihood},
+    {"nll_loss", .lower = negative_log_likelihood},
+    {"nll_loss_nd", .lower = negative_log_likelihood},
+    {"cross_entropy_loss", .lower = cross_entropy},
     {0},
 };

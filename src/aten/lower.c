@@ -1,8 +1,7 @@
 // Walks the captured graph, lowering each call or leaving it to the host.
+#include "aten/aliasing.h"
 #include "aten/shapes.h"
 #include "aten/storage.h"
-
-#include <string.h>
 
 typedef struct Driver {
     const braze_graph *captured;
@@ -11,6 +10,8 @@ typedef struct Driver {
     Expr **sizes;
     Tensor *tensors;
     Randomness *randomness;
+    // If set, it is told of the calls that cannot be lowered, and none is left to the host.
+    Survey *survey;
     // The call being lowered.
     const CapturedCall *call;
     const Lowering *lowering;
@@ -39,86 +40,107 @@ static void describe_tensor(const Driver *driver, const braze_type *type, Tensor
     tensor->root = tensor;
 }
 
-static bool writes_input(const CapturedCall *call) {
-    return strcmp(call->operation.name, "aten.copy_.default") == 0 && call->operands.count > 0;
-}
-
 static void add_inputs(const Driver *driver) {
-    const braze_graph *captured = driver->captured;
-    bool *written = NEW_ARRAY(driver->graph->arena, bool, captured->types.count);
-    FOR_EACH (call, captured->calls)
-        if (writes_input(call))
-            written[captured->types.items[call->operands.items[0]].base] = true;
-    FOR_EACH (input, captured->inputs) {
+    FOR_EACH (input, driver->captured->inputs) {
         Tensor *tensor = &driver->tensors[input->value];
-        bool frozen = input->frozen && !written[captured->types.items[input->value].base];
-        tensor->node = graph_input(driver->graph, tensor->dtype, &tensor->sizes, &tensor->strides, frozen);
+        tensor->node =
+            graph_input(driver->graph, tensor->dtype, &tensor->sizes, &tensor->strides, input->frozen);
         tensor->input = tensor->pin = tensor->node;
         if (input->is_seed)
             driver->randomness->seed = tensor->node;
     }
 }
 
+static Tensor *operand_at(const Driver *driver, int position) {
+    return &driver->tensors[driver->call->operands.items[position]];
+}
+
 // Inputs that shared a storage when the graph was captured need not do so when it runs, so a view's root
 // is found through the operand that it was made from.
-static void find_roots(const Driver *driver) {
+static Tensor *declared_parent(const Driver *driver, int number) {
     const CapturedCall *call = driver->call;
     const braze_type *types = driver->captured->types.items;
-    for (braze_value value = call->first_result; value < call->first_result + call->operation.result_count;
-         value++) {
-        Tensor *result = &driver->tensors[value], *root = &driver->tensors[types[value].base];
-        if (root == result)
-            continue;
-        for (int i = call->operands.count - 1; i >= 0; i--)
-            if (types[call->operands.items[i]].base == types[value].base)
-                root = driver->tensors[call->operands.items[i]].root;
-        if (result->dtype != DTYPE_OPAQUE && root->dtype != DTYPE_OPAQUE)
-            result->root = root;
+    braze_value value = call->first_result + number, base = types[value].base;
+    for (int i = 0; i < call->operands.count; i++)
+        if (types[call->operands.items[i]].base == base)
+            return operand_at(driver, i);
+    return base == value ? NULL : &driver->tensors[base];
+}
+
+static void set_parent(Tensor *result, Tensor *parent, const Call *view) {
+    if (!parent || result->dtype == DTYPE_OPAQUE || parent->root->dtype == DTYPE_OPAQUE)
+        return;
+    result->parent = parent;
+    result->view = view;
+    result->root = parent->root;
+    result->version = parent->root->version;
+}
+
+// An in-place operator computes as its twin does, in the dtype that its operands promote to.
+static Dtype dtype_in_place(const Driver *driver, const Tensor *self) {
+    Dtype dtype = self->dtype;
+    for (int i = 1; driver->lowering->element && i < driver->call->operands.count; i++) {
+        const Tensor *other = operand_at(driver, i);
+        if (dtype_is_float(other->dtype) == dtype_is_float(dtype) && (other->sizes.rank || !self->sizes.rank))
+            dtype = promote_dtypes(dtype, other->dtype);
     }
+    return dtype;
 }
 
-static bool has_only_empty_results(const Call *call) {
-    for (int i = 0; i < call->result_count; i++)
-        if (!shape_is_empty(&call->results[i].sizes))
-            return false;
-    return call->result_count > 0;
-}
-
-static void lower_natively(void *context) {
-    const Driver *driver = context;
-    const Lowering *lowering = driver->lowering;
+static Call describe_call(const Driver *driver) {
+    const CapturedCall *captured = driver->call;
     Call call = {
         .graph = driver->graph,
         .pool = driver->graph->pool,
-        .operation = &driver->call->operation,
-        .variant = lowering->variant,
+        .operation = &captured->operation,
+        .lowering = driver->lowering,
+        .variant = driver->lowering->variant,
+        .operands = &captured->operands,
+        .condition =
+            captured->condition < 0 ? NULL : shape_element(driver->tensors[captured->condition].node),
         .size_table = driver->sizes,
         .tensor_table = driver->tensors,
         .randomness = driver->randomness,
-        .results = &driver->tensors[driver->call->first_result],
-        .result_count = driver->call->operation.result_count,
+        .results = &driver->tensors[captured->first_result],
+        .result_count = captured->operation.result_count,
     };
-    call_require(&call, !driver->call->opaque, "only PyTorch can read one of its arguments or results");
-    call_require(&call, !call.operation->defines_symbols, "its sizes depend on data");
-    call_require(&call, !call_flag(&call, "pin_memory", false), "it asks for page-locked memory");
-    call_require(&call, call.result_count == 1 || !lowering->element, "it should have one result");
     if (call.result_count) {
-        call.dtype = call.results->dtype;
+        call.dtype = captured->writes ? dtype_in_place(driver, call.results) : call.results->dtype;
         call.math = dtype_for_arithmetic(call.dtype);
         call.sizes = call.results->sizes;
         call.index = dims_axes(&call.sizes);
     }
-    if (!has_only_empty_results(&call)) {
-        if (lowering->element)
-            call_return_element(&call, 0, lowering->element(&call));
-        else
-            lowering->lower(&call);
+    return call;
+}
+
+static void refresh_operands(const Driver *driver) {
+    for (int i = 0; i < driver->call->operands.count; i++)
+        alias_refresh(operand_at(driver, i));
+}
+
+static void lower_natively(void *context) {
+    const Driver *driver = context;
+    const CapturedCall *captured = driver->call;
+    Call call = describe_call(driver);
+    call_require(&call, !captured->opaque, "only PyTorch can read one of its arguments or results");
+    call_require(&call, !call.operation->defines_symbols, "its sizes depend on data");
+    call_require(&call, !call_flag(&call, "pin_memory", false), "it asks for page-locked memory");
+    refresh_operands(driver);
+    call_lower(&call);
+    if (captured->writes) {
+        call_require(&call, captured->operands.count && call.result_count == 1,
+                     "it should return its operand");
+        alias_write(&call, operand_at(driver, 0), call.results->node);
+        return;
     }
+    const Call *view = NULL;
     for (int i = 0; i < call.result_count; i++) {
-        Tensor *result = &call.results[i];
-        if (shape_is_empty(&result->sizes))
-            result->node = graph_map(call.graph, &result->sizes, expr_integer(call.pool, result->dtype, 0));
-        call_require(&call, result->node, "it has more results than expected");
+        Tensor *parent =
+            driver->captured->infers_sharing ? alias_infer_parent(&call, i) : declared_parent(driver, i);
+        if (parent && !view)
+            view = arena_copy(call.graph->arena, &call, sizeof call);
+        set_parent(&call.results[i], parent, view);
+        call.results[i].condition = call.condition;
     }
 }
 
@@ -126,12 +148,14 @@ static void leave_to_host(const Driver *driver) {
     Graph *graph = driver->graph;
     const CapturedCall *call = driver->call;
     NodeList operands = {0};
+    refresh_operands(driver);
     FOR_EACH (operand, call->operands)
         PUSH(graph->arena, operands, storage_pin(graph, &driver->tensors[*operand]));
     Node *node = graph_extern(graph, call->origin->call, &operands, call->operation.result_count,
                               call->operation.defines_symbols);
     for (int i = 0; i < call->operation.result_count; i++) {
         Tensor *result = &driver->tensors[call->first_result + i];
+        set_parent(result, declared_parent(driver, i), NULL);
         // The host copies a result that would be a view.
         Dims strides = result->root == result ? result->strides : storage_dense_strides(result);
         result->node = result->pin =
@@ -141,11 +165,20 @@ static void leave_to_host(const Driver *driver) {
 
 // The host works on copies of all but the inputs, and must not write memory that kernels read.
 static bool host_can_run(const Driver *driver) {
-    if (!driver->lowering->reads_storage || !driver->call->operands.count)
+    const CapturedCall *call = driver->call;
+    if (!call->operands.count || !(call->writes || (driver->lowering && driver->lowering->reads_storage)))
         return true;
-    const Tensor *self = &driver->tensors[driver->call->operands.items[0]];
-    bool is_input = self->input && self->pin == self->input;
-    return is_input && (!writes_input(driver->call) || self->dtype == DTYPE_OPAQUE);
+    const Tensor *self = operand_at(driver, 0);
+    return self->input && self->pin == self->input && (!call->writes || self->dtype == DTYPE_OPAQUE);
+}
+
+static void note_refusal(const Driver *driver, const char *reason) {
+    Graph *graph = driver->graph;
+    PUSH(graph->arena, driver->survey->refusals, (Refusal){driver->call->origin, reason});
+    for (int i = 0; i < driver->call->operation.result_count; i++) {
+        Tensor *result = &driver->tensors[driver->call->first_result + i];
+        result->node = graph_empty(graph, result->dtype, &result->sizes);
+    }
 }
 
 static void lower_call(Driver *driver, const CapturedCall *call) {
@@ -153,32 +186,35 @@ static void lower_call(Driver *driver, const CapturedCall *call) {
     driver->call = call;
     driver->lowering = lowering_find(call->operation.name);
     driver->graph->origin = call->origin;
-    find_roots(driver);
-    if (driver->lowering) {
-        braze_status status;
-        braze_code code = arena_try(arena, &status, lower_natively, driver);
-        if (code == BRAZE_OK)
-            return;
-        status.call = call->origin->call;
-        if (code != BRAZE_UNSUPPORTED || !host_can_run(driver))
-            arena_rethrow(arena, &status);
+    braze_status status;
+    braze_code code = driver->lowering ? arena_try(arena, &status, lower_natively, driver)
+                                       : status_set(&status, BRAZE_UNSUPPORTED,
+                                                    "%s changes its argument in place", call->operation.name);
+    if (code == BRAZE_OK)
+        return;
+    status.call = call->origin->call;
+    if (code != BRAZE_UNSUPPORTED || (!driver->survey && !host_can_run(driver)))
+        arena_rethrow(arena, &status);
+    if (driver->survey)
+        note_refusal(driver, driver->lowering ? arena_format(arena, "%s", status.message) : NULL);
+    else
+        leave_to_host(driver);
+}
+
+static void add_mutations(const Driver *driver) {
+    Graph *graph = driver->graph;
+    FOR_EACH (input, driver->captured->inputs) {
+        const Tensor *tensor = &driver->tensors[input->value];
+        if (!tensor->version)
+            continue;
+        graph->origin = tensor->writer;
+        tensor->input->frozen = false;
+        PUSH(graph->arena, graph->mutations,
+             (Mutation){tensor->input, graph_pin(graph, tensor->node, &tensor->strides)});
     }
-    leave_to_host(driver);
 }
 
-// Of several writes to one input, the last counts.
-static void drop_overwritten_mutations(Graph *graph) {
-    Map last = {0};
-    FOR_EACH (mutation, graph->mutations)
-        map_put(graph->arena, &last, mutation->input, mutation->value);
-    int count = 0;
-    FOR_EACH (mutation, graph->mutations)
-        if (map_get(&last, mutation->input) == mutation->value)
-            graph->mutations.items[count++] = *mutation;
-    graph->mutations.count = count;
-}
-
-Graph *aten_lower(const braze_graph *captured, Arena *arena) {
+static Graph *lower_graph(const braze_graph *captured, Arena *arena, Survey *survey) {
     ExprPool *pool = NEW(arena, ExprPool);
     pool->arena = arena;
     FOR_EACH (symbol, captured->symbols)
@@ -189,6 +225,7 @@ Graph *aten_lower(const braze_graph *captured, Arena *arena) {
         .sizes = NEW_ARRAY(arena, Expr *, captured->sizes.count),
         .tensors = NEW_ARRAY(arena, Tensor, captured->types.count),
         .randomness = NEW(arena, Randomness),
+        .survey = survey,
     };
     for (int i = 0; i < captured->sizes.count; i++)
         driver.sizes[i] = lower_size(&driver, &captured->sizes.items[i]);
@@ -198,8 +235,20 @@ Graph *aten_lower(const braze_graph *captured, Arena *arena) {
     add_inputs(&driver);
     FOR_EACH (call, captured->calls)
         lower_call(&driver, call);
-    drop_overwritten_mutations(driver.graph);
+    add_mutations(&driver);
     storage_add_outputs(driver.graph, driver.tensors, &captured->outputs);
     driver.graph->origin = NULL;
     return driver.graph;
+}
+
+Graph *aten_lower(const braze_graph *captured, Arena *arena) {
+    return lower_graph(captured, arena, NULL);
+}
+
+Survey aten_survey(const braze_graph *captured, Arena *arena) {
+    Survey survey = {.written = NEW_ARRAY(arena, bool, captured->inputs.count)};
+    const Graph *graph = lower_graph(captured, arena, &survey);
+    FOR_EACH (mutation, graph->mutations)
+        survey.written[mutation->input->number] = true;
+    return survey;
 }

@@ -1,25 +1,29 @@
 // Softmax and the norms. Each is a few reductions over the same rows, which the schedule fuses.
-#include "aten/call.h"
+#include "aten/normalization.h"
+
+#include "aten/aliasing.h"
 #include "aten/shapes.h"
 
 #include <float.h>
 #include <math.h>
 
-enum { PLAIN, SAFE, LOGARITHM };
-
-static void softmax(Call *call) {
-    Node *self = call_node(call, "self");
-    Rows rows =
-        rows_along(call->graph, &self->sizes, 1U << call_dimension(call, "dim", self->sizes.rank, -1));
-    Expr *x = round_to(rows_element(&rows, self), call->dtype), *largest = rows_reduce(&rows, OP_MAX, x);
+Node *softmax_of(Node *self, int dimension, Dtype dtype, Softmax kind) {
+    Rows rows = rows_along(self->graph, &self->sizes, 1U << dimension);
+    Expr *x = round_to(rows_element(&rows, self), dtype), *largest = rows_reduce(&rows, OP_MAX, x);
     Expr *shifted = subtract(x, largest);
     Expr *weight = rows_element(&rows, rows_map(&rows, expr_unary(OP_EXP, shifted)));
     Expr *sum = rows_reduce(&rows, OP_ADD, weight);
-    Expr *result = call->variant == LOGARITHM ? subtract(shifted, rows_share(&rows, expr_unary(OP_LOG, sum)))
-                                              : multiply(weight, rows_share(&rows, reciprocal(sum)));
-    if (call->variant == SAFE)
+    Expr *result = kind == SOFTMAX_LOGARITHM ? subtract(shifted, rows_share(&rows, expr_unary(OP_LOG, sum)))
+                                             : multiply(weight, rows_share(&rows, reciprocal(sum)));
+    if (kind == SOFTMAX_SAFE)
         result = expr_select(equal(largest, like(x, -INFINITY)), like(x, 0), result);
-    call_return(call, 0, rows_map(&rows, result));
+    return rows_map(&rows, result);
+}
+
+static void softmax(Call *call) {
+    Node *self = call_node(call, "self");
+    int dimension = call_dimension(call, "dim", self->sizes.rank, -1);
+    call_return(call, 0, softmax_of(self, dimension, call->dtype, (Softmax)call->variant));
 }
 
 // Of each row. Two passes keep the variance accurate far from zero.
@@ -92,7 +96,7 @@ static void rms_norm(Call *call) {
 
 static void group_norm(Call *call) {
     Node *input = call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK);
-    Expr *groups = call_size(call, "group", 1);
+    Expr *groups = call_size(call, call_has(call, "group") ? "group" : "num_groups", 1);
     Dims sizes = shape_insert(&input->sizes, 1, groups);
     sizes.at[2] = floor_divide(sizes.at[2], groups);
     Rows rows = rows_along(call->graph, &sizes, UINT32_MAX << 2);
@@ -130,11 +134,12 @@ static Node *moving_average(const Call *call, const Rows *channels, const char *
     return rows_node(channels, expr_fma(momentum, latest, kept));
 }
 
-enum { KEEPS_STATISTICS, RETURNS_STATISTICS };
+enum { KEEPS_STATISTICS, RETURNS_STATISTICS, UPDATES_STATISTICS };
 
 // The functional forms end their results with the new running mean and variance.
 static void batch_norm(Call *call) {
     int statistics = call->result_count - 2;
+    call_require(call, call->variant != RETURNS_STATISTICS || statistics > 0, "it has too few results");
     if (!call_flag(call, "training", true)) {
         batch_norm_inference(call);
         if (call->variant == RETURNS_STATISTICS) {
@@ -150,16 +155,38 @@ static void batch_norm(Call *call) {
         call_require(call, !call_has(call, "running_mean"), "it updates its statistics in place");
         return;
     }
+    if (call->variant == UPDATES_STATISTICS && !call_has(call, "running_mean"))
+        return;
     Expr *count = expr_cast(channels.length, call->math);
     Expr *unbiased = multiply(moments.variance, divide(count, plus(count, -1)));
-    call_return(call, statistics, moving_average(call, &channels, "running_mean", moments.mean));
-    call_return(call, statistics + 1, moving_average(call, &channels, "running_var", unbiased));
+    Node *mean = moving_average(call, &channels, "running_mean", moments.mean);
+    Node *variance = moving_average(call, &channels, "running_var", unbiased);
+    if (call->variant == UPDATES_STATISTICS) {
+        alias_write(call, call_tensor(call, "running_mean"), mean);
+        alias_write(call, call_tensor(call, "running_var"), variance);
+    } else {
+        call_return(call, statistics, mean);
+        call_return(call, statistics + 1, variance);
+    }
+}
+
+static void instance_norm(Call *call) {
+    if (!call_flag(call, "use_input_stats", true)) {
+        batch_norm_inference(call);
+        return;
+    }
+    call_require(call, !call_has(call, "running_mean"), "it updates its statistics in place");
+    Node *input = call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK);
+    Rows rows = rows_along(call->graph, &input->sizes, UINT32_MAX << 2);
+    standardize(call, input, &rows, 1, 2);
 }
 
 static void weight_norm(Call *call) {
     Node *direction = call_node_of_rank(call, "v", 1, BRAZE_MAX_RANK);
-    Rows rows = rows_along(call->graph, &direction->sizes,
-                           ~(1U << call_dimension(call, "dim", direction->sizes.rank, 0)));
+    // Here -1 stands for no dimension.
+    uint32_t kept =
+        call_integer(call, "dim", 0) == -1 ? 0 : 1U << call_dimension(call, "dim", direction->sizes.rank, 0);
+    Rows rows = rows_along(call->graph, &direction->sizes, ~kept);
     Expr *x = widen(rows_element(&rows, direction));
     Expr *norm = rows_share(&rows, expr_unary(OP_SQRT, rows_reduce(&rows, OP_ADD, square(x))));
     Expr *length = expr_cast(shape_element(shape_reshape(call_node(call, "g"), &rows.sizes)), call->math);
@@ -168,9 +195,19 @@ static void weight_norm(Call *call) {
 }
 
 const Lowering normalization_lowerings[] = {
-    {"_softmax", .lower = softmax, .variant = PLAIN},
-    {"_safe_softmax", .lower = softmax, .variant = SAFE},
-    {"_log_softmax", .lower = softmax, .variant = LOGARITHM},
+    {"_softmax", .lower = softmax, .variant = SOFTMAX_PLAIN},
+    {"_safe_softmax", .lower = softmax, .variant = SOFTMAX_SAFE},
+    {"_log_softmax", .lower = softmax, .variant = SOFTMAX_LOGARITHM},
+    {"softmax.int", .lower = softmax, .variant = SOFTMAX_PLAIN},
+    {"special_softmax", .lower = softmax, .variant = SOFTMAX_PLAIN},
+    {"log_softmax.int", .lower = softmax, .variant = SOFTMAX_LOGARITHM},
+    {"special_log_softmax", .lower = softmax, .variant = SOFTMAX_LOGARITHM},
+    {"layer_norm", .lower = layer_norm},
+    {"rms_norm", .lower = rms_norm},
+    {"group_norm", .lower = group_norm},
+    {"instance_norm", .lower = instance_norm},
+    {"batch_norm", .lower = batch_norm, .variant = UPDATES_STATISTICS},
+    {"_weight_norm", .lower = weight_norm},
     {"native_layer_norm", .lower = layer_norm},
     {"_fused_rms_norm", .lower = rms_norm},
     {"native_group_norm", .lower = group_norm},

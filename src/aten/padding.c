@@ -2,6 +2,8 @@
 #include "aten/call.h"
 #include "aten/shapes.h"
 
+#include <string.h>
+
 // A choice among more pieces than this costs more than writing each into place.
 enum { MAX_SELECTED_PIECES = 3 };
 
@@ -37,9 +39,12 @@ static Node *scatter_pieces(const Call *call, const NodeList *pieces, int dimens
     return result;
 }
 
+enum { AS_NAMED, SIDE_BY_SIDE };
+
 // Also stack, whose pieces lack the dimension.
 static void concatenate(Call *call) {
-    int dimension = call_dimension(call, "dim", call->sizes.rank, 0);
+    int dimension =
+        call_dimension(call, "dim", call->sizes.rank, call->variant == SIDE_BY_SIDE && call->sizes.rank > 1);
     NodeList pieces = {0};
     for (int i = 0; i < call_length(call, "tensors"); i++) {
         Node *piece = call_node_at(call, "tensors", i);
@@ -86,20 +91,65 @@ static void pad_with_constant(Call *call) {
     }
 }
 
-enum { REPLICATE, REFLECT };
+enum { REPLICATE, REFLECT, WRAP };
 
-static Expr *pad_from_edges(Call *call) {
+static Expr *edge_element(const Call *call, const char *name, int mode) {
     Node *self = call_node_of_rank(call, "self", call->sizes.rank, call->sizes.rank);
     Dims index = call->index;
-    for (int i = index.rank - 1; i >= 0 && i >= index.rank - call_length(call, "padding") / 2; i--) {
-        Expr *position = subtract(index.at[i], margin(call, "padding", i, false));
+    for (int i = index.rank - 1; i >= 0 && i >= index.rank - call_length(call, name) / 2; i--) {
+        Expr *before = margin(call, name, i, false), *position = subtract(index.at[i], before);
         Expr *last = plus(self->sizes.at[i], -1);
-        if (call->variant == REFLECT)
+        call_require(call, mode != WRAP || (before->low >= 0 && margin(call, name, i, true)->low >= 0),
+                     "it both crops and wraps around");
+        if (mode == REFLECT)
             index.at[i] = minimum(magnitude(position), subtract(times(last, 2), position));
         else
-            index.at[i] = clamp(position, like(last, 0), last);
+            index.at[i] =
+                mode == WRAP ? modulo(position, self->sizes.at[i]) : clamp(position, like(last, 0), last);
     }
     return node_load(self, &index);
+}
+
+static Expr *pad_from_edges(Call *call) {
+    return edge_element(call, "padding", call->variant);
+}
+
+static void pad(Call *call) {
+    static const char *const modes[] = {
+        [REPLICATE] = "replicate", [REFLECT] = "reflect", [WRAP] = "circular"};
+    for (int mode = 0; mode < COUNT_OF(modes); mode++)
+        if (strcmp(call_string(call, "mode", "constant"), modes[mode]) == 0) {
+            call_return_element(call, 0, edge_element(call, "pad", mode));
+            return;
+        }
+    pad_with_constant(call);
+}
+
+// The differences between neighbours, "n" times over, in "self" between "prepend" and "append".
+static void differences(Call *call) {
+    enum { MAX_ORDER = 64 };
+    static const char *const names[] = {"prepend", "self", "append"};
+    int64_t order = call_integer(call, "n", 1);
+    call_require(call, order > 0 && order <= MAX_ORDER && call->sizes.rank, "its order is zero or very high");
+    int dimension = call_dimension(call, "dim", call->sizes.rank, -1);
+    NodeList pieces = {0};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (call_has(call, names[i]) && !shape_is_empty(&call_node(call, names[i])->sizes))
+            PUSH(call->graph->arena, pieces,
+                 call_node_of_rank(call, names[i], call->sizes.rank, call->sizes.rank));
+    call_require(call, pieces.count > 0, "it has nothing to join");
+    Call whole = *call;
+    whole.sizes.at[dimension] = plus(call->sizes.at[dimension], (double)order);
+    whole.index = dims_axes(&whole.sizes);
+    Node *node = select_pieces(&whole, &pieces, dimension);
+    while (order--) {
+        Dims sizes = shape_replace(&call->sizes, dimension, plus(call->sizes.at[dimension], (double)order));
+        Dims index = dims_axes(&sizes), next = shape_replace(&index, dimension, plus(index.at[dimension], 1));
+        Expr *step = expr_binary(call->dtype == DTYPE_BOOL ? OP_XOR : OP_SUB, widen(node_load(node, &next)),
+                                 widen(node_load(node, &index)));
+        node = graph_map(call->graph, &sizes, expr_cast(step, call->dtype));
+    }
+    call_return(call, 0, node);
 }
 
 // [batch..., channels, height, width] to [batch..., channels * taps, windows].
@@ -130,7 +180,13 @@ static void image_to_columns(Call *call) {
 
 const Lowering padding_lowerings[] = {
     {"cat", .lower = concatenate},
+    {"concat", .lower = concatenate},
+    {"concatenate", .lower = concatenate},
     {"stack", .lower = concatenate},
+    {"vstack", .lower = concatenate},
+    {"hstack", .lower = concatenate, .variant = SIDE_BY_SIDE},
+    {"diff", .lower = differences},
+    {"pad", .lower = pad},
     {"constant_pad_nd", .lower = pad_with_constant},
     {"reflection_pad1d", .element = pad_from_edges, .variant = REFLECT},
     {"reflection_pad2d", .element = pad_from_edges, .variant = REFLECT},

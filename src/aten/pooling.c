@@ -119,14 +119,22 @@ static Expr *adaptive_average_pool(Call *call) {
     return pool_average(call, &pool, pool.count);
 }
 
-// PyTorch turns 1-d pooling into 2-d.
 const Lowering pooling_lowerings[] = {
+    {"max_pool1d", .lower = max_pool, .variant = 1},
+    {"max_pool2d", .lower = max_pool, .variant = 2},
+    {"max_pool3d", .lower = max_pool, .variant = 3},
+    {"max_pool1d_with_indices", .lower = max_pool, .variant = 1},
     {"max_pool2d_with_indices", .lower = max_pool, .variant = 2},
     {"max_pool3d_with_indices", .lower = max_pool, .variant = 3},
+    {"adaptive_max_pool1d", .lower = adaptive_max_pool, .variant = 1},
     {"adaptive_max_pool2d", .lower = adaptive_max_pool, .variant = 2},
     {"adaptive_max_pool3d", .lower = adaptive_max_pool, .variant = 3},
+    {"avg_pool1d", .element = average_pool, .variant = 1},
     {"avg_pool2d", .element = average_pool, .variant = 2},
     {"avg_pool3d", .element = average_pool, .variant = 3},
+    {"adaptive_avg_pool1d", .element = adaptive_average_pool, .variant = 1},
+    {"adaptive_avg_pool2d", .element = adaptive_average_pool, .variant = 2},
+    {"adaptive_avg_pool3d", .element = adaptive_average_pool, .variant = 3},
     {"_adaptive_avg_pool2d", .element = adaptive_average_pool, .variant = 2},
     {"_adaptive_avg_pool3d", .element = adaptive_average_pool, .variant = 3},
     {0},

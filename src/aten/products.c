@@ -1,5 +1,6 @@
 // Matrix products.
-#include "aten/call.h"
+#include "aten/products.h"
+
 #include "aten/shapes.h"
 
 static Node *integer_matmul(const Call *call, Node *left, Node *right) {
@@ -13,6 +14,13 @@ static Node *integer_matmul(const Call *call, Node *left, Node *right) {
     return graph_reduce(call->graph, OP_ADD, &domain, rank, term);
 }
 
+Node *product_of(const Call *call, Node *left, Node *right) {
+    call_require(call, left->sizes.rank == right->sizes.rank && left->dtype == right->dtype,
+                 "its operands differ in rank or dtype");
+    return dtype_is_float(left->dtype) ? graph_matmul(call->graph, left, right)
+                                       : integer_matmul(call, left, right);
+}
+
 static Node *with_dimension(Node *node, int position) {
     Dims sizes = shape_insert(&node->sizes, position, expr_index(node->graph->pool, 1));
     return shape_reshape(node, &sizes);
@@ -23,10 +31,7 @@ static Expr *matrix_product(const Call *call, const char *left_name, const char 
     Node *left = call_node_of_rank(call, left_name, 1, 3), *right = call_node_of_rank(call, right_name, 1, 3);
     left = left->sizes.rank == 1 ? with_dimension(left, 0) : left;
     right = right->sizes.rank == 1 ? with_dimension(right, 1) : right;
-    call_require(call, left->sizes.rank == right->sizes.rank && left->dtype == right->dtype,
-                 "its operands differ in rank or dtype");
-    Node *product = dtype_is_float(left->dtype) ? graph_matmul(call->graph, left, right)
-                                                : integer_matmul(call, left, right);
+    Node *product = product_of(call, left, right);
     return expr_cast(shape_element(shape_reshape(product, &call->sizes)), call->math);
 }
 

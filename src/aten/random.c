@@ -155,25 +155,29 @@ static Expr *is_probability(Expr *x) {
 }
 
 static Expr *bernoulli(Call *call) {
-    Expr *probability = call_element(call, "p");
+    Expr *probability = call_has(call, "p") ? call_element(call, "p") : expr_real(call->pool, DTYPE_F64, 0.5);
     probability = dtype_is_float(probability->dtype) ? widen(probability) : expr_cast(probability, DTYPE_F64);
     return insist(call, with_probability(call, probability), is_probability(probability),
                   "bernoulli needs 0 <= p <= 1");
 }
 
+enum { DROPS_ELEMENTS, ONLY_WHEN_OFF };
+
 static void dropout(Call *call) {
+    const char *input = call_has(call, "input") ? "input" : "self";
     Expr *dropped = call_number(call, "p", DTYPE_F64, 0), *kept = subtract(like(dropped, 1), dropped);
     // Dropout that keeps everything needs no seed.
     if (!call_flag(call, "train", true) || is_real_constant(dropped, 0)) {
-        call_return(call, 0, call_node(call, "input"));
+        call_return(call, 0, call_node(call, input));
         call_return_element(call, 1, expr_bool(call->pool, true));
         return;
     }
+    call_require(call, call->variant == DROPS_ELEMENTS, "it is in training mode");
     call_require(call, dtype_is_float(call->dtype), "its input is not a float");
     Node *mask = graph_map(
         call->graph, &call->sizes,
         insist(call, with_probability(call, kept), is_probability(dropped), "dropout needs 0 <= p <= 1"));
-    Expr *x = multiply(call_operand(call, "input"), expr_cast(shape_element(mask), call->math));
+    Expr *x = multiply(call_operand(call, input), expr_cast(shape_element(mask), call->math));
     x = multiply(x, expr_cast(reciprocal(kept), call->math));
     call_return_element(call, 0, expr_select(is_zero(kept), like(x, 0), x));
     call_return(call, 1, mask);
@@ -195,12 +199,17 @@ const Lowering random_lowerings[] = {
     {"randn_like.default,generator", .element = normal, .is_random = true},
     {"normal.Tensor_float,float_Tensor,Tensor_Tensor,float_float", .element = normal, .is_random = true},
     {"normal_functional", .element = normal, .is_random = true},
+    {"normal_", .element = normal, .is_random = true},
     {"exponential", .element = exponential, .is_random = true},
     {"randint.default,low,generator,low_generator", .element = random_integer, .is_random = true},
     {"randint_like.default,Tensor,low_dtype,generator,Tensor_generator,low_generator_dtype",
      .element = random_integer, .is_random = true},
-    {"bernoulli.p,Tensor", .element = bernoulli, .is_random = true},
+    {"bernoulli.p,Tensor,float", .element = bernoulli, .is_random = true},
     {"native_dropout", .lower = dropout, .is_random = true},
+    {"dropout", .lower = dropout, .shares = SHARES_UNLESS_RANDOM, .is_random = true},
+    {"feature_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
+    {"alpha_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
+    {"feature_alpha_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
     {"randperm.default,generator", .lower = permutation, .is_random = true},
     {0},
 };

@@ -69,7 +69,8 @@ static void spread(Call *call) {
     Rows rows = reduced_rows(call, self);
     Expr *x = expr_cast(rows_element(&rows, self), wide_accumulator(call->dtype));
     Expr *center = rows_share(&rows, rows_mean(&rows, x));
-    Expr *freedom = subtract(expr_cast(rows.length, x->dtype), call_number(call, "correction", x->dtype, 1));
+    Expr *correction = call_number(call, "correction", x->dtype, call_flag(call, "unbiased", true));
+    Expr *freedom = subtract(expr_cast(rows.length, x->dtype), correction);
     Expr *variance =
         divide(rows_reduce(&rows, OP_ADD, square(subtract(x, center))), maximum(freedom, like(x, 0)));
     return_rows(call, 0, &rows, call->variant == DEVIATION ? expr_unary(OP_SQRT, variance) : variance);
@@ -99,6 +100,28 @@ static void vector_norm(Call *call) {
     Expr *order = call_number(call, call_has(call, "p") ? "p" : "ord", call->math, 2);
     return_rows(call, 0, &rows,
                 norm_of(call, &rows, round_to(rows_element(&rows, self), call->dtype), order));
+}
+
+// Without an order it is the root of the sum of squares, for matrices too.
+static void general_norm(Call *call) {
+    int dimensions = call_has(call, "dim") ? call_length(call, "dim") : call_node(call, "self")->sizes.rank;
+    call_require(call, dimensions == 1 || !call_has(call, "ord"), "it is a matrix norm");
+    vector_norm(call);
+}
+
+// Each operand is divided by its norm first, as in eager.
+static void cosine_similarity(Call *call) {
+    Node *operands[] = {call_node(call, "x1"), call_node(call, "x2")};
+    Dims sizes = shape_common(&operands[0]->sizes, &operands[1]->sizes);
+    Rows rows = rows_along(call->graph, &sizes, 1U << call_dimension(call, "dim", sizes.rank, 1));
+    Expr *floor = widen(call_number(call, "eps", call->dtype, 1e-8)), *units[2];
+    for (int i = 0; i < 2; i++) {
+        Expr *x = round_to(rows_element(&rows, shape_broadcast(operands[i], &sizes)), call->dtype);
+        Expr *norm = round_to(norm_of(call, &rows, x, like(x, 2)), call->dtype);
+        units[i] = round_to(divide(x, rows_share(&rows, maximum(norm, floor))), call->dtype);
+    }
+    return_rows(call, 0, &rows,
+                rows_reduce(&rows, OP_ADD, round_to(multiply(units[0], units[1]), call->dtype)));
 }
 
 static void log_sum_exp(Call *call) {
@@ -149,12 +172,14 @@ const Lowering reduction_lowerings[] = {
     {"min.dim", .lower = locate_extreme, .variant = OP_MIN},
     {"argmax", .lower = locate_extreme, .variant = OP_MAX},
     {"argmin", .lower = locate_extreme, .variant = OP_MIN},
-    {"var.correction", .lower = spread, .variant = VARIANCE},
-    {"var_mean.correction", .lower = spread, .variant = VARIANCE},
-    {"std.correction", .lower = spread, .variant = DEVIATION},
-    {"std_mean.correction", .lower = spread, .variant = DEVIATION},
+    {"var.default,dim,correction", .lower = spread, .variant = VARIANCE},
+    {"var_mean.default,dim,correction", .lower = spread, .variant = VARIANCE},
+    {"std.default,dim,correction", .lower = spread, .variant = DEVIATION},
+    {"std_mean.default,dim,correction", .lower = spread, .variant = DEVIATION},
     {"linalg_vector_norm", .lower = vector_norm},
     {"norm.Scalar,ScalarOpt_dim,ScalarOpt_dtype,ScalarOpt_dim_dtype", .lower = vector_norm},
+    {"linalg_norm", .lower = general_norm},
+    {"cosine_similarity", .lower = cosine_similarity},
     {"logsumexp", .lower = log_sum_exp},
     {"cumsum", .lower = accumulate, .variant = OP_ADD},
     {"cumprod", .lower = accumulate, .variant = OP_MUL},

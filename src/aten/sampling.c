@@ -53,6 +53,7 @@ static Expr *sample_grid(Call *call) {
 }
 
 const Lowering sampling_lowerings[] = {
+    {"grid_sampler", .element = sample_grid},
     {"grid_sampler_2d", .element = sample_grid},
     {"grid_sampler_3d", .element = sample_grid},
     {0},

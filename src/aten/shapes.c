@@ -43,6 +43,22 @@ Dims shape_diagonal(const Dims *index, int row_dimension, int column_dimension, 
     return whole;
 }
 
+static Expr *broadcast_size(Expr *a, Expr *b) {
+    if (a == b || a->low > 1 || expr_is(b, 1))
+        return a;
+    if (b->low > 1 || expr_is(a, 1))
+        return b;
+    return multiply(maximum(a, b), minimum(minimum(a, b), like(a, 1)));
+}
+
+Dims shape_common(const Dims *first, const Dims *second) {
+    Dims common = first->rank >= second->rank ? *first : *second;
+    for (int back = 1; back <= first->rank && back <= second->rank; back++)
+        common.at[common.rank - back] =
+            broadcast_size(first->at[first->rank - back], second->at[second->rank - back]);
+    return common;
+}
+
 Expr *shape_broadcast_load(Node *node, const Dims *sizes, const Dims *index) {
     int skipped = sizes->rank - node->sizes.rank;
     if (skipped < 0)

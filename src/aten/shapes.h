@@ -16,6 +16,8 @@ Expr *shape_from_front(Expr *position, Expr *size);
 // The index of an element of a diagonal, which is the last dimension of `index`, in the whole tensor.
 Dims shape_diagonal(const Dims *index, int row_dimension, int column_dimension, Expr *offset);
 
+// The sizes that both broadcast to.
+Dims shape_common(const Dims *first, const Dims *second);
 // The element of `node` that broadcasting to `sizes` puts at `index`.
 Expr *shape_broadcast_load(Node *node, const Dims *sizes, const Dims *index);
 Node *shape_broadcast(Node *node, const Dims *sizes);

@@ -16,7 +16,7 @@ static Expr *sort_key(Expr *x) {
                        expr_select(is_negative(x), negate(size), size));
 }
 
-// Keeps as many as the results have room for.
+// Gives the values and their positions, or the positions alone: as many as the results have room for.
 static void return_sorted(Call *call, bool descending) {
     Node *self = shape_at_least_1d(call_node(call, "self"));
     int last = self->sizes.rank - 1, dimension = call_dimension(call, "dim", self->sizes.rank, -1);
@@ -28,8 +28,9 @@ static void return_sorted(Call *call, bool descending) {
     Dims index = dims_axes(&positions->sizes);
     index.at[last] = expr_position(shape_element(positions), self->sizes.at[last]);
     Node *values = graph_map(call->graph, &positions->sizes, node_load(self, &index));
-    call_return(call, 0, shape_transpose(values, dimension, last));
-    call_return(call, 1, shape_transpose(positions, dimension, last));
+    if (call->result_count > 1)
+        call_return(call, 0, shape_transpose(values, dimension, last));
+    call_return(call, call->result_count > 1, shape_transpose(positions, dimension, last));
 }
 
 static void sort(Call *call) {
@@ -67,6 +68,7 @@ static Expr *search(Call *call) {
 
 const Lowering sorting_lowerings[] = {
     {"sort.default,stable", .lower = sort},
+    {"argsort.default,stable", .lower = sort},
     {"topk", .lower = top_k},
     {"bucketize.Tensor,Scalar", .element = search},
     {"searchsorted.Tensor,Scalar", .element = search},

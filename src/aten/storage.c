@@ -1,5 +1,6 @@
 #include "aten/storage.h"
 
+#include "aten/aliasing.h"
 #include "aten/shapes.h"
 
 // The dimensions of a dense tensor, outermost in memory first. Those of size 1 are left out.
@@ -48,6 +49,22 @@ Dims storage_dense_strides(const Tensor *tensor) {
     return is_dense(tensor) ? tensor->strides : dims_contiguous_strides(&tensor->sizes);
 }
 
+bool storage_find_index(const Tensor *tensor, Expr *position, Dims *index) {
+    Order order;
+    if (!find_dense_order(tensor, &order))
+        return false;
+    Dims sizes = {0};
+    for (int i = 0; i < order.count; i++)
+        dims_push(&sizes, tensor->sizes.at[order.at[i]]);
+    Dims places = dims_unflatten(subtract(position, tensor->offset), &sizes);
+    index->rank = tensor->sizes.rank;
+    for (int i = 0; i < index->rank; i++)
+        index->at[i] = like(position, 0);
+    for (int i = 0; i < order.count; i++)
+        index->at[order.at[i]] = places.at[i];
+    return true;
+}
+
 Node *storage_pin(Graph *graph, Tensor *tensor) {
     if (!tensor->pin) {
         Dims strides = storage_dense_strides(tensor);
@@ -61,6 +78,7 @@ Node *storage_pin(Graph *graph, Tensor *tensor) {
 static Node *pin_with_eager_strides(Graph *graph, Tensor *tensor) {
     if (tensor->input)
         return tensor->input;
+    alias_refresh(tensor);
     if (!tensor->pin || !dims_equal(&tensor->pin->strides, &tensor->strides)) {
         graph->origin = tensor->node->origin;
         tensor->pin = graph_pin(graph, tensor->node, &tensor->strides);
@@ -107,18 +125,6 @@ void storage_add_outputs(Graph *graph, Tensor *tensors, const ValueList *outputs
 
 // ---- operators ----
 
-static void write_input(Call *call) {
-    Graph *graph = call->graph;
-    Tensor *self = call_tensor(call, "self");
-    call_require(call, self->input, "it writes to a tensor that is not an input");
-    call_return(call, 0, shape_broadcast(call_node(call, "src"), &self->sizes));
-    Tensor *result = &call->results[0];
-    result->root = result;
-    result->input = self->input;
-    PUSH(graph->arena, graph->mutations,
-         (Mutation){self->input, graph_pin(graph, result->node, &self->input->strides)});
-}
-
 // The elements that as_strided's arguments pick out of a storage.
 typedef struct Strided {
     Dims sizes, index;
@@ -145,19 +151,10 @@ static Expr *covers(const Tensor *dense, const Strided *view) {
                 less(view->last, add(dense->offset, element_count(dense))));
 }
 
-// The index of the element that a dense tensor has at `position` of its storage.
 static Dims index_at(const Call *call, const Tensor *tensor, Expr *position) {
-    Order order;
-    if (!find_dense_order(tensor, &order))
+    Dims index;
+    if (!storage_find_index(tensor, position, &index))
         call_decline(call, "the tensor has gaps or overlaps");
-    Dims sizes = {0}, index = {0};
-    for (int i = 0; i < order.count; i++)
-        dims_push(&sizes, tensor->sizes.at[order.at[i]]);
-    Dims places = dims_unflatten(subtract(position, tensor->offset), &sizes);
-    for (int i = 0; i < tensor->sizes.rank; i++)
-        dims_push(&index, like(position, 0));
-    for (int i = 0; i < order.count; i++)
-        index.at[order.at[i]] = places.at[i];
     return index;
 }
 
@@ -191,8 +188,7 @@ static void as_strided_scatter(Call *call) {
 }
 
 const Lowering storage_lowerings[] = {
-    {"copy_", .lower = write_input, .reads_storage = true},
-    {"as_strided", .element = as_strided, .reads_storage = true},
+    {"as_strided", .element = as_strided, .shares = SHARES_ALWAYS, .reads_storage = true},
     {"as_strided_copy", .element = as_strided, .reads_storage = true},
     {"as_strided_scatter", .lower = as_strided_scatter, .reads_storage = true},
     {0},

@@ -6,6 +6,8 @@
 
 // Eager's strides if they are known to have no gaps or overlaps, and otherwise contiguous ones.
 Dims storage_dense_strides(const Tensor *tensor);
+// The index of the element at `position` of the tensor's storage. False if it has gaps or overlaps.
+bool storage_find_index(const Tensor *tensor, Expr *position, Dims *index);
 // The tensor in memory that the host can read.
 Node *storage_pin(Graph *graph, Tensor *tensor);
 // Adds the graph's outputs, with eager's strides and aliasing.

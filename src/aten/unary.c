@@ -24,6 +24,10 @@ static Expr *absolute(Call *call) {
     return call->dtype == DTYPE_BOOL ? call_element(call, "self") : apply(call);
 }
 
+static Expr *logical_not(Call *call) {
+    return invert(expr_cast(call_element(call, "self"), DTYPE_BOOL));
+}
+
 static Expr *inverse(Call *call) {
     return reciprocal(call_operand(call, "self"));
 }
@@ -60,6 +64,10 @@ static Expr *test_infinity(Call *call) {
     return equal(call->variant ? x : magnitude(x), like(x, call->variant < 0 ? -INFINITY : INFINITY));
 }
 
+static Expr *test_finite(Call *call) {
+    return invert(either(test_nan(call), test_infinity(call)));
+}
+
 static Expr *replace_non_finite(Call *call) {
     static const double largest[] = {
         [DTYPE_F8E4M3] = 448,      [DTYPE_F8E5M2] = 57344, [DTYPE_F16] = 65504,
@@ -79,12 +87,13 @@ const Lowering unary_lowerings[] = {
     {"neg", .element = apply, .variant = OP_NEG},
     {"abs", .element = absolute, .variant = OP_ABS},
     {"bitwise_not", .element = apply, .variant = OP_NOT},
-    {"logical_not", .element = apply, .variant = OP_NOT},
+    {"logical_not", .element = logical_not},
     {"sign", .element = sign},
     {"sgn", .element = sign},
     {"signbit", .element = sign_bit},
     {"isnan", .element = test_nan},
     {"isinf", .element = test_infinity},
+    {"isfinite", .element = test_finite},
     {"isposinf", .element = test_infinity, .variant = 1},
     {"isneginf", .element = test_infinity, .variant = -1},
     {"nan_to_num", .element = replace_non_finite},
@@ -119,5 +128,21 @@ const Lowering unary_lowerings[] = {
     {"erf", .element = apply, .variant = OP_ERF},
     {"erfc", .element = apply, .variant = OP_ERFC},
     {"lgamma", .element = apply, .variant = OP_LGAMMA},
+    // Synonyms, which only exported programs keep.
+    {"negative", .element = apply, .variant = OP_NEG},
+    {"absolute", .element = absolute, .variant = OP_ABS},
+    {"fix", .element = round_to_integer, .variant = OP_TRUNC},
+    {"arcsin", .element = apply, .variant = OP_ASIN},
+    {"arccos", .element = apply, .variant = OP_ACOS},
+    {"arctan", .element = apply, .variant = OP_ATAN},
+    {"arcsinh", .element = apply, .variant = OP_ASINH},
+    {"arccosh", .element = apply, .variant = OP_ACOSH},
+    {"arctanh", .element = apply, .variant = OP_ATANH},
+    {"special_erf", .element = apply, .variant = OP_ERF},
+    {"special_erfc", .element = apply, .variant = OP_ERFC},
+    {"special_exp2", .element = apply, .variant = OP_EXP2},
+    {"special_expm1", .element = apply, .variant = OP_EXPM1},
+    {"special_log1p", .element = apply, .variant = OP_LOG1P},
+    {"special_gammaln", .element = apply, .variant = OP_LGAMMA},
     {0},
 };

@@ -1,6 +1,8 @@
 // Operators that only choose which element goes where, each from one tensor.
-#include "aten/call.h"
+#include "aten/indexing.h"
 #include "aten/shapes.h"
+
+#include <string.h>
 
 static Expr *broadcast(Call *call) {
     return call_element(call, "self");
@@ -22,6 +24,20 @@ static void transpose(Call *call) {
         shape_transpose(self, call_dimension(call, "dim0", rank, 0), call_dimension(call, "dim1", rank, -1)));
 }
 
+static void matrix_transpose(Call *call) {
+    Node *self = call_node(call, "self");
+    int rank = self->sizes.rank;
+    call_return(call, 0, rank < 2 ? self : shape_transpose(self, rank - 2, rank - 1));
+}
+
+static void swap_axes(Call *call) {
+    Node *self = call_node(call, "self");
+    int rank = self->sizes.rank;
+    call_return(call, 0,
+                shape_transpose(self, call_dimension(call, "axis0", rank, 0),
+                                call_dimension(call, "axis1", rank, 0)));
+}
+
 static Node *self_of_result_rank(const Call *call) {
     return call_node_of_rank(call, "self", call->sizes.rank, call->sizes.rank);
 }
@@ -33,21 +49,64 @@ static Expr *permute(Call *call) {
     return node_load(self_of_result_rank(call), &index);
 }
 
+static Expr *reverse_dimensions(Call *call) {
+    Dims index = call->index;
+    for (int i = 0; i < index.rank; i++)
+        index.at[i] = call->index.at[index.rank - 1 - i];
+    return node_load(self_of_result_rank(call), &index);
+}
+
+// The dimensions that are not named keep their order.
+static Expr *move_dimensions(Call *call) {
+    int rank = call->sizes.rank;
+    Dims index = {.rank = rank};
+    for (int i = 0; rank && i < call_length(call, "source"); i++)
+        index.at[call_dimension_at(call, "source", i, rank)] =
+            call->index.at[call_dimension_at(call, "destination", i, rank)];
+    uint32_t taken = call_dimension_set(call, "destination", rank);
+    for (int i = 0, next = 0; i < rank; i++) {
+        if (index.at[i])
+            continue;
+        while (taken >> next & 1)
+            next++;
+        call_require(call, next < rank, "it names a dimension twice");
+        index.at[i] = call->index.at[next++];
+    }
+    return node_load(self_of_result_rank(call), &index);
+}
+
+// The element at `index`, which lies `distance` past a position that `self.item()` or the like gave.
+static Expr *load_past_computed(const Call *call, const char *name, Dims index, int dimension,
+                                Expr *distance) {
+    Node *self = call_node(call, "self");
+    Expr *size = self->sizes.at[dimension];
+    Expr *start = shape_from_front(call_number(call, name, DTYPE_I64, 0), expr_cast(size, DTYPE_I64));
+    Lookup lookup = {.index = index};
+    lookup_set(&lookup, dimension, add(start, expr_cast(distance, DTYPE_I64)), size, false);
+    return lookup_load(call, &lookup, self);
+}
+
 // The result's size already accounts for the end, and for a start beyond it.
 static Expr *slice(Call *call) {
-    Node *self = call_node_of_rank(call, "self", 1, call->sizes.rank);
+    Node *self = call_node_of_rank(call, "self", call->sizes.rank ? call->sizes.rank : 1, call->sizes.rank);
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
-    Expr *start = shape_from_front(call_size(call, "start", 0), self->sizes.at[dimension]);
     Dims index = call->index;
-    index.at[dimension] =
-        add(maximum(start, like(start, 0)), multiply(index.at[dimension], call_size(call, "step", 1)));
+    Expr *distance = multiply(index.at[dimension], call_size(call, "step", 1));
+    if (!call_is_integer(call, "start"))
+        return load_past_computed(call, "start", index, dimension, distance);
+    Expr *start = shape_from_front(call_size(call, "start", 0), self->sizes.at[dimension]);
+    index.at[dimension] = add(maximum(start, like(start, 0)), distance);
     return node_load(self, &index);
 }
 
 static Expr *select_one(Call *call) {
     Node *self = call_node_of_rank(call, "self", call->sizes.rank + 1, call->sizes.rank + 1);
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
-    Expr *size = self->sizes.at[dimension], *position = shape_from_front(call_size(call, "index", 0), size);
+    Expr *size = self->sizes.at[dimension], *zero = like(size, 0);
+    if (!call_is_integer(call, "index"))
+        return load_past_computed(call, "index", shape_insert(&call->index, dimension, zero), dimension,
+                                  zero);
+    Expr *position = shape_from_front(call_size(call, "index", 0), size);
     Dims index = shape_insert(&call->index, dimension, position);
     if (!(position->uses & USES_LATE_SYMBOL))
         return node_load(self, &index);
@@ -64,13 +123,31 @@ static void split(Call *call) {
     Expr *start = expr_index(call->pool, 0);
     for (int i = 0; i < call->result_count; i++) {
         Dims sizes = call->results[i].sizes;
-        if (sizes.rank < self->sizes.rank)
+        if (sizes.rank != self->sizes.rank)
             sizes = shape_replace(&self->sizes, dimension, like(start, 1));
+        // The pieces of tensor_split may overlap.
+        if (i && call_has(call, "indices")) {
+            start = shape_from_front(call_size_at(call, "indices", i - 1, 0), self->sizes.at[dimension]);
+            start = maximum(start, like(start, 0));
+        }
         Dims index = dims_axes(&sizes);
         index.at[dimension] = add(index.at[dimension], start);
         call_return(call, i, graph_map(call->graph, &sizes, node_load(self, &index)));
         start = add(start, sizes.at[dimension]);
     }
+}
+
+static void broadcast_each(Call *call) {
+    for (int i = 0; i < call->result_count; i++)
+        call_return(call, i, shape_broadcast(call_node_in(call, "tensors", i), &call->sizes));
+}
+
+static void mesh(Call *call) {
+    bool swaps = call->result_count > 1 && strcmp(call_string(call, "indexing", "ij"), "xy") == 0;
+    call_require(call, call->result_count == call->sizes.rank, "it should give a result for each dimension");
+    for (int i = 0; i < call->result_count; i++)
+        call_return(call, i,
+                    shape_spread(call_node_in(call, "tensors", i), &call->sizes, swaps && i < 2 ? 1 - i : i));
 }
 
 static Expr *diagonal(Call *call) {
@@ -119,6 +196,16 @@ static Expr *repeat(Call *call) {
     for (int i = 0; i < index.rank; i++)
         if (self->sizes.at[i] != call->sizes.at[added + i])
             index.at[i] = modulo(index.at[i], self->sizes.at[i]);
+    return node_load(self, &index);
+}
+
+static Expr *repeat_each(Call *call) {
+    Node *self = call_has(call, "dim") ? self_of_result_rank(call) : shape_flatten(call_node(call, "self"));
+    call_require(call, call->sizes.rank == self->sizes.rank && self->sizes.rank,
+                 "its result has an unexpected rank");
+    int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
+    Dims index = call->index;
+    index.at[dimension] = floor_divide(index.at[dimension], call_size(call, "repeats", 1));
     return node_load(self, &index);
 }
 
@@ -183,43 +270,83 @@ static Expr *reinterpret(Call *call) {
     return expr_bitcast(bits, call->dtype);
 }
 
+#define VIEW .shares = SHARES_ALWAYS
+
 const Lowering view_lowerings[] = {
-    {"alias", .lower = reshape},
+    {"alias", .lower = reshape, VIEW},
     {"alias_copy", .lower = reshape},
     {"clone", .lower = reshape},
-    {"detach", .lower = reshape},
-    {"lift_fresh", .lower = reshape},
+    {"detach", .lower = reshape, VIEW},
+    {"detach_copy", .lower = reshape},
+    {"requires_grad_", .lower = reshape, VIEW},
+    {"resolve_conj", .lower = reshape, VIEW},
+    {"resolve_neg", .lower = reshape, VIEW},
+    {"conj", .lower = reshape, VIEW},
+    {"real", .lower = reshape, VIEW},
+    {"positive", .lower = reshape, VIEW},
+    {"lift_fresh", .lower = reshape, VIEW},
     {"lift_fresh_copy", .lower = reshape},
     {"_to_copy", .lower = reshape},
-    {"view", .lower = reshape},
+    {"to.dtype,dtype_layout,device,other", .lower = reshape, .shares = SHARES_IF_UNCHANGED},
+    {"type_as", .lower = reshape, .shares = SHARES_IF_UNCHANGED},
+    {"contiguous", .lower = reshape, .shares = SHARES_IF_UNCHANGED},
+    {"view", .lower = reshape, VIEW},
+    {"view_as", .lower = reshape, VIEW},
     {"view_copy", .lower = reshape},
-    {"_unsafe_view", .lower = reshape},
-    {"_reshape_alias", .lower = reshape},
-    {"squeeze.default,dim,dims", .lower = reshape},
-    {"unsqueeze", .lower = reshape},
-    {"view.dtype", .element = reinterpret},
+    {"_unsafe_view", .lower = reshape, VIEW},
+    {"_reshape_alias", .lower = reshape, VIEW},
+    {"reshape", .lower = reshape, .shares = SHARES_IF_VIEWABLE},
+    {"reshape_as", .lower = reshape, .shares = SHARES_IF_VIEWABLE},
+    {"flatten.using_ints", .lower = reshape, .shares = SHARES_IF_VIEWABLE},
+    {"ravel", .lower = reshape, .shares = SHARES_IF_VIEWABLE},
+    {"unflatten.int", .lower = reshape, VIEW},
+    {"squeeze.default,dim,dims", .lower = reshape, VIEW},
+    {"unsqueeze", .lower = reshape, VIEW},
+    {"atleast_1d", .lower = reshape, VIEW},
+    {"atleast_2d", .lower = reshape, VIEW},
+    {"atleast_3d", .lower = reshape, VIEW},
+    {"view.dtype", .element = reinterpret, VIEW},
     {"copy", .element = copy},
-    {"expand", .element = broadcast},
-    {"t", .lower = transpose},
-    {"transpose.int", .lower = transpose},
-    {"permute", .element = permute},
+    {"expand", .element = broadcast, VIEW},
+    {"expand_as", .element = broadcast, VIEW},
+    {"broadcast_to", .element = broadcast, VIEW},
+    {"broadcast_tensors", .lower = broadcast_each, .shares = SHARES_EACH},
+    {"meshgrid.default,indexing", .lower = mesh, .shares = SHARES_EACH},
+    {"t", .lower = transpose, VIEW},
+    {"transpose.int,default", .lower = transpose, VIEW},
+    {"swapdims", .lower = transpose, VIEW},
+    {"swapaxes", .lower = swap_axes, VIEW},
+    {"mT", .lower = matrix_transpose, VIEW},
+    {"mH", .lower = matrix_transpose, VIEW},
+    {"matrix_H", .lower = matrix_transpose, VIEW},
+    {"adjoint", .lower = matrix_transpose, VIEW},
+    {"numpy_T", .element = reverse_dimensions, VIEW},
+    {"movedim.int,intlist", .element = move_dimensions, VIEW},
+    {"moveaxis.int,intlist", .element = move_dimensions, VIEW},
+    {"permute", .element = permute, VIEW},
     {"permute_copy", .element = permute},
+    {"narrow.default,Tensor", .element = slice, VIEW},
     {"narrow_copy", .element = slice},
-    {"slice.Tensor", .element = slice},
-    {"select.int", .element = select_one},
-    {"split.Tensor", .lower = split},
-    {"split_with_sizes", .lower = split},
-    {"unsafe_split.Tensor", .lower = split},
-    {"unsafe_split_with_sizes", .lower = split},
-    {"unbind.int", .lower = split},
+    {"slice.Tensor", .element = slice, VIEW},
+    {"select.int", .element = select_one, VIEW},
+    {"split.Tensor,sizes", .lower = split, VIEW},
+    {"split_with_sizes", .lower = split, VIEW},
+    {"chunk", .lower = split, VIEW},
+    {"tensor_split.sections,indices", .lower = split, VIEW},
+    {"unsafe_chunk", .lower = split, VIEW},
+    {"unsafe_split.Tensor", .lower = split, VIEW},
+    {"unsafe_split_with_sizes", .lower = split, VIEW},
+    {"unbind.int", .lower = split, VIEW},
     {"unbind_copy.int", .lower = split},
-    {"diagonal", .element = diagonal},
+    {"diagonal", .element = diagonal, VIEW},
     {"diagonal_copy", .element = diagonal},
-    {"unfold", .element = unfold},
+    {"unfold", .element = unfold, VIEW},
     {"unfold_copy", .element = unfold},
     {"flip", .element = flip},
     {"roll", .lower = roll},
     {"repeat", .element = repeat},
+    {"tile", .element = repeat},
+    {"repeat_interleave.self_int", .element = repeat_each},
     {"pixel_shuffle", .element = pixel_shuffle},
     {"pixel_unshuffle", .element = pixel_unshuffle},
     {"channel_shuffle", .element = channel_shuffle},

@@ -1,0 +1,107 @@
+// PyTorch traces as if each dynamic size were at least 2, and records no guard for what follows from that:
+// x[:2] simply has two rows. Smaller sizes may run, so such a call must be refused before it reads past x.
+#include "pt2/quantity.h"
+#include "pt2/reader.h"
+
+#include <string.h>
+
+typedef struct Case {
+    Reader *reader;
+    const Step *step;
+    const Dims *self, *result;
+} Case;
+
+// NULL if it depends on data.
+static Expr *argument(const Case *c, const char *name, int64_t absent) {
+    const Value *value = step_input(c->step, name);
+    return value ? value_size(c->reader, value) : expr_index(c->reader->pool, absent);
+}
+
+static int dimension(const Case *c, const char *name, int absent) {
+    const Expr *given = argument(c, name, absent);
+    int rank = c->self->rank;
+    if (!given || given->op != OP_CONSTANT || given->integer < -rank || given->integer >= rank)
+        reader_damaged(c->reader, "%s has a dimension out of range", c->step->target);
+    return (int)(given->integer < 0 ? given->integer + rank : given->integer);
+}
+
+static Expr *from_front(Expr *position, Expr *size) {
+    return add(position, multiply(size, truth_less(position, like(size, 0))));
+}
+
+static Expr *clamped(Expr *position, Expr *size) {
+    return position->low > INT64_MAX / 2 ? size : clamp(from_front(position, size), like(size, 0), size);
+}
+
+// Each of these gives the truth that must hold, or NULL.
+
+static Expr *slice_fits(const Case *c) {
+    int along = dimension(c, "dim", 0);
+    Expr *start = argument(c, "start", 0), *end = argument(c, "end", INT64_MAX),
+         *step = argument(c, "step", 1);
+    if (!start || !end || !step || along >= c->result->rank)
+        return NULL;
+    Expr *size = c->self->at[along], *span = subtract(clamped(end, size), clamped(start, size));
+    return truth_equal(c->result->at[along], expr_ceil_div(maximum(span, like(span, 0)), step));
+}
+
+static Expr *position_fits(const Case *c) {
+    bool narrows = step_is_one_of(c->step, "narrow narrow_copy");
+    Expr *size = c->self->at[dimension(c, "dim", 0)];
+    Expr *start = argument(c, narrows ? "start" : "index", 0), *length = argument(c, "length", 1);
+    if (!start || !length)
+        return NULL;
+    start = from_front(start, size);
+    return minimum(truth_at_most(like(size, 0), start), truth_at_most(add(start, length), size));
+}
+
+static Expr *choice_fits(const Case *c) {
+    int along = dimension(c, "dim", -1);
+    return along < c->result->rank ? truth_at_most(c->result->at[along], c->self->at[along]) : NULL;
+}
+
+static Expr *diagonal_fits(const Case *c) {
+    Expr *offset = argument(c, "offset", 0), *zero = expr_index(c->reader->pool, 0);
+    if (!offset || !c->result->rank)
+        return NULL;
+    Expr *rows = add(c->self->at[dimension(c, "dim1", 0)], minimum(offset, zero));
+    Expr *columns = subtract(c->self->at[dimension(c, "dim2", 1)], maximum(offset, zero));
+    return truth_equal(c->result->at[c->result->rank - 1], maximum(minimum(rows, columns), zero));
+}
+
+static Expr *mirror_fits(const Case *c) {
+    const Value *mode = step_input(c->step, "mode"), *margins = step_input(c->step, "padding");
+    if (mode && mode->literal.kind == BRAZE_ARGUMENT_STRING && strcmp(mode->literal.string, "reflect") == 0)
+        margins = step_input(c->step, "pad");
+    Expr *fits = expr_index(c->reader->pool, 1);
+    for (int i = 0; margins && i < margins->items.count && i / 2 < c->self->rank; i++) {
+        Expr *margin = value_size(c->reader, &margins->items.items[i]);
+        fits = margin ? minimum(fits, truth_less(margin, c->self->at[c->self->rank - 1 - i / 2])) : fits;
+    }
+    return fits;
+}
+
+void assumptions_require(Reader *reader, const Step *step, const Layout *result) {
+    static const struct {
+        const char *packets;
+        Expr *(*fits)(const Case *c);
+    } rules[] = {
+        {"slice", slice_fits},
+        {"select narrow narrow_copy", position_fits},
+        {"topk", choice_fits},
+        {"diagonal diagonal_copy", diagonal_fits},
+        {"pad reflection_pad1d reflection_pad2d reflection_pad3d", mirror_fits},
+    };
+    const Value *self = step_input(step, "self");
+    if (!self || !self->layout || !self->layout->sizes.rank)
+        return;
+    for (int i = 0; i < COUNT_OF(rules); i++) {
+        Case c = {reader, step, &self->layout->sizes, &result->sizes};
+        Expr *truth = step_is_one_of(step, rules[i].packets) ? rules[i].fits(&c) : NULL;
+        if (truth && truth->low <= 0)
+            size_require(reader, truth,
+                         arena_format(reader->arena,
+                                      "that %s at %s finds as many elements as it did at export",
+                                      step->target, reader->source ? reader->source : "an unknown line"));
+    }
+}
