@@ -175,6 +175,10 @@ int32_t braze_graph_slot_count(const braze_graph *graph);
 
 // ---- packages, which braze/model.h runs. In these structs `reserved` must stay zero. ----
 
+typedef struct braze_metadata {
+    const char *key, *value;
+} braze_metadata;
+
 // A file that torch.export.save wrote.
 typedef struct braze_source {
     // Its path, or else its bytes. With bytes, `path` may say what messages call them.
@@ -187,12 +191,11 @@ typedef struct braze_source {
     // Unless there are none, these stand in for the package's targets.
     const char *const *targets;
     int32_t target_count;
+    // For its methods alone, beside the package's.
+    const braze_metadata *metadata;
+    int32_t metadata_count;
     int64_t reserved[4];
 } braze_source;
-
-typedef struct braze_metadata {
-    const char *key, *value;
-} braze_metadata;
 
 // All zeros gives the defaults. All text is UTF-8.
 typedef struct braze_package_options {

@@ -120,7 +120,7 @@ typedef struct braze_call_options {
 
 // `inputs` has an item for each input, or for each that is not fixed. All are checked before anything runs.
 // `outputs` gets an item for each output, laid out as eager PyTorch would, in memory that no input or weight
-// shares; after a failure there is nothing to release. Calls that write state take turns, and all others
+// shares; after a failure there is nothing to release. Calls that use state take turns, and all others
 // run side by side. `options` may be NULL.
 braze_code braze_method_call(braze_method *method, const braze_item *inputs, int32_t input_count,
                              braze_item *outputs, int32_t output_count, const braze_call_options *options,

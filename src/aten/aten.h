@@ -9,6 +9,8 @@
 Arena *aten_arena(braze_graph *graph);
 // The builder's first error, if it had one.
 braze_code aten_status(const braze_graph *graph, braze_status *status);
+// From now on the input, counted from 0, is not frozen.
+void aten_thaw(braze_graph *graph, int32_t input);
 
 // Empties the graph.
 void aten_reset(braze_graph *graph);

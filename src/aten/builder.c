@@ -316,6 +316,10 @@ Arena *aten_arena(braze_graph *graph) {
     return &graph->arena;
 }
 
+void aten_thaw(braze_graph *graph, int32_t input) {
+    graph->inputs.items[input].frozen = false;
+}
+
 braze_code aten_status(const braze_graph *graph, braze_status *status) {
     if (graph->status.code != BRAZE_OK)
         *status = graph->status;

@@ -16,3 +16,12 @@ braze_code status_set(braze_status *status, braze_code code, const char *format,
     va_end(arguments);
     return code;
 }
+
+braze_code check_reserved(const int64_t *reserved, int count, braze_status *status) {
+    for (int i = 0; i < count; i++)
+        if (reserved[i])
+            return status_set(status, BRAZE_UNSUPPORTED,
+                              "an option is set that Braze %s does not know. Start options from all zeros",
+                              BRAZE_VERSION);
+    return BRAZE_OK;
+}

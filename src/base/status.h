@@ -11,4 +11,7 @@
 braze_code status_set(braze_status *status, braze_code code, const char *format, ...) PRINTF_LIKE(3);
 braze_code status_set_list(braze_status *status, braze_code code, const char *format, va_list arguments);
 
+// Refuses options from a later release.
+braze_code check_reserved(const int64_t *reserved, int count, braze_status *status);
+
 #endif

@@ -56,6 +56,29 @@ braze_code target_choose(const char *name, const Target **target, braze_status *
                       "target '%s' does not run on this machine; choose from %s", name, choices);
 }
 
+const Target *target_find(const char *name) {
+    for (int id = 0; id < TARGET_COUNT; id++)
+        if (strcmp(name, targets[id].name) == 0)
+            return &targets[id];
+    return NULL;
+}
+
+const char *host_machine(void) {
+#if defined(__x86_64__)
+    return "x86_64";
+#elif defined(__aarch64__)
+    return "aarch64";
+#else
+    return "unknown";
+#endif
+}
+
+const char *target_machine(const Target *target) {
+    return target->id == TARGET_PORTABLE  ? host_machine()
+           : target->id == TARGET_AARCH64 ? "aarch64"
+                                          : "x86_64";
+}
+
 bool target_names_gpu(const char *name) {
     return name && (strncmp(name, "sm_", 3) == 0 || strncmp(name, "compute_", 8) == 0);
 }

@@ -28,6 +28,12 @@ const Target *target_get(TargetId id);
 bool target_runs_here(const Target *target);
 // By name, or the best that runs here for NULL. Fails, listing the choices, on one that does not run here.
 braze_code target_choose(const char *name, const Target **target, braze_status *status);
+// NULL unless it is a CPU target's name.
+const Target *target_find(const char *name);
+
+// As uname names it. A portable target is compiled for this machine's.
+const char *host_machine(void);
+const char *target_machine(const Target *target);
 
 // For "sm_90" and its like, or "compute_90" for PTX that later cards run too. `target` refers to `name`.
 bool target_names_gpu(const char *name);

@@ -95,6 +95,7 @@ Code generate_code(const Schedule *schedule, const Target *target, bool determin
     Map by_text = {0};
     for (int i = 0; i < count; i++) {
         Text text = emit_kernel(emitter, schedule->kernels.items[i], &code.kernels[i]);
+        code.kernels[i].hash = hash_bytes(text.data, text.length);
         void **known = text.length ? map_intern(arena, &by_text, text.data, text.length) : NULL;
         if (known && !*known) {
             Function *function = *known = function_create(&text, functions.count);

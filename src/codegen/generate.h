@@ -3,6 +3,7 @@
 #define BRAZE_CODEGEN_CPU_GENERATE_H
 
 #include "base/target.h"
+#include "package/hash.h"
 #include "package/program.h"
 #include "schedule/schedule.h"
 
@@ -14,6 +15,8 @@ typedef struct KernelCode {
     int source, function;
     // NULL for a step that needs no code.
     const Text *text;
+    // Of that text before it has a name, so the same in any program.
+    Hash hash;
     Arguments arguments;
     // What each of its checks reports.
     FaultList faults;

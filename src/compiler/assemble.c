@@ -1,6 +1,9 @@
 #include "compiler/assemble.h"
 
+#include "braze/kernel.h"
+#include "compiler/compile.h"
 #include "ir/analysis.h"
+#include "package/hash.h"
 #include "runtime/plan.h"
 #include "schedule/summary.h"
 
@@ -154,6 +157,12 @@ static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const
     return step;
 }
 
+static uint64_t recipe_of(const KernelCode *code, const Target *target) {
+    Hash hash =
+        hash_chain(hash_bytes(braze_build_id, strlen(braze_build_id)), target->name, strlen(target->name));
+    return hash_chain(hash, &code->hash, sizeof code->hash).low;
+}
+
 static ProgramStep extern_step(Assembler *assembler, const Kernel *kernel) {
     const Node *call = kernel->anchor;
     const Value *values = assembler->schedule->values;
@@ -227,8 +236,10 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
                            .schedule = schedule,
                            .positions = NEW_ARRAY(graph->arena, int32_t, schedule->buffers.count)};
     Program *program = &assembler.program;
-    program->header = (ProgramHeader){
-        .target = target->id, .capability = target->capability, .symbol_count = graph->pool->symbols.count};
+    program->header = (ProgramHeader){.target = target->id,
+                                      .capability = target->capability,
+                                      .symbol_count = graph->pool->symbols.count,
+                                      .kernel_abi = BRAZE_KERNEL_ABI};
     for (int i = 0; i < graph->inputs.count; i++)
         use_buffer(&assembler, schedule->buffers.items[i]);
     for (int i = 0; i < schedule->kernels.count; i++) {
@@ -238,6 +249,8 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
             is_extern ? extern_step(&assembler, kernel) : kernel_step(&assembler, kernel, &code->kernels[i]);
         PUSH(graph->arena, program->steps, step);
         program->header.prepare_steps += kernel->constant;
+        if (kernel->constant)
+            PUSH(graph->arena, program->recipes, recipe_of(&code->kernels[i], target));
     }
     add_outputs(&assembler);
     add_notes(&assembler, code);

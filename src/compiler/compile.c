@@ -1,4 +1,6 @@
 // The pipeline, from a captured graph to a loaded program.
+#include "compiler/compile.h"
+
 #include "aten/aten.h"
 #include "base/cache.h"
 #include "compiler/assemble.h"
@@ -12,9 +14,6 @@
 #include "passes/passes.h"
 #include "runtime/loaded.h"
 
-// A hash of Braze's own sources, which the build provides.
-extern const char braze_build_id[];
-
 typedef struct Compilation {
     Arena arena;
     braze_graph *captured;
@@ -24,6 +23,7 @@ typedef struct Compilation {
     Recorder recorder;
     braze_program *program;
     const braze_metrics *metrics;
+    Text encoded;
     braze_form form;
     const char *text;
 } Compilation;
@@ -114,6 +114,44 @@ static void compile(void *context) {
     if (metrics_create(compilation->captured, &compilation->recorder, &compilation->program->program,
                        miss_reason, &compilation->metrics, &status) != BRAZE_OK)
         arena_rethrow(&compilation->arena, &status);
+}
+
+// Nothing is loaded, so the target need not run here.
+static void compile_to_store(void *context) {
+    Compilation *compilation = context;
+    Text key = cache_key(compilation).text;
+    // Equal input must give equal bytes, whatever the cache has seen.
+    int count;
+    const braze_symbol *symbols = aten_symbols(compilation->captured, &count);
+    for (int i = 0; i < count; i++)
+        text_append(&key, &symbols[i].example, sizeof symbols[i].example);
+    compilation->encoded = text_create(&compilation->arena);
+    if (cache_read(&key, &compilation->encoded))
+        return;
+    compilation->encoded = text_create(&compilation->arena);
+    build(compilation, &compilation->encoded);
+    cache_write(&key, &compilation->encoded);
+}
+
+static void free_compilation(void *compilation) {
+    arena_free(&((Compilation *)compilation)->arena);
+}
+
+Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic) {
+    Compilation *compilation = NEW(arena, Compilation);
+    *compilation = (Compilation){.captured = graph,
+                                 .options = {.forbid_fallback = true, .deterministic = deterministic},
+                                 .target = target};
+    compilation->recorder = recorder_start(&compilation->options);
+    arena_defer(arena, free_compilation, compilation);
+    braze_status status;
+    if (aten_status(graph, &status) != BRAZE_OK ||
+        arena_try(&compilation->arena, &status, compile_to_store, compilation) != BRAZE_OK)
+        arena_rethrow(arena, &status);
+    Text encoded = text_create(arena);
+    text_append(&encoded, compilation->encoded.data, compilation->encoded.length);
+    free_compilation(compilation);
+    return encoded;
 }
 
 static void keep_text(void *context) {

@@ -50,10 +50,19 @@ static void add_words(Arena *arena, Words *words, const char *const *more) {
         PUSH(arena, *words, *more);
 }
 
-// $CC and all flags, without the files.
+static bool is_foreign(const Target *target) {
+    return strcmp(target_machine(target), host_machine()) != 0;
+}
+
+// CC, or for another machine CC_aarch64 and its like.
+static const char *compiler_variable(Arena *arena, const Target *target) {
+    return is_foreign(target) ? arena_format(arena, "CC_%s", target_machine(target)) : "CC";
+}
+
+// The compiler and all flags, without the files.
 static Words compiler_command(Arena *arena, const Target *target) {
     Words words = {0};
-    const char *setting = getenv("CC");
+    const char *setting = getenv(compiler_variable(arena, target));
     char *rest = arena_format(arena, "%s", setting ? setting : "");
     if (find_program(arena, rest))
         PUSH(arena, words, rest);
@@ -62,7 +71,8 @@ static Words compiler_command(Arena *arena, const Target *target) {
             if (*word)
                 PUSH(arena, words, word);
     if (!words.count)
-        PUSH(arena, words, "cc");
+        PUSH(arena, words,
+             is_foreign(target) ? arena_format(arena, "%s-linux-gnu-gcc", target_machine(target)) : "cc");
     add_words(arena, &words, common_flags);
     add_words(arena, &words, target->flags);
     return words;
@@ -103,8 +113,8 @@ typedef struct Build {
 
 static _Noreturn void fail_job(const Build *build, const Job *job, const char *problem) {
     Text message = text_create(build->arena), log;
-    text_print(&message, "the C compiler %s. Set CC to GCC 12, Clang 14 or later. The command was:\n ",
-               problem);
+    text_print(&message, "the C compiler %s. Set %s to GCC 12, Clang 14 or later. The command was:\n ",
+               problem, compiler_variable(build->arena, build->target));
     for (const char **word = job->command.items; *word; word++)
         text_print(&message, " %s", *word);
     if (file_read(build->arena, AT_FDCWD, job->log, &log) && log.length)

@@ -123,4 +123,25 @@ typedef struct Method {
 // Appends a formula and returns its number. Runs under arena_try.
 int32_t method_formula(Arena *arena, Method *method, FormulaKind kind, int64_t left, int64_t right);
 
+// Fills in the value of every formula.
+void method_evaluate(const Method *method, const int64_t *symbols, int64_t *values);
+// The symbols' example values, followed by zeros up to `count`. Runs under arena_try.
+int64_t *method_examples(Arena *arena, const Method *method, int count);
+// Sets all of the tensor but its data, from the formulas' values. What has no formula is -1.
+void method_port_tensor(const MethodPort *port, const int64_t *values, braze_tensor *tensor);
+// The port's value or, with no data, its tensor.
+void method_port_item(const MethodPort *port, const int64_t *values, braze_item *item);
+
+// A part of a message, made with no arena. What does not fit gives way to dots.
+typedef struct Phrase {
+    char text[512];
+    bool is_full;
+} Phrase;
+
+void phrase_print(Phrase *phrase, const char *format, ...) PRINTF_LIKE(2);
+// Such as "2*s0 + 1", "float32[s0, 3]" and "float32[8, 3]".
+Phrase phrase_of_formula(const Method *method, int32_t formula);
+Phrase phrase_of_port(const Method *method, const MethodPort *port);
+Phrase phrase_of_tensor(const braze_tensor *tensor);
+
 #endif

@@ -1,5 +1,9 @@
 // A compiled program as data: flat tables that refer to each other by position, and no pointers, so that
 // storing one is writing the tables one after another.
+//
+// Packages store these structs for good. So none has padding; enumerators are only appended, and so are
+// fields, for which zero means "as before"; Span and ProgramLayout never grow. An older runtime refuses a
+// program that sets a field which it does not know, and ignores a table which it does not know.
 #ifndef BRAZE_PACKAGE_PROGRAM_H
 #define BRAZE_PACKAGE_PROGRAM_H
 
@@ -107,6 +111,7 @@ typedef struct ProgramOperator {
     X(ProgramOperator, operators) \
     X(ProgramSize, note_sizes)    \
     X(Span, objects)              \
+    X(uint64_t, recipes)          \
     X(int32_t, words)             \
     X(char, bytes)
 
@@ -116,10 +121,13 @@ typedef struct ProgramHeader {
     int32_t symbol_count;
     // The first steps are the prepare program.
     int32_t prepare_steps;
+    // The BRAZE_KERNEL_ABI that it was compiled with.
+    int32_t kernel_abi;
 } ProgramHeader;
 
 // Inputs are the first buffers; the others are in the order of their first steps. An object is a shared
-// library, a cubin or zero-terminated PTX in `bytes`.
+// library, a cubin or zero-terminated PTX in `bytes`. Each step of the prepare program has a recipe, a hash
+// of its code: steps with equal recipes, parameters and operands give equal results, in any program.
 typedef struct Program {
     ProgramHeader header;
 #define X(type, name) LIST(type) name;
@@ -127,8 +135,19 @@ typedef struct Program {
 #undef X
 } Program;
 
-// Both run under arena_try. Decoding copies into the arena, and trusts what encoding wrote.
+// These three run under arena_try. Decoding copies into the arena, and trusts what the tables say.
 void program_encode(const Program *program, Text *encoded);
 Program program_decode(Arena *arena, const char *encoded, size_t length);
+// For a program from a package: refuses one that is damaged or too new, and brings an older one up to date.
+void program_check(Arena *arena, Program *program);
+
+enum { USED_TO_PREPARE = 1, USED_TO_RUN = 2, USED_TO_WRITE = 4 };
+
+int program_input_count(const Program *program);
+// By buffer: those of the bits above that apply. Runs under arena_try.
+uint8_t *program_buffer_uses(Arena *arena, const Program *program);
+
+// Saturates, so that an absurd size ends in a failed allocation rather than a small one.
+int64_t size_combine(SizeKind kind, int64_t a, int64_t b);
 
 #endif

@@ -35,6 +35,61 @@ bool tensor_extent(const braze_tensor *tensor, int64_t *begin, int64_t *end) {
     return *begin > INT64_MIN / 4 && *end < INT64_MAX / 4;
 }
 
+bool tensor_fits(const braze_tensor *tensor, int64_t offset, int64_t storage_bytes) {
+    int64_t begin, end, first;
+    return !__builtin_mul_overflow(offset, braze_dtype_bytes(tensor->dtype), &first) && first >= 0 &&
+           tensor_extent(tensor, &begin, &end) && begin >= -first && (!end || end <= storage_bytes - first);
+}
+
+bool tensor_is_dense(const braze_tensor *tensor) {
+    int left = 0;
+    for (int i = 0; i < tensor->rank; i++)
+        left += tensor->sizes[i] != 1;
+    for (int64_t stride = 1; left; left--) {
+        int next = 0;
+        while (next < tensor->rank && (tensor->sizes[next] <= 1 || tensor->strides[next] != stride))
+            next++;
+        if (next == tensor->rank || __builtin_mul_overflow(stride, tensor->sizes[next], &stride))
+            return tensor_is_empty(tensor);
+    }
+    return true;
+}
+
+int64_t tensor_bytes(const braze_tensor *tensor) {
+    int64_t bytes = braze_dtype_bytes(tensor->dtype);
+    for (int i = 0; i < tensor->rank; i++)
+        if (__builtin_mul_overflow(bytes, tensor->sizes[i], &bytes))
+            bytes = INT64_MAX;
+    return bytes;
+}
+
+braze_tensor tensor_like(const braze_tensor *tensor) {
+    braze_tensor like = tensor_is_dense(tensor)
+                            ? *tensor
+                            : braze_tensor_contiguous(NULL, tensor->dtype, tensor->rank, tensor->sizes);
+    like.data = NULL;
+    return like;
+}
+
+bool tensor_repeats(const braze_tensor *tensor) {
+    for (int i = 0; i < tensor->rank; i++)
+        if (tensor->sizes[i] > 1 && tensor->strides[i] == 0)
+            return !tensor_is_empty(tensor);
+    return false;
+}
+
+const char *tensor_fault(const braze_tensor *tensor) {
+    if (tensor->rank < 0 || tensor->rank > BRAZE_MAX_RANK)
+        return "has a rank that is negative or past the limit of 16";
+    for (int i = 0; i < tensor->rank; i++)
+        if (tensor->sizes[i] < 0)
+            return "has a negative size";
+    int64_t begin, end;
+    if (!tensor_extent(tensor, &begin, &end))
+        return "has sizes or strides that no memory could hold";
+    return end && !tensor->data ? "has no data" : NULL;
+}
+
 bool tensor_strides_agree(const braze_tensor *a, const braze_tensor *b) {
     for (int i = 0; i < a->rank; i++)
         if (a->sizes[i] != 1 && a->strides[i] != b->strides[i])

@@ -10,6 +10,9 @@
 struct braze_prepared {
     const Device *device;
     Block block;
+    // Unless NULL, each prepared buffer lies at its own address, which this lists by buffer, and not in the
+    // block.
+    char *const *addresses;
     // On a GPU: where the block came from, and whether any other stream has read it.
     braze_gpu owner;
     atomic_bool shared;
@@ -55,6 +58,20 @@ extern const Device cpu_device, cuda_device;
 static inline Span step_buffers(const ProgramStep *step) {
     return (Span){step->writes.first, step->writes.count + step->reads.count};
 }
+
+// A way to prepare into the caller's own memory.
+typedef struct PrepareGuide {
+    // By buffer.
+    char *const *addresses;
+    // By step, whether it runs. With NULL all do, at once, as they must on a GPU.
+    const bool *wanted;
+    // Follows each step that is wanted.
+    void (*step_done)(void *context, int step);
+    void *context;
+} PrepareGuide;
+
+braze_code program_prepare_guided(const braze_program *program, braze_workspace *workspace,
+                                  const braze_run *run, const PrepareGuide *guide, braze_status *status);
 
 // Sets the execution's status.
 braze_code execution_out_of_memory(const Execution *execution, int64_t bytes);

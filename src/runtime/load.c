@@ -7,6 +7,7 @@ typedef struct Loader {
     braze_program *loaded;
     const char *encoded;
     size_t length;
+    bool is_stored;
 } Loader;
 
 static void load(void *context) {
@@ -17,6 +18,12 @@ static void load(void *context) {
     loaded->id = ++loads;
     loaded->program = program_decode(arena, loader->encoded, loader->length);
     const Program *program = &loaded->program;
+    if (loader->is_stored) {
+        program_check(arena, &loaded->program);
+        if (program->header.target != TARGET_CUDA &&
+            !target_runs_here(target_get((TargetId)program->header.target)))
+            arena_fail(arena, BRAZE_UNSUPPORTED, "the program's instructions do not run on this machine");
+    }
     loaded->device = program->header.target == TARGET_CUDA ? &cuda_device : &cpu_device;
     loaded->device->load(loaded);
     if (program->header.symbol_count == 0) {
@@ -27,8 +34,8 @@ static void load(void *context) {
     }
 }
 
-braze_code program_load(const char *encoded, size_t length, braze_program **loaded, braze_status *status) {
-    Loader loader = {calloc(1, sizeof(braze_program)), encoded, length};
+static braze_code perform(Loader loader, braze_program **loaded, braze_status *status) {
+    loader.loaded = calloc(1, sizeof(braze_program));
     if (!loader.loaded)
         return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while loading a program");
     braze_code code = arena_try(&loader.loaded->arena, status, load, &loader);
@@ -37,6 +44,15 @@ braze_code program_load(const char *encoded, size_t length, braze_program **load
     else
         braze_program_destroy(loader.loaded);
     return code;
+}
+
+braze_code program_load(const char *encoded, size_t length, braze_program **loaded, braze_status *status) {
+    return perform((Loader){NULL, encoded, length, false}, loaded, status);
+}
+
+braze_code program_load_stored(const char *encoded, size_t length, braze_program **loaded,
+                               braze_status *status) {
+    return perform((Loader){NULL, encoded, length, true}, loaded, status);
 }
 
 void braze_program_destroy(braze_program *program) {

@@ -21,6 +21,9 @@ struct braze_program {
 };
 
 braze_code program_load(const char *encoded, size_t length, braze_program **loaded, braze_status *status);
+// The same for a program from a package, which it checks first.
+braze_code program_load_stored(const char *encoded, size_t length, braze_program **loaded,
+                               braze_status *status);
 
 // Fills in the program's table of sizes.
 void evaluate_sizes(const Program *program, const int64_t *symbols, int64_t *sizes);

@@ -31,6 +31,8 @@ static braze_code begin(Execution *execution) {
         evaluate_sizes(program, execution->symbols, execution->sizes);
         execution->plan = plan_memory(program, execution->sizes, placements);
     }
+    if (execution->prepared->addresses)
+        execution->plan.prepared_bytes = 0;
     for (int32_t *i = &execution->next_buffer;
          *i < program->buffers.count && program->buffers.items[*i].storage == STORAGE_INPUT; ++*i)
         execution->addresses[*i] = execution->run->inputs[*i];
@@ -57,6 +59,7 @@ static braze_tensor describe(const Execution *execution, const ProgramLayout *la
 static bool locate_buffers(Execution *execution, int end) {
     const Program *program = execution->program;
     const Plan *plan = &execution->plan;
+    const braze_prepared *prepared = execution->prepared;
     int32_t first = execution->next_buffer;
     int32_t last = first;
     for (; last < program->buffers.count && program->buffers.items[last].first_step < end; last++) {
@@ -72,7 +75,8 @@ static bool locate_buffers(Execution *execution, int end) {
         const Placement *placement = &plan->placements[i];
         Storage storage = (Storage)program->buffers.items[i].storage;
         if (storage == STORAGE_PREPARED)
-            execution->addresses[i] = execution->prepared->block.data + placement->offset;
+            execution->addresses[i] =
+                prepared->addresses ? prepared->addresses[i] : prepared->block.data + placement->offset;
         else if (storage == STORAGE_SCRATCH)
             execution->addresses[i] =
                 (placement->borrowed ? execution->addresses[plan->lender] : execution->scratch) +
@@ -130,22 +134,50 @@ static braze_code hand_over_outputs(const Execution *execution) {
     return BRAZE_OK;
 }
 
+static braze_code run_prepare_steps(Execution *execution, const PrepareGuide *guide) {
+    int steps = execution->program->header.prepare_steps;
+    if (!guide->wanted)
+        return run_kernels(execution, 0, steps);
+    for (int i = 0; i < steps; i++) {
+        if (!guide->wanted[i])
+            continue;
+        braze_code code = run_kernels(execution, i, i + 1);
+        if (code != BRAZE_OK)
+            return code;
+        guide->step_done(guide->context, i);
+    }
+    return BRAZE_OK;
+}
+
+// Sets `*prepared` even if it fails.
+static braze_code prepare(Execution *execution, const PrepareGuide *guide, braze_prepared **prepared) {
+    const braze_program *program = execution->loaded;
+    execution->is_preparing = true;
+    execution->prepared = *prepared = calloc(1, sizeof **prepared);
+    if (!*prepared)
+        return status_set(execution->status, BRAZE_OUT_OF_MEMORY, "out of memory while preparing a program");
+    execution->prepared->device = program->device;
+    execution->prepared->addresses = guide->addresses;
+    if (!program->program.header.prepare_steps)
+        return BRAZE_OK;
+    braze_code code = begin(execution);
+    return code == BRAZE_OK ? program->device->end(execution, run_prepare_steps(execution, guide)) : code;
+}
+
+braze_code program_prepare_guided(const braze_program *program, braze_workspace *workspace,
+                                  const braze_run *run, const PrepareGuide *guide, braze_status *status) {
+    Execution execution = {.loaded = program, .run = run, .workspace = workspace, .status = status};
+    braze_prepared *unused;
+    braze_code code = prepare(&execution, guide, &unused);
+    braze_prepared_destroy(unused);
+    return code;
+}
+
 braze_code braze_program_prepare(const braze_program *program, braze_workspace *workspace,
                                  const braze_run *run, braze_prepared **prepared, braze_status *status) {
-    braze_prepared *result = calloc(1, sizeof *result);
-    if (!result)
-        return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while preparing a program");
-    result->device = program->device;
-    Execution execution = {.loaded = program,
-                           .run = run,
-                           .workspace = workspace,
-                           .status = status,
-                           .prepared = result,
-                           .is_preparing = true};
-    int steps = program->program.header.prepare_steps;
-    braze_code code = steps ? begin(&execution) : BRAZE_OK;
-    if (steps && code == BRAZE_OK)
-        code = program->device->end(&execution, run_kernels(&execution, 0, steps));
+    Execution execution = {.loaded = program, .run = run, .workspace = workspace, .status = status};
+    braze_prepared *result;
+    braze_code code = prepare(&execution, &(PrepareGuide){0}, &result);
     if (code == BRAZE_OK)
         *prepared = result;
     else

@@ -52,3 +52,17 @@ void card_unlock(Card *card, int capture_mode) {
     driver.exchange_capture_mode(&capture_mode);
     pthread_mutex_unlock(&card->lock);
 }
+
+braze_code card_kernel(Card *card, const char *ptx, const char *name, void **kept, void **function,
+                       braze_status *status) {
+    int mode = card_lock(card), result = 0;
+    if (!*kept) {
+        void *module;
+        result = driver.load_module(&module, ptx);
+        if (!result)
+            result = driver.find_function(kept, module, name);
+    }
+    *function = *kept;
+    card_unlock(card, mode);
+    return driver_check(result, "load a kernel", status);
+}

@@ -17,7 +17,9 @@ typedef struct Card {
     void *capture_stream;
     struct Instance *instances;
     struct FaultPage *_Atomic fault_pages;
-    void *merge_kernel;
+    void *merge_kernel, *restride_kernel;
+    // Memory for packages whose caller has no allocator.
+    void *_Atomic pool;
 } Card;
 
 braze_code card_open(int32_t device, Card **card, braze_status *status);
@@ -29,5 +31,9 @@ void card_leave(void);
 // these two it allows them, for things that are set up once.
 int card_lock(Card *card);
 void card_unlock(Card *card, int capture_mode);
+
+// One of the runtime's own kernels, loaded the first time into `kept`, a field of the card.
+braze_code card_kernel(Card *card, const char *ptx, const char *name, void **kept, void **function,
+                       braze_status *status);
 
 #endif

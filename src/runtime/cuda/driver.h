@@ -48,6 +48,13 @@ typedef struct BoxCopy {
     size_t width_bytes, height, depth;
 } BoxCopy;
 
+// Laid out as CUmemPoolProps.
+typedef struct PoolProperties {
+    int kind, handle_kinds, location, device;
+    void *security;
+    unsigned char reserved[64];
+} PoolProperties;
+
 // X(field, exported name, parameters...). Each returns zero on success.
 #define DRIVER_FUNCTIONS(X)                                                                               \
     X(initialize, cuInit, unsigned flags)                                                                 \
@@ -66,6 +73,13 @@ typedef struct BoxCopy {
     X(allocate, cuMemAlloc_v2, void **memory, size_t bytes)                                               \
     X(free, cuMemFree_v2, void *memory)                                                                   \
     X(allocate_on_host, cuMemHostAlloc, void **memory, size_t bytes, unsigned flags)                      \
+    X(inspect_device, cuDeviceGetAttribute, int *value, int attribute, int device)                        \
+    X(create_pool, cuMemPoolCreate, void **pool, const PoolProperties *properties)                        \
+    X(configure_pool, cuMemPoolSetAttribute, void *pool, int attribute, void *value)                      \
+    X(trim_pool, cuMemPoolTrimTo, void *pool, size_t keep)                                                \
+    X(allocate_from_pool, cuMemAllocFromPoolAsync, void **memory, size_t bytes, void *pool, void *stream) \
+    X(free_to_pool, cuMemFreeAsync, void *memory, void *stream)                                           \
+    X(download, cuMemcpyDtoHAsync_v2, void *to, const void *from, size_t bytes, void *stream)             \
     X(count_memory, cuMemGetInfo_v2, size_t *available, size_t *total)                                    \
     X(fill, cuMemsetD8Async, void *to, unsigned char value, size_t bytes, void *stream)                   \
     X(upload, cuMemcpyHtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)               \

@@ -42,26 +42,14 @@ typedef struct Copy {
     Block after, before;
 } Copy;
 
-static braze_code find_merge_kernel(Card *card, void **function, braze_status *status) {
-    int mode = card_lock(card), result = 0;
-    if (!card->merge_kernel) {
-        void *module;
-        result = driver.load_module(&module, merge_ptx);
-        if (!result)
-            result = driver.find_function(&card->merge_kernel, module, "merge");
-    }
-    *function = card->merge_kernel;
-    card_unlock(card, mode);
-    return driver_check(result, "load a kernel", status);
-}
-
 static braze_code merge(const GpuRun *run, Copy *copy) {
     braze_status *status = run->execution->status;
     KernelLaunch launch = {
         .blocks = {(unsigned)((copy->after.bytes + MERGE_THREADS - 1) / MERGE_THREADS), 1, 1},
         .threads = {MERGE_THREADS, 1, 1},
         .parameters = (void *[]){&copy->original, &copy->after.data, &copy->before.data, &copy->after.bytes}};
-    braze_code code = find_merge_kernel(run->instance->card, &launch.function, status);
+    Card *card = run->instance->card;
+    braze_code code = card_kernel(card, merge_ptx, "merge", &card->merge_kernel, &launch.function, status);
     return code == BRAZE_OK ? driver_launch(&launch, false, run->gpu->stream, status) : code;
 }
 

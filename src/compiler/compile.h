@@ -1,0 +1,14 @@
+#ifndef BRAZE_COMPILER_COMPILE_H
+#define BRAZE_COMPILER_COMPILE_H
+
+#include "base/target.h"
+#include "base/text.h"
+#include "braze/compiler.h"
+
+// A hash of Braze's own sources, which the build provides.
+extern const char braze_build_id[];
+
+// An encoded program that calls no host, for a target that need not run here. Runs under arena_try.
+Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic);
+
+#endif

@@ -1,0 +1,53 @@
+// The making of one package. Its stages run under arena_try, in this order.
+#ifndef BRAZE_COMPILER_PACKAGING_H
+#define BRAZE_COMPILER_PACKAGING_H
+
+#include "base/target.h"
+#include "braze/compiler.h"
+#include "package/manifest.h"
+
+#include <stdio.h>
+
+// A method on its way into the package.
+typedef struct Draft {
+    ManifestMethod method;
+    const braze_source *source;
+    const ZipFile *zip;
+    braze_graph *graph;
+    LIST(const Target *) targets;
+} Draft;
+
+// An entry of the archive. `zip` is the source that its bytes may be mapped from, or NULL.
+typedef struct Content {
+    const char *name, *data;
+    int64_t bytes;
+    const ZipFile *zip;
+} Content;
+
+typedef struct Packaging {
+    Arena arena;
+    const braze_source *sources;
+    int32_t source_count;
+    braze_package_options options;
+    LIST(Draft *) drafts;
+    // It gets its methods last.
+    Manifest manifest;
+    LIST(Content) contents;
+    // The names of the contents, by their hashes.
+    Map content_names;
+} Packaging;
+
+// Fails if the caller asks to stop.
+void packaging_report(Packaging *packaging, const char *stage, int64_t done, int64_t total);
+// Returns the name of the entry with these bytes, which it adds to the folder unless there is one.
+const char *packaging_store(Packaging *packaging, const char *folder, Content content, Hash hash);
+
+void packaging_choose_targets(Packaging *packaging, Draft *draft);
+// Fills in the manifest's storages, and makes the drafts' weights views of those.
+void packaging_gather_weights(Packaging *packaging);
+// Adds the drafts' programs, and notes what they write.
+void packaging_compile(Packaging *packaging);
+// The stream can seek. `label` is what messages call it.
+void packaging_write(Packaging *packaging, FILE *stream, const char *label);
+
+#endif
