@@ -67,6 +67,10 @@ static void *scratch(const braze_call *call, int64_t bytes) {
     return bytes <= SCRATCH_BYTES ? scratch_memory : NULL;
 }
 
+static void *team_scratch(const braze_call *call, int64_t bytes) {
+    return (char *)scratch(call, 2 * bytes) + SCRATCH_BYTES / 2;
+}
+
 static const void *locate_input(const braze_call *call, int64_t batch) {
     (void)call;
     return input + batch * input_pitch;
@@ -89,8 +93,9 @@ static void report(const char *name, Routine *routine, void *description, int64_
                    int64_t weight_count) {
     if (!strstr(name, filter))
         return;
-    int64_t calls = 1 + 100000000 / (products + 30 * weight_count + 20000), next_task = 0;
-    braze_call call = {NULL, NULL, routines_for(target), 0, 1, &next_task, NULL, scratch};
+    int64_t calls = 1 + 100000000 / (products + 30 * weight_count + 20000), next_task = 0, finished = 0;
+    braze_call call = {NULL, NULL,    routines_for(target), 0,        1, &next_task,
+                       NULL, scratch, team_scratch,         &finished};
     double best = 1e9;
     for (int round = 0; round < ROUNDS; round++) {
         double start = now();
@@ -98,7 +103,7 @@ static void report(const char *name, Routine *routine, void *description, int64_
             weights += weight_count > TINY_WEIGHTS ? round_up(weight_count, 16) : 0;
             if (weights + weight_count + ACTIVATION_ELEMENTS > all_weights + WEIGHT_ELEMENTS)
                 weights = all_weights;
-            next_task = 0;
+            next_task = finished = 0;
             routine(&call, description);
         }
         double time = (now() - start) / (double)calls;
@@ -122,7 +127,8 @@ static void run_attention(const braze_call *call, void *description) {
 }
 
 static void time_matmuls(void) {
-    static const char *const forms[] = {"packed", "[n][k]", "[k][n]"};
+    static const char *const forms[] = {"packed",  "[n][k]", "[k][n]",     "bfloat16",
+                                        "float16", "int8",   "int8 in 32s"};
     static const int64_t shapes[][4] = {{1, 32, 384, 384},   {1, 32, 1536, 384},  {1, 32, 384, 1536},
                                         {1, 128, 768, 768},  {1, 128, 3072, 768}, {1, 128, 768, 3072},
                                         {1, 197, 3072, 768}, {1, 64, 2304, 768},  {1, 64, 50257, 768},
@@ -139,12 +145,15 @@ static void time_matmuls(void) {
                                m,
                                n,
                                k,
-                               {locate_input, k, 1, NULL, 0},
-                               {locate_weights, form == 1 ? 1 : n, form == 1 ? k : 1, NULL, 0},
+                               {locate_input, k, 1, .fetch = NULL},
+                               {locate_weights, form == 2 ? n : 1, form == 2 ? 1 : k, .fetch = NULL},
                                panel,
-                               finish};
+                               .finish = finish};
+        braze_scaling scaling = {32, input, (const int8_t *)input, k / 32, .zero_stride = k / 32};
+        matmul.right.element = (int32_t)smaller(larger((int64_t)form - 2, 0), BRAZE_ELEMENT_I8);
+        matmul.right.scaling = form == 6 ? &scaling : NULL;
         input_pitch = m * k;
-        weight_pitch = k * round_up(n, larger(panel, 1));
+        weight_pitch = k * round_up(n, larger(panel, 1)) / (form > 4 ? 4 : form > 2 ? 2 : 1);
         output_pitch = m * n;
         output_stride = n;
         char name[80];
@@ -184,7 +193,7 @@ static void time_convolutions(void) {
             .stride = {1, height > 1 ? stride : 1, stride},
             .padding = {0, height > 1 ? padding : 0, padding},
             .dilation = {1, 1, 1},
-            .input = {locate_input, planar ? 1 : inputs, planar ? height * width : 1, NULL, 0},
+            .input = {locate_input, planar ? 1 : inputs, planar ? height * width : 1, .fetch = NULL},
             .panel = target_panel_width(target, 4, output_stride, depthwise),
             .finish = finish};
         int64_t depth = lines * taps * c.group_inputs;
@@ -205,7 +214,7 @@ static void time_attention(void) {
     for (size_t i = 0; i < COUNT(shapes); i++) {
         int64_t queries = shapes[i][0], keys = shapes[i][1], depth = shapes[i][2], mask = shapes[i][3];
         // Heads are interleaved, as a linear layer leaves them, except in a decoder's cache.
-        braze_operand heads = {locate_input, queries > 1 ? HEADS * depth : depth, 1, NULL, 0};
+        braze_operand heads = {locate_input, queries > 1 ? HEADS * depth : depth, 1, .fetch = NULL};
         braze_attention attention = {BRAZE_REAL_F32,
                                      HEADS,
                                      queries,
@@ -217,9 +226,10 @@ static void time_attention(void) {
                                      heads,
                                      .scale = 0.125,
                                      .causal = mask == 1,
+                                     .mask_shared = mask == 2,
                                      .finish = finish};
         if (mask > 1)
-            attention.mask = (braze_operand){locate_weights, mask == 2 ? 0 : keys, 1, NULL, 0};
+            attention.mask = (braze_operand){locate_weights, mask == 2 ? 0 : keys, 1, .fetch = NULL};
         input_pitch = queries > 1 ? depth : keys * depth;
         weight_pitch = 0;
         output_pitch = depth;
@@ -238,6 +248,9 @@ static float *filled(int64_t count) {
     }
     for (int64_t i = 0; i < count; i++)
         data[i] = (float)(i * 7919 % 1009) / 1009 - 0.4F;
+    // Both halves of each are then ordinary 16-bit floats too.
+    for (int64_t i = 0; i < count; i++)
+        ((uint16_t *)data)[2 * i] = ((uint16_t *)data)[2 * i + 1];
     return data;
 }
 

@@ -1,5 +1,7 @@
-// The contract between generated CPU kernels and the runtime. Stored programs depend on every layout
-// here: any change other than appending a routine needs a new BRAZE_KERNEL_ABI.
+// The contract between generated CPU kernels and the runtime. Stored programs depend on every layout here,
+// so it only grows: by members at the end of braze_call and braze_routines, by enumerators, and by giving
+// a meaning to `reserved` members, which kernels set to zero. Each release that does so raises
+// BRAZE_KERNEL_ABI, and a runtime runs every program whose number is at most its own.
 #ifndef BRAZE_KERNEL_H
 #define BRAZE_KERNEL_H
 
@@ -24,11 +26,15 @@ struct braze_call {
     // This thread's memory, aligned to 64 bytes and valid until it asks again. On NULL the kernel
     // returns at once; the runtime has noted the failure.
     void *(*scratch)(const braze_call *call, int64_t bytes);
+    // Likewise, but the same for the whole team until the step ends. All must ask for the same size.
+    void *(*team_scratch)(const braze_call *call, int64_t bytes);
+    // A second counter like `next_task`, by which the thread that finishes last can tell that it did.
+    int64_t *finished;
 };
 
 typedef void braze_kernel(const braze_call *call);
 
-// The element type that a routine computes in, and so the type of all memory it is handed.
+// The element type that a routine computes in, and so, unless stated, of all memory it is handed.
 typedef enum braze_real { BRAZE_REAL_F32, BRAZE_REAL_F64 } braze_real;
 
 // A rectangle of matrix number `batch`, held row by row: element (row + i, column + j) is at
@@ -42,6 +48,25 @@ typedef struct braze_tile {
 // Generated code that fills a tile (a prologue) or consumes a finished one (an epilogue).
 typedef void braze_tile_function(const braze_call *call, const braze_tile *tile);
 
+typedef enum braze_element {
+    BRAZE_ELEMENT_REAL, // the type that the routine computes in
+    BRAZE_ELEMENT_BF16,
+    BRAZE_ELEMENT_F16,
+    BRAZE_ELEMENT_I8,
+} braze_element;
+
+// Int8 element (i, j) stands for (element - zero) * scale, rounded to `rounding`. Its scale is
+// scales[j * scale_stride + i / group], and its zero likewise, or 0 if `zeros` is NULL.
+typedef struct braze_scaling {
+    // A multiple of 16, or at least the number of rows.
+    int64_t group;
+    const void *scales;
+    const int8_t *zeros;
+    int64_t scale_stride, zero_stride;
+    // Each a braze_element that is a float.
+    int32_t scale_element, rounding;
+} braze_scaling;
+
 // A batch of matrices, either in memory (`locate` is set) or computed on demand (`fetch` is set).
 typedef struct braze_operand {
     // Returns element (0, 0). The strides count elements and may be any value from 0 up.
@@ -51,6 +76,11 @@ typedef struct braze_operand {
     braze_tile_function *fetch;
     // Whether `fetch` fills tiles of the transposed matrix.
     int32_t fetch_transposed;
+    // A braze_element. Only the right operand of a float32 matmul, located and not in panels, may be
+    // other than real, and one of its strides is then 1. With `scaling`, that is the row stride.
+    int32_t element;
+    const braze_scaling *scaling;
+    int64_t reserved;
 } braze_operand;
 
 // In the three routines below each result element reaches `finish` exactly once. A tile's first column
@@ -65,6 +95,7 @@ typedef struct braze_matmul {
     // Unless zero, `right.locate` gives [ceil(n / panel)][k][panel], padded with zeros.
     int64_t panel;
     braze_tile_function *finish;
+    int64_t reserved[4];
 } braze_matmul;
 
 // Three spatial dimensions, the unused leading ones of size 1. Input and result are one matrix for each
@@ -82,6 +113,7 @@ typedef struct braze_convolution {
     const void *weights;
     int64_t panel;
     braze_tile_function *finish;
+    int64_t reserved[4];
 } braze_convolution;
 
 // softmax(scale * query key^T + mask) value. A row with no visible key gives zeros.
@@ -96,6 +128,9 @@ typedef struct braze_attention {
     // [batch][queries], or NULL. Zero for a row with no visible key.
     void *logsumexp;
     braze_tile_function *finish;
+    // Whether the rows of each mask are all equal.
+    int32_t mask_shared;
+    int64_t reserved[4];
 } braze_attention;
 
 // For each row of keys[rows][length], the positions of its `keep` smallest keys in ascending order, equal
@@ -104,6 +139,7 @@ typedef struct braze_sort {
     int64_t rows, length, keep;
     const int64_t *keys;
     int64_t *positions;
+    int64_t reserved[4];
 } braze_sort;
 
 // Precompiled for each instruction set. Every thread of the team calls with an equal description.

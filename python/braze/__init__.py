@@ -3,6 +3,7 @@
 Importing this package does not import PyTorch.
 """
 
+from braze._generation import compile_config
 from braze._metrics import GraphBreak, Metrics, metrics, write_metrics, write_trace
 from braze._profile import Profile, StepProfile, profile
 from braze._report import report
@@ -14,6 +15,7 @@ __all__ = [
     "Profile",
     "StepProfile",
     "Verification",
+    "compile_config",
     "metrics",
     "profile",
     "report",

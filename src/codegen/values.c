@@ -211,6 +211,9 @@ static const char *cast(Emitter *emitter, const Expr *expr) {
     const char *from = narrow ? "i32" : register_of(source->dtype);
     const char *to = register_of(expr->dtype);
     const char *value = narrow ? emit_index(emitter, source, FORM_NARROW) : emit_vector(emitter, source);
+    if (on_gpu(emitter) && dtype_is_integer(source->dtype) && dtype_bytes(source->dtype) <= 2 &&
+        strcmp(to, "f32") == 0)
+        from = "short";
     if (strcmp(from, to) != 0)
         value = FORMAT(emitter, "%s_from_%s(%s)", to, from, value);
     bool exact = source->dtype == DTYPE_BOOL || (dtype_bytes(source->dtype) == 1 &&

@@ -131,14 +131,17 @@ static Expr *kernel_work(ExprPool *pool, const Kernel *kernel, const Arguments *
     ExprList expressions = kernel_expressions(kernel);
     Expr *per_point =
         expr_index(pool, arithmetic_cost(&expressions) + ACCESS_COST * arguments->buffers.count);
+    Expr *reading = expr_index(pool, 0);
     if (anchor && anchor->kind == NODE_CONVOLUTION) {
         Dims window = dims_slice(&anchor->operands[1]->sizes, 2, 6);
         per_point = expr_add(per_point, dims_product(pool, &window));
     } else if (anchor) {
         const Dims *right = &anchor->operands[1]->sizes;
         per_point = expr_add(per_point, right->at[right->rank - 2]);
+        // With few rows, the time goes into reading this operand.
+        reading = expr_mul(dims_product(pool, right), expr_index(pool, ACCESS_COST));
     }
-    return expr_mul(dims_product(pool, &kernel->domain), per_point);
+    return expr_add(expr_mul(dims_product(pool, &kernel->domain), per_point), reading);
 }
 
 static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const KernelCode *code) {

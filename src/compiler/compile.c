@@ -41,6 +41,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
 
     graph = simplify_attention_masks(graph);
     graph = convolutions_to_matmuls(graph);
+    graph = fold_dequantization(graph);
     if (is_for_gpu(compilation)) {
         graph = split_attention(graph);
         graph = choose_gpu_routines(graph, compilation->target);
@@ -48,6 +49,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
         graph = merge_matmuls(graph);
         graph = pad_matmuls(graph);
     } else {
+        graph = fold_query_heads(graph);
         graph = pack_weights(graph, compilation->target);
     }
     graph = split_reductions(graph, compilation->target);
@@ -57,13 +59,19 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     return graph;
 }
 
+static const Schedule *make_schedule(const Compilation *compilation, Graph *graph) {
+    Schedule *schedule = schedule_create(graph);
+    schedule_bundle(schedule, is_for_gpu(compilation));
+    return schedule;
+}
+
 static const Text *compile_sources(Compilation *compilation, const Code *code) {
     return (is_for_gpu(compilation) ? nvrtc_compile : toolchain_compile)(
         &compilation->arena, compilation->target, code->sources.items, code->sources.count);
 }
 
 static void build(Compilation *compilation, Text *encoded) {
-    const Schedule *schedule = schedule_create(lower_and_optimize(compilation));
+    const Schedule *schedule = make_schedule(compilation, lower_and_optimize(compilation));
     record_phase(&compilation->recorder, "schedule");
 
     Code code = generate_code(schedule, compilation->target, compilation->options.deterministic);
@@ -166,10 +174,10 @@ static void describe(void *context) {
     if (compilation->form == BRAZE_FORM_IR) {
         graph_print(&text, graph);
     } else if (compilation->form == BRAZE_FORM_SCHEDULE) {
-        schedule_print(&text, schedule_create(graph));
+        schedule_print(&text, make_schedule(compilation, graph));
     } else {
-        Code code =
-            generate_code(schedule_create(graph), compilation->target, compilation->options.deterministic);
+        Code code = generate_code(make_schedule(compilation, graph), compilation->target,
+                                  compilation->options.deterministic);
         const Text *objects =
             compilation->form == BRAZE_FORM_OBJECTS ? compile_sources(compilation, &code) : NULL;
         for (int i = 0; objects && i < code.sources.count; i++)

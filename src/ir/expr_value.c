@@ -150,6 +150,15 @@ static bool keeps_every_value(Dtype from, Dtype to) {
     return dtype_kind(from) == dtype_kind(to) && dtype_bytes(from) < dtype_bytes(to);
 }
 
+// An 8-bit integer, or the difference of two of one type, which even bfloat16 holds exactly.
+static bool is_small_integer(const Expr *value) {
+    if (value->op != OP_SUB || value->dtype != DTYPE_F32)
+        return dtype_is_integer(value->dtype) && dtype_bytes(value->dtype) == 1;
+    const Expr *a = value->args[0], *b = value->args[1];
+    return a->op == OP_CAST && b->op == OP_CAST && a->args[0]->dtype == b->args[0]->dtype &&
+           dtype_is_integer(a->args[0]->dtype) && dtype_bytes(a->args[0]->dtype) == 1;
+}
+
 Expr *expr_cast(Expr *value, Dtype dtype) {
     if (value->dtype == dtype)
         return value;
@@ -158,7 +167,9 @@ Expr *expr_cast(Expr *value, Dtype dtype) {
         return expr_constant(value->pool, dtype, scalar_cast(value->value, value->dtype, dtype));
     if (value->op == OP_CAST) {
         Expr *source = value->args[0];
-        bool exact = keeps_every_value(source->dtype, value->dtype);
+        bool exact = keeps_every_value(source->dtype, value->dtype) ||
+                     (dtype_is_float(value->dtype) && dtype_bytes(value->dtype) > 1 &&
+                      dtype_is_float(dtype) && is_small_integer(source));
         // An out-of-range float becomes an integer in a way that depends on the float's width.
         if (as_index(value) || (exact && !(dtype_is_float(source->dtype) && dtype_is_integer(dtype))))
             return expr_cast(source, dtype);

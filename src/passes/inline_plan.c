@@ -4,6 +4,7 @@
 #include "passes/inline_plan.h"
 
 #include "ir/analysis.h"
+#include "passes/passes.h"
 
 enum {
     // Bounds recursion, and keeps the C compiler's time linear in the graph.
@@ -68,7 +69,9 @@ static void gather_facts(Planner *planner, const Node *node) {
     }
     // A view of a view counts too, or a long chain of them would be expanded without end.
     cost += node->loop.body->op == OP_LOAD;
-    facts->cost_from_inputs = cost > CHEAP ? CHEAP + 1 : cost;
+    facts->cost_from_inputs = cost <= CHEAP                                 ? cost
+                              : node_dequantizes(node, &facts->expressions) ? CHEAP
+                                                                            : CHEAP + 1;
 }
 
 static Root *root_create(Planner *planner, const Node *owner, const Dims *domain) {

@@ -3,11 +3,14 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
+// A product of so few rows, and so long, is bound by reading its weights.
+enum { THIN_ROWS = 4, LONG_SUM = 256 };
+
 typedef struct Packer {
     const Target *target;
     const bool *constant;
     // Weights that are used twice are packed once.
-    Map packed;
+    Map packed, by_columns;
 } Packer;
 
 // `order` lists the weights' dimensions as they lie in memory. Dimension `column` is cut into panels: its
@@ -42,6 +45,42 @@ static Node *pack(Graph *graph, Node *weights, const int *order, int column, int
     return graph_map(graph, &weights->sizes, expr_cast(node_load(packed, &place), weights->dtype));
 }
 
+// A bfloat16 or float16 matrix that is only widened, or else the matrix itself.
+static Node *before_widening(Graph *graph, Node *weights) {
+    Expr *body = weights->kind == NODE_MAP ? weights->loop.body : node_element(weights);
+    if (body->op == OP_LOAD && body->node->kind == NODE_MAP && !body->node->pinned) {
+        Dims indices = load_indices(body);
+        body = expr_substitute(body->node->loop.body, &indices, body->args[0]);
+    }
+    bool widens = body->op == OP_CAST && body->dtype == DTYPE_F32 && dtype_is_float(body->args[0]->dtype) &&
+                  dtype_bytes(body->args[0]->dtype) == 2;
+    return widens ? graph_map(graph, &weights->sizes, body->args[0]) : weights;
+}
+
+static bool has_contiguous_columns(Node *weights) {
+    const Expr *load = node_element(weights);
+    if (load->op != OP_LOAD || load->node->kind != NODE_INPUT)
+        return false;
+    Dims indices = load_indices(load);
+    const Expr *stride = expr_stride(dims_dot(load->pool, &indices, &load->node->strides), 0);
+    return stride && expr_is(stride, 1);
+}
+
+// Panels hold the arithmetic type. Where that would cost bandwidth, or gain nothing for the memory it takes,
+// this gives the weights as a linear layer holds them. Otherwise NULL.
+static Node *without_panels(Packer *packer, Graph *graph, const Node *matmul, Node *weights) {
+    Node *stored = map_get(&packer->by_columns, weights);
+    Node *narrow = before_widening(graph, weights);
+    bool thin = matmul->sizes.at[0]->high <= THIN_ROWS && weights->sizes.at[0]->low >= LONG_SUM;
+    if (!thin && dtype_bytes(narrow->dtype) != 2)
+        return NULL;
+    if (!stored) {
+        stored = has_contiguous_columns(narrow) ? narrow : graph_arrange(graph, narrow, (const int[]){1, 0});
+        map_put(graph->arena, &packer->by_columns, weights, stored);
+    }
+    return graph_cast(graph, stored, weights->dtype);
+}
+
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Packer *packer = rewriter->context;
     bool is_matmul = node->kind == NODE_MATMUL;
@@ -58,6 +97,9 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     bool depthwise = !is_matmul && !expr_is(sizes[0], 1) && expr_is(sizes[1], 1) && expr_is(sizes[2], 1);
     int column = depthwise ? 0 : 1;
     Node copy = rewriter_prototype(rewriter, node);
+    Node *plain = is_matmul ? without_panels(packer, rewriter->to, node, copy.operands[1]) : NULL;
+    if (plain)
+        return graph_matmul(rewriter->to, copy.operands[0], plain);
     copy.panel =
         target_panel_width(packer->target, dtype_bytes(node->dtype), expr_example(sizes[column]), depthwise);
     Node *operands[] = {copy.operands[0], map_get(&packer->packed, weights)};

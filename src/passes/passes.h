@@ -11,7 +11,14 @@ Graph *remove_dead_nodes(const Graph *graph);
 Graph *simplify_attention_masks(const Graph *graph);
 // A convolution whose windows do not overlap (1x1, or patches) is a matmul, which needs no packed weights.
 Graph *convolutions_to_matmuls(const Graph *graph);
+// A matmul's int8 weights are converted as they are read, on every run.
+Graph *fold_dequantization(const Graph *graph);
+// Whether the node, which has these expressions, is such a conversion.
+bool node_dequantizes(const Node *node, const ExprList *expressions);
+// Attention with one query and repeated keys and values becomes attention with a few queries.
+Graph *fold_query_heads(const Graph *graph);
 // Repacks the weights of convolutions, and those of matmuls if they are constant, into the target's panels.
+// Narrow weights, and those that meet only a few rows, are left with each column contiguous instead.
 Graph *pack_weights(const Graph *graph, const Target *target);
 // Reduces a few long rows in two steps, so that the first has enough rows for every thread.
 Graph *split_reductions(const Graph *graph, const Target *target);

@@ -73,6 +73,7 @@ void braze_workspace_destroy(braze_workspace *workspace) {
     block_free(&workspace->tables);
     block_free(&workspace->device_tables);
     block_free(&workspace->scratch);
+    block_free(&workspace->team_scratch);
     for (int i = 0; i < workspace->threads; i++)
         block_free(&workspace->thread_scratch[i]);
     free(workspace->thread_scratch);

@@ -29,7 +29,7 @@ bool block_divide(Block *block, const Piece *pieces, int count);
 struct braze_workspace {
     // The runtime's own tables for one run, and a CPU program's scratch buffers.
     Block tables, device_tables, scratch;
-    Block *thread_scratch;
+    Block team_scratch, *thread_scratch;
     int threads;
 };
 

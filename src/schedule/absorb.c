@@ -4,9 +4,6 @@
 // points where they are computed.
 #include "schedule/steps.h"
 
-// Keeps the C compiler's time linear in the graph, and the values in registers.
-enum { MAX_KERNEL_EXPRESSIONS = 400, MAX_STAGES = 64 };
-
 // A kernel's axes: those that an offset uses, outermost in memory first, and then the others.
 typedef struct Order {
     int axes[BRAZE_MAX_RANK];
@@ -129,6 +126,25 @@ static Expr *offset_of(const Kernel *kernel, const ExprList *expressions, const 
     return NULL;
 }
 
+// Two reductions over equal domains that read something at the same points, as two products with one vector
+// do.
+static bool try_side_by_side(Kernel *kernel, const ExprList *ours, const Kernel *newcomer,
+                             const ExprList *reads) {
+    Stage stage = newcomer->stages.items[0];
+    if (!has_sweeps(kernel) || kernel->parallel != newcomer->parallel ||
+        !dims_equal(&kernel->domain, &newcomer->domain))
+        return false;
+    bool shares = false;
+    FOR_EACH (read, *reads)
+        FOR_EACH (other, *ours)
+            shares |= *read == *other && (*read)->op == OP_READ && (*read)->axes >> kernel->parallel;
+    if (!shares || !place_after_sources(&stage, kernel))
+        return false;
+    PUSH(stage.offset->pool->arena, kernel->stages, stage);
+    kernel->expressions += newcomer->expressions;
+    return true;
+}
+
 bool kernel_absorb(Kernel *kernel, const Kernel *newcomer) {
     if (kernel->stages.count == 0 || kernel_is_sequential(kernel) || kernel_is_sequential(newcomer) ||
         (kernel->anchor && (kernel->anchor->library || has_sweeps(newcomer))) ||
@@ -150,5 +166,5 @@ bool kernel_absorb(Kernel *kernel, const Kernel *newcomer) {
             if (offset && attempts++ < MAX_ATTEMPTS && try_line_up(kernel, offset, newcomer, read->args[1]))
                 return true;
         }
-    return false;
+    return try_side_by_side(kernel, &theirs, newcomer, &reads);
 }

@@ -43,7 +43,8 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
         // The routine knows how packed weights lie, and needs only their address.
         Node *panels = node_sources(node).items[0];
         Expr *one = expr_index(pool, 1);
-        return (Port){{3, {one, one, one}}, node_read(panels, expr_index(pool, 0), expr_bool(pool, true))};
+        return (Port){{3, {one, one, one}},
+                      .value = node_read(panels, expr_index(pool, 0), expr_bool(pool, true))};
     }
     Dims indices = as_matrices(&node->sizes, routine->kind == NODE_CONVOLUTION, &port.domain);
     const Value *value = &schedule->values[node->id];
@@ -53,6 +54,8 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
         port.value = node_read(node, dims_dot(pool, &indices, &value->strides), expr_bool(pool, true));
     if (!routine->library)
         port.value = expr_cast(port.value, routine->dtype);
+    if (!routine->library && routine->kind == NODE_MATMUL && routine->dtype == DTYPE_F32 && operand == 1)
+        port.compact = match_compact(&port);
     return port;
 }
 

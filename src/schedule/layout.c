@@ -133,7 +133,7 @@ static bool suits_library(const Node *routine, const Port *port) {
 static bool suits_routine(const Node *routine, const Port *port) {
     if (routine->library)
         return suits_library(routine, port);
-    return port_direct_read(port) || port_is_contiguous(port, AXIS_COLUMN) ||
+    return port_direct_read(port) || port->compact.read || port_is_contiguous(port, AXIS_COLUMN) ||
            port_is_contiguous(port, AXIS_ROW);
 }
 

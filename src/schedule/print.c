@@ -32,7 +32,10 @@ static void print_kernel(Text *text, const Schedule *schedule, const Kernel *ker
     }
     text_print(text, "\n");
     FOR_EACH (port, kernel->ports) {
-        text_print(text, "    %s ", port_direct_read(port) ? "operand" : "prologue");
+        text_print(text, "    %s ",
+                   port_direct_read(port) ? "operand"
+                   : port->compact.read   ? "compact"
+                                          : "prologue");
         expr_print(text, port->value);
         text_print(text, "\n");
     }

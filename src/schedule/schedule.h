@@ -21,7 +21,7 @@ typedef struct Stage {
     Node *node;
     // NULL for the routine whose tiles the kernel finishes.
     Expr *body;
-    // Where the result goes. The guard is true, except in a scatter.
+    // Where the result goes. The guard is true, except in a scatter or a bundle.
     Expr *offset, *guard;
     // A stage runs for each point of the kernel, or else once for each row.
     bool per_point;
@@ -33,10 +33,20 @@ typedef struct Stage {
 
 enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
 
+// Weights narrower than the type that a matmul computes in, as braze_operand and braze_scaling describe them.
+typedef struct Compact {
+    // OP_READs, or NULL.
+    Expr *read, *scale, *zero;
+    Expr *group;
+    Dtype rounding;
+} Compact;
+
 // An operand of a routine, as a batch of matrices.
 typedef struct Port {
     Dims domain;
     Expr *value;
+    // All NULL, unless the routine can get the value from memory by itself.
+    Compact compact;
 } Port;
 
 // A row is one point of the first `parallel` axes; a kernel sweeps over the other axes once for each pass.
@@ -81,6 +91,8 @@ typedef struct Schedule {
 
 // Takes the result of inline_maps.
 Schedule *schedule_create(Graph *graph);
+// Lets small kernels that do not depend on each other share one.
+void schedule_bundle(Schedule *schedule, bool on_gpu);
 void schedule_print(Text *text, const Schedule *schedule);
 
 // The distinct subexpressions of a stage or of a kernel's stages, arguments first. Ports are not included.

@@ -4,6 +4,9 @@
 
 #include "schedule/schedule.h"
 
+// Keeps the C compiler's time linear in the graph, and the values in registers.
+enum { MAX_KERNEL_EXPRESSIONS = 400, MAX_STAGES = 64 };
+
 void choose_layouts(Schedule *schedule);
 void fuse_kernels(Schedule *schedule);
 void assign_buffers(Schedule *schedule);
@@ -13,6 +16,7 @@ void simplify_loops(Kernel *kernel);
 // Turns loads into reads. The nodes that it loads must have their strides.
 Expr *lower_loads(const Schedule *schedule, Expr *expr);
 Port port_create(const Schedule *schedule, const Node *routine, int operand);
+Compact match_compact(const Port *port);
 // A kernel for this node alone.
 Kernel *kernel_create(const Schedule *schedule, Node *node);
 // Drops axes of extent 1, and splits axes so that no index divides them, where that is possible.

@@ -18,7 +18,7 @@
 #define DESCRIBE(...) (void)snprintf(current.description, sizeof current.description, __VA_ARGS__)
 #define REQUIRE(condition) require(condition, #condition, __LINE__)
 
-enum { MOST_THREADS = 16, MOST_OPERANDS = 4, MOST_SCRATCH = 1 << 20 };
+enum { MOST_THREADS = 16, MOST_OPERANDS = 4, MOST_SCRATCH = 1 << 20, MOST_TEAM_SCRATCH = 1 << 18 };
 
 typedef enum Form { BY_ROWS, BY_COLUMNS, SPACED, SAME_ROWS, FETCHED, FETCHED_TRANSPOSED, FORM_COUNT } Form;
 
@@ -36,7 +36,7 @@ static struct {
     // Tiles must be aligned within groups of this many columns.
     int64_t group_columns;
     unsigned char *finished;
-    void *scratch[MOST_THREADS];
+    void *scratch[MOST_THREADS], *team_scratch;
     bool refuse_scratch;
 } current;
 
@@ -191,6 +191,12 @@ static inline void *scratch(const braze_call *call, int64_t bytes) {
     return memset(current.scratch[call->thread], 255, (size_t)bytes);
 }
 
+static inline void *team_scratch(const braze_call *call, int64_t bytes) {
+    (void)call;
+    REQUIRE(bytes <= MOST_TEAM_SCRATCH);
+    return current.team_scratch;
+}
+
 typedef void Routine(const braze_call *call, const void *description);
 
 typedef struct Member {
@@ -210,12 +216,15 @@ static inline void *run_member(void *argument) {
 static inline void run_team(Routine *routine, const void *description, int threads) {
     void *buffers[] = {&current.operands[0], &current.operands[1], &current.operands[2],
                        &current.operands[3]};
-    int64_t next_task = 0;
+    int64_t next_task = 0, finished = 0;
+    if (!current.team_scratch)
+        current.team_scratch = allocate(MOST_TEAM_SCRATCH, 1);
+    memset(current.team_scratch, 255, MOST_TEAM_SCRATCH);
     Member team[MOST_THREADS];
     for (int i = threads - 1; i >= 0; i--) {
-        team[i] = (Member){
-            routine, description,
-            .call = {buffers, NULL, routines_for(current.target), i, threads, &next_task, NULL, scratch}};
+        team[i] = (Member){routine, description,
+                           .call = {buffers, NULL, routines_for(current.target), i, threads, &next_task, NULL,
+                                    scratch, team_scratch, &finished}};
         if (threads == 3)
             REQUIRE(pthread_create(&team[i].thread, NULL, run_member, &team[i]) == 0);
         else

@@ -62,6 +62,7 @@ static void check(braze_attention a, Masking masking) {
         set(&current.operands[3], at / a.keys / a.queries, query, key,
             mask_value(masking, query, key, a.keys));
     }
+    a.mask_shared = masking == PADDING || (a.mask.locate && a.mask.row_stride == 0);
     // Blocks that are wholly hidden are never read, so NaN goes only where some key is visible.
     if (masking <= BIAS && random_below(3) == 0)
         set_somewhere(&current.operands[PICK(0, 1, masking == BIAS ? 3 : 0)], NAN);
@@ -87,6 +88,18 @@ static void test_random_shapes(void) {
     }
 }
 
+static void test_decoding_over_many_keys(void) {
+    for (int done = 0; done < 20; done++) {
+        braze_attention a = {.real = current.real, .scale = 0.2, .finish = finish};
+        a.batch = PICK(1, 3);
+        a.queries = PICK(1, 2, 3, 8);
+        a.keys = PICK(384, 700, 2000);
+        a.depth = 16;
+        a.value_depth = PICK(7, 16);
+        check(a, (Masking)(done % MASKING_COUNT));
+    }
+}
+
 // With scores 0 and x and values 0 and 1, the result is e^x / (1 + e^x), which for these x rounds to e^x.
 static void test_exponential_is_within_two_ulp(void) {
     enum { QUERIES = 20000 };
@@ -109,5 +122,6 @@ static void test_exponential_is_within_two_ulp(void) {
 
 int main(void) {
     for_each_variant(test_random_shapes);
+    for_each_variant(test_decoding_over_many_keys);
     for_each_variant(test_exponential_is_within_two_ulp);
 }

@@ -63,15 +63,25 @@ static bool fetches_transposed(const Port *port) {
            (expr_is(port->domain.at[AXIS_COLUMN], 1) && port_is_contiguous(port, AXIS_ROW));
 }
 
+// The read of an operand that the routine takes from memory by itself, or NULL.
+static const Expr *located_read(const Port *port) {
+    return port->compact.read ? port->compact.read : port_direct_read(port);
+}
+
+// The address of what is read for the first element of matrix `i0`.
+static const char *first_address(Emitter *emitter, const Port *port, const Expr *read) {
+    Expr *zero = expr_index(read->pool, 0);
+    Dims corner = {3, {expr_axis(AXIS_BATCH, port->domain.at[AXIS_BATCH]), zero, zero}};
+    const char *offset = emit_scalar(emitter, expr_substitute(read->args[1], &corner, NULL));
+    return FORMAT(emitter, "%s + %s", buffer_name(emitter, read->node), offset);
+}
+
 static void emit_operand_function(Emitter *emitter, const Port *port, const char *name) {
     begin_function(emitter);
-    const Expr *read = port_direct_read(port);
+    const Expr *read = located_read(port);
     if (read) {
-        Expr *zero = expr_index(read->pool, 0);
-        Dims corner = {3, {expr_axis(AXIS_BATCH, port->domain.at[AXIS_BATCH]), zero, zero}};
         emitter->scope->axes = 1U << AXIS_BATCH;
-        const char *offset = emit_scalar(emitter, expr_substitute(read->args[1], &corner, NULL));
-        LINE(emitter, "return %s + %s;", buffer_name(emitter, read->node), offset);
+        LINE(emitter, "return %s;", first_address(emitter, port, read));
         end_function(emitter,
                      FORMAT(emitter,
                             "static const void *" KERNEL_NAME "_%s(const braze_call *call, int64_t i0)",
@@ -89,8 +99,31 @@ static void emit_operand_function(Emitter *emitter, const Port *port, const char
 
 // ---- the routine's description ----
 
+static const char *element_name(Dtype dtype) {
+    return dtype == DTYPE_BF16  ? "BRAZE_ELEMENT_BF16"
+           : dtype == DTYPE_F16 ? "BRAZE_ELEMENT_F16"
+           : dtype == DTYPE_I8  ? "BRAZE_ELEMENT_I8"
+                                : "BRAZE_ELEMENT_REAL";
+}
+
+static void set_scaling(Emitter *emitter, const char *name, const Port *port) {
+    const Compact *compact = &port->compact;
+    LINE(emitter, "braze_scaling scaling = {.group = %s, .scale_element = %s, .rounding = %s};",
+         emit_scalar(emitter, compact->group), element_name(compact->scale->dtype),
+         element_name(compact->rounding));
+    const struct {
+        const char *name;
+        const Expr *read;
+    } tables[] = {{"scale", compact->scale}, {"zero", compact->zero}};
+    for (int i = 0; i < COUNT_OF(tables) && tables[i].read; i++)
+        LINE(emitter, "scaling.%ss = %s, scaling.%s_stride = %s;", tables[i].name,
+             first_address(emitter, port, tables[i].read), tables[i].name,
+             emit_scalar(emitter, expr_stride(tables[i].read->args[1], AXIS_COLUMN)));
+    LINE(emitter, "job.%s.scaling = &scaling;", name);
+}
+
 static void set_operand(Emitter *emitter, const char *name, const Port *port) {
-    const Expr *read = port_direct_read(port);
+    const Expr *read = located_read(port);
     if (!read) {
         LINE(emitter, "job.%s = (braze_operand){.fetch = " KERNEL_NAME "_%s, .fetch_transposed = %d};", name,
              name, fetches_transposed(port));
@@ -103,6 +136,10 @@ static void set_operand(Emitter *emitter, const char *name, const Port *port) {
             expr_is(port->domain.at[axis], 1) ? "1" : emit_scalar(emitter, expr_stride(read->args[1], axis));
     LINE(emitter, "job.%s = (braze_operand){" KERNEL_NAME "_%s, %s, %s};", name, name, strides[0],
          strides[1]);
+    if (port->compact.read)
+        LINE(emitter, "job.%s.element = %s;", name, element_name(read->dtype));
+    if (port->compact.scale)
+        set_scaling(emitter, name, port);
 }
 
 static void set_size(Emitter *emitter, const char *field, Expr *size) {
@@ -147,6 +184,8 @@ static void describe_attention(Emitter *emitter, const Kernel *kernel) {
     set_size(emitter, "value_depth", kernel->domain.at[AXIS_COLUMN]);
     LINE(emitter, "job.scale = %s[0];", emit_vector(emitter, kernel->anchor->scale));
     LINE(emitter, "job.causal = %d;", kernel->anchor->causal);
+    if (kernel->ports.count > 3)
+        LINE(emitter, "job.mask_shared = %d;", !(kernel->ports.items[3].value->axes & 1U << AXIS_ROW));
     FOR_EACH (logsumexp, kernel->results)
         LINE(emitter, "job.logsumexp = %s;", buffer_name(emitter, *logsumexp));
 }

@@ -131,6 +131,13 @@ DEVICE float near_quotient(float a, float b) {
         return (v##R)x;                    \
     }
 
+// For integers of up to 16 bits. Two additions are quicker than the instruction that converts.
+LAZY vf32 f32_from_short(vi32 x) {
+    vf32 result;
+    EACH_LANE result.lane[i] = __int_as_float(x[i] + 0x4b400000) - 12582912.0f;
+    return result;
+}
+
 // clang-format off
 ON_INDICES(floordiv, floored_quotient) ON_INDICES(mod, floored_remainder)
 ON_INDICES(min, smaller) ON_INDICES(max, larger)

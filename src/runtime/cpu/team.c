@@ -11,13 +11,24 @@ enum {
 
 typedef struct Member {
     braze_call call;
-    Block *scratch;
+    Block *scratch, *team_scratch;
 } Member;
 
-static void *thread_scratch(const braze_call *call, int64_t bytes) {
-    void *memory = block_reserve(((const Member *)call)->scratch, bytes);
+static void *reserve(const braze_call *call, Block *block, int64_t bytes) {
+    void *memory = block_reserve(block, bytes);
     if (!memory)
         __atomic_store_n(call->fault, NO_SCRATCH, __ATOMIC_RELAXED);
+    return memory;
+}
+
+static void *thread_scratch(const braze_call *call, int64_t bytes) {
+    return reserve(call, ((const Member *)call)->scratch, bytes);
+}
+
+static void *team_scratch(const braze_call *call, int64_t bytes) {
+    void *memory;
+#pragma omp critical(braze_team_scratch)
+    memory = reserve(call, ((const Member *)call)->team_scratch, bytes);
     return memory;
 }
 
@@ -26,9 +37,13 @@ static bool is_shared(const Team *team, int step) {
 }
 
 static void run_steps(Team *team, int begin, int end, int thread, int threads) {
-    Member member = {
-        {.symbols = team->symbols, .routines = team->routines, .thread = thread, .scratch = thread_scratch},
-        &team->workspace->thread_scratch[thread]};
+    Member member = {{.symbols = team->symbols,
+                      .routines = team->routines,
+                      .thread = thread,
+                      .scratch = thread_scratch,
+                      .team_scratch = team_scratch},
+                     &team->workspace->thread_scratch[thread],
+                     &team->workspace->team_scratch};
     for (int i = begin; i < end; i++) {
         bool shared = is_shared(team, i);
         // After a failure the threads still meet at every barrier, as they may notice it at different steps.
@@ -37,6 +52,7 @@ static void run_steps(Team *team, int begin, int end, int thread, int threads) {
             member.call.buffers = team->arguments + team->program->steps.items[i].writes.first;
             member.call.threads = shared ? threads : 1;
             member.call.next_task = &state->next_task;
+            member.call.finished = &state->finished;
             member.call.fault = &state->fault;
             team->kernels[i](&member.call);
             if (__atomic_load_n(&state->fault, __ATOMIC_RELAXED))

@@ -11,6 +11,7 @@
 // What the threads share about one step. It has a cache line to itself, and starts as zeros.
 typedef struct StepState {
     alignas(BUFFER_ALIGNMENT) int64_t next_task;
+    int64_t finished;
     int32_t fault;
 } StepState;
 

@@ -1,7 +1,9 @@
 // A task is a block of queries. It meets the keys a block at a time, and keeps only that block's scores.
+// When that would leave threads idle, as in decoding, the blocks of keys are dealt out in turn to several
+// tasks, the hands, so each has its share however few are visible. The last thread to finish joins them.
 #include "runtime/cpu/variant/dot.h"
+#include "runtime/cpu/variant/exponential.h"
 #include "runtime/cpu/variant/product.h"
-#include "runtime/cpu/variant/simd.h"
 #include "runtime/cpu/variant/softmax.h"
 
 #include <math.h>
@@ -10,6 +12,10 @@ enum {
     BLOCK_KEYS = 96,
     // Up to this many queries are too few to put in lanes, and take dot products with the keys instead.
     FEW_QUERIES = (LANES + 3) / 4,
+    // The number of hands follows from the sizes alone, so a result's bits do not depend on the team.
+    MOST_DEALT_QUERIES = 16,
+    WANTED_TASKS = 32,
+    KEYS_IN_A_HAND = 2 * BLOCK_KEYS,
 };
 
 typedef struct Plan {
@@ -18,6 +24,9 @@ typedef struct Plan {
     // The depths in whole vectors.
     int64_t key_stride, value_stride;
     real *queries, *keys, *values, *mask, *mask_columns, *scores, *sums;
+    int64_t hands;
+    // The team's, for each matrix, hand and query: the sums, the highest score and the total.
+    real *partials;
 } Plan;
 
 typedef struct Task {
@@ -48,7 +57,8 @@ static bool all_hidden(Rows mask, int64_t rows, int64_t columns) {
     return true;
 }
 
-// Puts the block's mask into `scores`. False if it hides every key from every query.
+// Puts the block's mask into `scores`, and leaves off the last keys if one mask hides them from all. False
+// if it hides every key from every query.
 static bool ready_mask(const Plan *plan, const Task *task, Span keys, Scores *scores) {
     Span rows = {task->queries.start, plan->mask_shared ? 1 : task->queries.count};
     Rows mask = matrix_rows(&task->mask, rows, keys, plan->mask, BLOCK_KEYS);
@@ -56,8 +66,11 @@ static bool ready_mask(const Plan *plan, const Task *task, Span keys, Scores *sc
         return false;
     scores->mask_shared = plan->mask_shared;
     scores->mask = plan->mask_shared ? mask.data : plan->mask_columns;
-    if (plan->mask_shared)
+    if (plan->mask_shared) {
+        while (mask.data[scores->keys - 1] == -INFINITY)
+            scores->keys--;
         return true;
+    }
     Matrix block = {.data = mask.data, .row_stride = mask.stride, .column_stride = 1};
     Span all_queries = {0, rows.count}, all_keys = {0, keys.count};
     if (plan->few) {
@@ -73,8 +86,14 @@ static void compute_weights(const Plan *plan, Task *task, Span keys, const Score
     const braze_attention *attention = plan->attention;
     Rows key = matrix_rows(&task->key, keys, (Span){0, attention->depth}, plan->keys, plan->key_stride);
     if (plan->few) {
-        dot_run(&(Dot){task->query, key, scores->queries, keys.count, attention->depth, scores->data,
-                       scores->stride, false});
+        dot_run(&(Dot){task->query,
+                       scores->queries,
+                       rows_as_lines(key),
+                       {0, keys.count},
+                       {0, attention->depth},
+                       scores->data,
+                       scores->stride,
+                       false});
         softmax_update_rows(&task->softmax, scores);
         return;
     }
@@ -96,7 +115,7 @@ static void compute_weights(const Plan *plan, Task *task, Span keys, const Score
     softmax_update_columns(&task->softmax, scores);
 }
 
-static void add_values(const Plan *plan, Task *task, Span keys, const Scores *scores) {
+static void add_values(const Plan *plan, Task *task, Span keys, Span coming, const Scores *scores) {
     const braze_attention *attention = plan->attention;
     Span depth = {0, attention->value_depth};
     Rows value = {plan->values, plan->value_stride};
@@ -112,8 +131,6 @@ static void add_values(const Plan *plan, Task *task, Span keys, const Scores *sc
     }
     const real *rows[BLOCK_QUERIES];
     point_at_rows(rows, (Rows){scores->data, plan->few ? scores->stride : 1}, scores->queries);
-    int64_t next = keys.start + keys.count;
-    Span coming = {next, plan->few ? 0 : smaller(attention->keys - next, BLOCK_KEYS)};
     product_run(&(Product){.row_count = scores->queries,
                            .column_count = depth.count,
                            .depth = keys.count,
@@ -147,27 +164,69 @@ static void finish_task(const braze_call *call, const Plan *plan, const Task *ta
         attention->finish(call, &tile);
 }
 
-static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Span queries) {
+static real *partial_of(const Plan *plan, int64_t batch, int64_t hand, int64_t query) {
+    return plan->partials +
+           ((batch * plan->hands + hand) * plan->attention->queries + query) * (plan->value_stride + LANES);
+}
+
+static void keep_hand(const Plan *plan, const Task *task, int64_t batch, int64_t hand) {
+    for (int64_t query = 0; query < task->queries.count; query++) {
+        real *partial = partial_of(plan, batch, hand, query);
+        for (int64_t j = 0; task->started && j < plan->value_stride; j += LANES)
+            store(partial + j, load(plan->sums + query * plan->value_stride + j));
+        partial[plan->value_stride] = task->softmax.highest[query];
+        partial[plan->value_stride + 1] = task->softmax.total[query];
+    }
+}
+
+static void join_hands(const braze_call *call, const Plan *plan, int64_t batch) {
+    const int64_t stride = plan->value_stride;
+    Task task = {.queries = {0, plan->attention->queries}};
+    for (int64_t query = 0; query < task.queries.count; query++) {
+        real highest = -INFINITY, total = 0, *row = plan->sums + query * stride;
+        for (int64_t hand = 0; hand < plan->hands; hand++)
+            if (partial_of(plan, batch, hand, query)[stride] > highest)
+                highest = partial_of(plan, batch, hand, query)[stride];
+        for (int64_t j = 0; j < stride; j += LANES)
+            store(row + j, splat(0));
+        for (int64_t hand = 0; hand < plan->hands; hand++) {
+            const real *partial = partial_of(plan, batch, hand, query);
+            if (partial[stride + 1] == 0)
+                continue;
+            Vector shrink = exponential(splat(partial[stride] - highest));
+            total += partial[stride + 1] * shrink[0];
+            for (int64_t j = 0; j < stride; j += LANES)
+                store(row + j, multiply_add(load(partial + j), shrink, load(row + j)));
+        }
+        task.softmax.highest[query] = highest;
+        task.softmax.total[query] = total;
+    }
+    finish_task(call, plan, &task, batch);
+}
+
+static Rows ready_queries(const braze_call *call, const Plan *plan, int64_t batch, Span queries,
+                          int64_t stride) {
+    Matrix query = matrix_open(call, &plan->attention->query, batch);
+    Span depth = {0, plan->attention->depth};
+    if (plan->few)
+        return matrix_rows(&query, queries, depth, plan->queries, plan->key_stride);
+    query = matrix_transposed(query);
+    matrix_pack(&query, depth, queries, plan->queries, stride);
+    return (Rows){plan->queries, stride};
+}
+
+static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Span queries, int64_t hand) {
     const braze_attention *attention = plan->attention;
     Task task = {.key = matrix_open(call, &attention->key, batch),
                  .value = matrix_open(call, &attention->value, batch),
                  .mask = matrix_open(call, &attention->mask, batch),
                  .queries = queries};
     softmax_begin(&task.softmax);
-    Matrix query = matrix_open(call, &attention->query, batch);
-    Span depth = {0, attention->depth};
     int64_t stride = plan->few ? BLOCK_KEYS : round_up(queries.count, LANES);
-    if (plan->few) {
-        task.query = matrix_rows(&query, queries, depth, plan->queries, plan->key_stride);
-    } else {
-        query = matrix_transposed(query);
-        matrix_pack(&query, depth, queries, plan->queries, stride);
-        task.query = (Rows){plan->queries, stride};
-    }
     int64_t visible =
         attention->causal ? smaller(attention->keys, queries.start + queries.count) : attention->keys;
     Cut blocks = cut_at_most(visible, plan->few ? LANES : TILE_ROWS, BLOCK_KEYS);
-    for (int64_t block = 0; visible > 0 && block < blocks.parts; block++) {
+    for (int64_t block = hand; visible > 0 && block < blocks.parts; block += plan->hands) {
         Span keys = cut_part(&blocks, block);
         Scores scores = {plan->scores,
                          queries.count,
@@ -179,20 +238,50 @@ static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Sp
                          attention->causal ? queries.start - keys.start : keys.count};
         if (plan->masked && !ready_mask(plan, &task, keys, &scores))
             continue;
+        int64_t next = keys.start + keys.count;
+        bool goes_on = !plan->few && plan->hands == 1 && scores.keys == keys.count;
+        Span coming = {next, goes_on ? smaller(attention->keys - next, BLOCK_KEYS) : 0};
+        keys.count = scores.keys;
+        if (!task.started)
+            task.query = ready_queries(call, plan, batch, queries, stride);
         compute_weights(plan, &task, keys, &scores);
-        add_values(plan, &task, keys, &scores);
+        add_values(plan, &task, keys, coming, &scores);
     }
-    finish_task(call, plan, &task, batch);
+    if (plan->hands > 1)
+        keep_hand(plan, &task, batch, hand);
+    else
+        finish_task(call, plan, &task, batch);
+}
+
+static int64_t count_hands(const braze_attention *attention) {
+    if (attention->queries > MOST_DEALT_QUERIES || attention->causal)
+        return 1;
+    return larger(smaller(divide_up(WANTED_TASKS, attention->batch), attention->keys / KEYS_IN_A_HAND), 1);
+}
+
+static void run_hands(const braze_call *call, Plan *plan) {
+    const braze_attention *attention = plan->attention;
+    int64_t count = attention->batch * plan->hands, done = 0;
+    plan->partials =
+        call->team_scratch(call, count * attention->queries * (plan->value_stride + LANES) * REAL_BYTES);
+    if (!plan->partials)
+        return;
+    Tasks tasks = tasks_begin(call, count);
+    for (int64_t task; tasks_claim(&tasks, &task); done++)
+        run_task(call, plan, task % attention->batch, (Span){0, attention->queries}, task / attention->batch);
+    if (done > 0 && __atomic_add_fetch(call->finished, done, __ATOMIC_ACQ_REL) == count)
+        for (int64_t batch = 0; batch < attention->batch; batch++)
+            join_hands(call, plan, batch);
 }
 
 void OWN_NAME(attention_run)(const braze_call *call, const braze_attention *attention) {
-    if (attention->queries == 0)
+    if (attention->queries == 0 || attention->batch == 0)
         return;
     Plan plan = {.attention = attention,
                  .few = attention->queries <= FEW_QUERIES,
                  .masked = attention->mask.locate || attention->mask.fetch,
-                 .mask_shared =
-                     attention->queries == 1 || (attention->mask.locate && attention->mask.row_stride == 0),
+                 .mask_shared = attention->queries == 1 || attention->mask_shared,
+                 .hands = count_hands(attention),
                  .key_stride = round_up(attention->depth, LANES),
                  .value_stride = round_up(attention->value_depth, LANES)};
     int64_t block = plan.masked ? BLOCK_KEYS * BLOCK_QUERIES : 0;
@@ -207,11 +296,15 @@ void OWN_NAME(attention_run)(const braze_call *call, const braze_attention *atte
                               &plan.mask_columns, &plan.scores, &plan.sums};
     if (!scratch_split(call, 7, sizes, buffers))
         return;
+    if (plan.hands > 1) {
+        run_hands(call, &plan);
+        return;
+    }
     Cut queries = cut_at_most(attention->queries, LANES, BLOCK_QUERIES);
     Tasks tasks = tasks_begin(call, attention->batch * queries.parts);
     for (int64_t task; tasks_claim(&tasks, &task);) {
         // Under a causal mask the last queries have the most to do, so they go first.
         Span span = cut_part(&queries, queries.parts - 1 - take_digit(&task, queries.parts));
-        run_task(call, &plan, task, span);
+        run_task(call, &plan, task, span, 0);
     }
 }

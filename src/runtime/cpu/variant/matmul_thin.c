@@ -12,6 +12,8 @@ enum {
     // Fetched rows are used while they are in the first-level cache.
     FETCHED_ELEMENTS = 16384 / REAL_BYTES,
     TASK_ROWS = 256,
+    // A task waits about as long for its first lines as it takes to read this many bytes.
+    START_BYTES = 8192,
 };
 
 typedef struct Thin {
@@ -20,6 +22,9 @@ typedef struct Thin {
     bool few_columns;
     int64_t few_count, block_depth, piece_rows;
     real *few, *many, *sums, *flipped;
+    // If the sum is one block, the few of this matrix of the batch are still in `few_rows`.
+    int64_t ready_batch;
+    Rows few_rows;
 } Thin;
 
 static Matrix open_right_columns(const braze_call *call, const braze_matmul *matmul, int64_t batch) {
@@ -31,20 +36,27 @@ static Matrix open_right_columns(const braze_call *call, const braze_matmul *mat
     return matrix_transposed(right);
 }
 
-static void run_task(const braze_call *call, const Thin *thin, int64_t batch, Span span) {
+static void run_task(const braze_call *call, Thin *thin, int64_t batch, Span span) {
     const braze_matmul *matmul = thin->matmul;
     Matrix left = matrix_open(call, &matmul->left, batch), right = open_right_columns(call, matmul, batch);
     const Matrix *few = thin->few_columns ? &right : &left, *many = thin->few_columns ? &left : &right;
     Dot dot = {.few_count = thin->few_count, .sums_stride = TASK_ROWS};
     for (int64_t k = 0; k < matmul->k; k += thin->block_depth) {
         Span terms = {k, smaller(matmul->k - k, thin->block_depth)};
-        dot.few = matrix_rows(few, (Span){0, thin->few_count}, terms, thin->few, thin->block_depth);
-        dot.depth = terms.count;
+        if (thin->ready_batch != batch)
+            thin->few_rows =
+                matrix_rows(few, (Span){0, thin->few_count}, terms, thin->few, thin->block_depth);
+        thin->ready_batch = terms.count == matmul->k ? batch : -1;
+        dot.few = thin->few_rows;
         dot.accumulate = k > 0;
         for (int64_t done = 0; done < span.count; done += thin->piece_rows) {
             Span piece = {span.start + done, smaller(span.count - done, thin->piece_rows)};
-            dot.many = matrix_rows(many, piece, terms, thin->many, thin->block_depth);
-            dot.many_count = piece.count;
+            bool compact = many->compact.data;
+            dot.many = compact
+                           ? many->compact
+                           : rows_as_lines(matrix_rows(many, piece, terms, thin->many, thin->block_depth));
+            dot.which = (Span){compact ? piece.start : 0, piece.count};
+            dot.terms = (Span){compact ? terms.start : 0, terms.count};
             dot.sums = thin->sums + done;
             dot_run(&dot);
         }
@@ -66,13 +78,16 @@ bool matmul_thin(const braze_call *call, const braze_matmul *matmul) {
         return false;
 
     Thin thin = {.matmul = matmul, .few_columns = !few_rows, .few_count = few_rows ? matmul->m : matmul->n};
-    bool fetched = !(few_rows ? matmul->right.locate : matmul->left.locate);
+    thin.ready_batch = -1;
+    const braze_operand *large = few_rows ? &matmul->right : &matmul->left;
+    bool fetched = !large->locate;
     thin.block_depth =
         smaller(round_up(matmul->k, LANES), fetched ? FETCHED_ELEMENTS / DOT_GROUP : BLOCK_DEPTH);
     thin.piece_rows = fetched ? FETCHED_ELEMENTS / thin.block_depth / DOT_GROUP * DOT_GROUP : TASK_ROWS;
     Cut few = {thin.few_count, thin.few_count, 1};
     Cut many = cut_at_most(few_rows ? matmul->n : matmul->m, COLUMN_UNIT, TASK_ROWS);
-    cut_for_threads(&few, &many, matmul->batch, call->threads, DOT_GROUP, 0);
+    double line_bytes = (double)(matmul->k * coding_bytes((Coding)large->element));
+    cut_for_threads(&few, &many, matmul->batch, call->threads, DOT_GROUP + START_BYTES / line_bytes, 0);
 
     Tasks tasks = tasks_begin(call, matmul->batch * many.parts);
     const int64_t sizes[] = {thin.few_count * thin.block_depth, fetched ? FETCHED_ELEMENTS : 0,

@@ -72,15 +72,22 @@ void copy_transposed(Rows from, int64_t rows, int64_t columns, real *to, int64_t
     }
 }
 
+static void fetch(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride) {
+    braze_tile tile = {matrix->batch, rows.start, rows.count, columns.start, columns.count, to, stride};
+    if (matrix->fetch)
+        matrix->fetch(matrix->call, &tile);
+    else
+        lines_expand(&matrix->compact, rows, columns, to, stride);
+}
+
 static void fetch_transposing(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride) {
     _Alignas(CACHE_LINE) real piece[PIECE_ROWS * PIECE_COLUMNS];
     for (int64_t j = 0; j < columns.count; j += PIECE_ROWS) {
         for (int64_t i = 0; i < rows.count; i += PIECE_COLUMNS) {
             int64_t height = smaller(columns.count - j, PIECE_ROWS),
                     width = smaller(rows.count - i, PIECE_COLUMNS);
-            braze_tile tile = {matrix->batch, columns.start + j, height, rows.start + i, width,
-                               piece,         PIECE_COLUMNS};
-            matrix->fetch(matrix->call, &tile);
+            fetch(matrix, (Span){columns.start + j, height}, (Span){rows.start + i, width}, piece,
+                  PIECE_COLUMNS);
             copy_transposed((Rows){piece, PIECE_COLUMNS}, height, width, to + i * stride + j, stride);
         }
     }
@@ -89,13 +96,8 @@ static void fetch_transposing(const Matrix *matrix, Span rows, Span columns, rea
 void matrix_copy(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride) {
     if (rows.count == 0 || columns.count == 0)
         return;
-    if (matrix->fetch && matrix->fetch_transposed) {
-        fetch_transposing(matrix, rows, columns, to, stride);
-        return;
-    }
-    if (matrix->fetch) {
-        braze_tile tile = {matrix->batch, rows.start, rows.count, columns.start, columns.count, to, stride};
-        matrix->fetch(matrix->call, &tile);
+    if (matrix->fetch || matrix->compact.data) {
+        (matrix->fetch_transposed ? fetch_transposing : fetch)(matrix, rows, columns, to, stride);
         return;
     }
     const real *from = matrix->data + rows.start * matrix->row_stride + columns.start * matrix->column_stride;

@@ -2,19 +2,21 @@
 #ifndef BRAZE_RUNTIME_CPU_VARIANT_MATRIX_H
 #define BRAZE_RUNTIME_CPU_VARIANT_MATRIX_H
 
-#include "runtime/cpu/variant/variant.h"
+#include "runtime/cpu/variant/lines.h"
 
 #define matrix_copy OWN_NAME(matrix_copy)
 #define matrix_pack OWN_NAME(matrix_pack)
 #define copy_transposed OWN_NAME(copy_transposed)
 
-// One matrix of an operand's batch. It is in memory unless `fetch` is set.
+// One matrix of an operand's batch. It is in memory as `real` unless `fetch` or `compact.data` is set.
 typedef struct Matrix {
     const braze_call *call;
     const real *data;
     int64_t batch, row_stride, column_stride;
     braze_tile_function *fetch;
+    // Whether what `fetch` gives, or the lines of `compact`, are the columns.
     bool fetch_transposed;
+    Lines compact;
 } Matrix;
 
 // Element (i, j) is data[i * stride + j].
@@ -24,15 +26,28 @@ typedef struct Rows {
 } Rows;
 
 static inline Matrix matrix_open(const braze_call *call, const braze_operand *operand, int64_t batch) {
-    if (operand->locate)
-        return (Matrix){
-            call, operand->locate(call, batch), batch, operand->row_stride, operand->column_stride, NULL,
-            false};
-    return (Matrix){call, NULL, batch, 0, 0, operand->fetch, operand->fetch_transposed != 0};
+    Matrix matrix = {.call = call, .batch = batch};
+    if (!operand->locate) {
+        matrix.fetch = operand->fetch;
+        matrix.fetch_transposed = operand->fetch_transposed != 0;
+    } else if (operand->element == BRAZE_ELEMENT_REAL) {
+        matrix.data = operand->locate(call, batch);
+        matrix.row_stride = operand->row_stride;
+        matrix.column_stride = operand->column_stride;
+    } else {
+        Coding coding =
+            (Coding)(operand->scaling ? CODING_SCALED + operand->scaling->rounding : operand->element);
+        matrix.fetch_transposed = operand->row_stride == 1;
+        int64_t stride = matrix.fetch_transposed ? operand->column_stride : operand->row_stride;
+        matrix.compact =
+            (Lines){operand->locate(call, batch), stride * coding_bytes(coding), coding, operand->scaling};
+    }
+    return matrix;
 }
 
 static inline Matrix matrix_transposed(Matrix m) {
-    return (Matrix){m.call, m.data, m.batch, m.column_stride, m.row_stride, m.fetch, !m.fetch_transposed};
+    return (Matrix){m.call,   m.data, m.batch, m.column_stride, m.row_stride, m.fetch, !m.fetch_transposed,
+                    m.compact};
 }
 
 // Whether rows, or columns, can be had without transposing.
@@ -45,7 +60,11 @@ static inline bool operand_gives_columns(const braze_operand *operand) {
 }
 
 static inline bool matrix_has_rows(const Matrix *matrix) {
-    return !matrix->fetch && matrix->column_stride == 1;
+    return matrix->column_stride == 1;
+}
+
+static inline Lines rows_as_lines(Rows rows) {
+    return (Lines){(const char *)rows.data, rows.stride * REAL_BYTES, CODING_REAL, NULL};
 }
 
 // Writes the rectangle row by row, and nothing else.

@@ -12,19 +12,32 @@ typedef struct Prefetch {
     int64_t pace;
 } Prefetch;
 
-static inline Prefetch prefetch_runs(const real *first, int64_t length, int64_t stride, int64_t runs) {
+static inline Prefetch prefetch_bytes(const char *first, int64_t length, int64_t stride, int64_t runs) {
     if (length == stride) {
         length *= runs;
         runs = 1;
     }
     // A run that starts inside a line touches one more.
-    int64_t bytes = length * REAL_BYTES + (int64_t)((uintptr_t)first % CACHE_LINE);
-    return (Prefetch){(const char *)first, (const char *)first + bytes, bytes, stride * REAL_BYTES, runs, 0};
+    int64_t bytes = length + (int64_t)((uintptr_t)first % CACHE_LINE);
+    return (Prefetch){first, first + bytes, bytes, stride, runs, 0};
+}
+
+static inline Prefetch prefetch_runs(const real *first, int64_t length, int64_t stride, int64_t runs) {
+    return prefetch_bytes((const char *)first, length * REAL_BYTES, stride * REAL_BYTES, runs);
+}
+
+static inline Prefetch prefetch_lines(const Lines *lines, Span which, Span positions) {
+    int64_t bytes = coding_bytes(lines->coding);
+    return prefetch_bytes(lines->data + which.start * lines->stride + positions.start * bytes,
+                          positions.count * bytes, lines->stride, which.count);
 }
 
 static inline Prefetch prefetch_rectangle(const Matrix *matrix, Span rows, Span columns) {
     if (matrix->fetch || rows.count == 0 || columns.count == 0)
         return (Prefetch){0};
+    if (matrix->compact.data)
+        return matrix->fetch_transposed ? prefetch_lines(&matrix->compact, columns, rows)
+                                        : prefetch_lines(&matrix->compact, rows, columns);
     const real *first =
         matrix->data + rows.start * matrix->row_stride + columns.start * matrix->column_stride;
     if (matrix->column_stride == 1)

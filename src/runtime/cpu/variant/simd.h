@@ -99,6 +99,60 @@ INLINE void store_first(real *to, Vector value, int64_t count) {
 #endif
 }
 
+#if REAL_BITS == 32
+typedef int32_t Integers __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t Unsigned16 __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+
+INLINE Vector splat_integer(int32_t value) {
+    return __builtin_convertvector((Integers){EACH_LANE(SAME_IN_LANE, value)}, Vector);
+}
+
+// GCC widens a generic vector in halves, or lane by lane.
+INLINE Vector load_signed8(const void *from) {
+#if defined(FOR_X86_V4)
+    Integers wide = (Integers)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+#elif defined(FOR_X86_V3)
+    Integers wide = (Integers)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+#else
+    // Each byte goes to the top of its lane, and an arithmetic shift brings it down.
+    int32_t word;
+    __builtin_memcpy(&word, from, sizeof word);
+    Bits tops = (Bits){EACH_LANE(SAME_IN_LANE, word)} * (Bits){1 << 24, 1 << 16, 1 << 8, 1};
+    Integers wide = (Integers)tops >> 24;
+#endif
+    return __builtin_convertvector(wide, Vector);
+}
+
+INLINE Bits load_unsigned16(const void *from) {
+#if defined(FOR_X86_V4)
+    return (Bits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+#elif defined(FOR_X86_V3)
+    return (Bits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+#elif defined(FOR_AARCH64)
+    return (Bits)vmovl_u16(vld1_u16(from));
+#else
+    return __builtin_convertvector(*(const Unsigned16 *)from, Bits);
+#endif
+}
+
+INLINE Vector load_halves(const void *from) {
+#if defined(FOR_X86_V4)
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+#elif defined(FOR_X86_V3)
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+#elif defined(FOR_AARCH64)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+#else
+    Bits half = load_unsigned16(from);
+    Integers magnitude = (Integers)(half & 0x7fff);
+    Bits normal = (((Bits)magnitude << 13) + (112 << 23)) | ((Bits)(magnitude >= 0x7c00) & 0x7f800000);
+    Vector subnormal = __builtin_convertvector(magnitude, Vector) * 0x1p-24F;
+    return (Vector)((Bits)choose((Bits)(magnitude < 0x400), subnormal, (Vector)normal) | (half & 0x8000)
+                                                                                             << 16);
+#endif
+}
+#endif
+
 // Spelled out because a compiler may decline to contract some loops, and a sum would then depend on the
 // shape of the tile that it fell into.
 INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {

@@ -1,0 +1,28 @@
+"""Text generation with transformers' models. Both libraries are imported only when they are needed."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from braze._options import parse_options
+
+if TYPE_CHECKING:
+    from transformers import CompileConfig
+
+
+def compile_config(
+    *, fullgraph: bool = False, dynamic: bool | None = None, options: Mapping[str, Any] | None = None
+) -> "CompileConfig":
+    """For `model.generate(..., cache_implementation="static", compile_config=...)`, on a GPU or the CPU.
+
+    The keywords are torch.compile's own.
+    """
+    from transformers import CompileConfig
+
+    parse_options(None, options)
+    config = CompileConfig(fullgraph=fullgraph, dynamic=dynamic, backend="braze")
+    if options:
+        # torch.compile takes a mode or options, never both.
+        config.mode, config.options = None, dict(options)  # type: ignore[assignment]
+    # Otherwise transformers leaves a model on the CPU uncompiled.
+    config._compile_all_devices = True  # type: ignore[assignment]
+    return config

@@ -1,0 +1,88 @@
+"""Matmuls read int8, bfloat16 and float16 weights as they are stored."""
+
+import pytest
+import torch
+from torch import nn
+
+import braze
+from decoders import prepared_buffers, prompts, schedules, small_decoder
+from support import assert_close, compile_whole, default_device
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    with torch.no_grad():
+        yield
+
+
+def frozen(tensor):
+    return nn.Parameter(tensor, requires_grad=False)
+
+
+class Quantized(nn.Module):
+    """Computes as torchao's int8 weights do, once they are traced."""
+
+    def __init__(self, inputs, outputs, group):
+        super().__init__()
+        self.weight = frozen(torch.randint(-128, 128, (outputs, inputs), dtype=torch.int8))
+        self.scale = frozen(torch.rand(outputs, inputs // group) / 1000)
+        self.zero = frozen(torch.randint(-9, 9, self.scale.shape, dtype=torch.int8))
+
+    def forward(self, x):
+        if self.scale.shape[1] == 1:
+            return x @ self.weight.t().to(x.dtype) * self.scale.to(x.dtype).flatten()
+        groups = self.weight.view(*self.scale.shape, -1).to(x.dtype) - self.zero[..., None].to(x.dtype)
+        return x @ (groups * self.scale[..., None]).view(self.weight.shape).to(x.dtype).t()
+
+
+def run(model, x):
+    """Returns the schedule and the metrics."""
+    with schedules() as found:
+        assert_close(compile_whole(model, freeze=True)(x), model(x))
+    return found[0], braze.metrics()[-1]
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize(
+    ("group", "dtype"),
+    [(256, torch.float32), (256, torch.bfloat16), (32, torch.float32), (64, torch.bfloat16)],
+)
+def test_int8_needs_no_float_copy(rows, group, dtype):
+    model = Quantized(256, 200, group)
+    schedule, record = run(model, torch.randn(rows, 256).to(dtype))
+    assert not [line for line in prepared_buffers(schedule) if "[200]" not in line]
+    # A GPU's library takes a longer product only from memory.
+    if rows == 1 or default_device().type == "cpu":
+        assert (record.kernels, record.scratch_bytes) == (1, 0)
+
+
+def test_an_odd_group_is_still_right():
+    run(Quantized(60, 20, 12), torch.randn(3, 60))
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_weights_are_not_widened_ahead(rows, dtype):
+    schedule, record = run(nn.Linear(256, 200, bias=False, dtype=dtype), torch.randn(rows, 256).to(dtype))
+    assert (prepared_buffers(schedule), record.kernels) == ([], 1)
+
+
+@pytest.mark.cpu_only
+def test_weights_that_autocast_narrows_are_kept_narrow():
+    with torch.autocast("cpu"):
+        schedule, _ = run(nn.Linear(256, 200, bias=False), torch.randn(9, 256))
+    assert [" bf16[" in line for line in prepared_buffers(schedule)] == [True]
+
+
+@pytest.mark.parametrize("group", [None, pytest.param(32, marks=pytest.mark.slow)])
+def test_torchao(group):
+    ao = pytest.importorskip("torchao.quantization")
+    model, ids = small_decoder("llama"), prompts(1, 5)
+    ao.quantize_(model, ao.Int8WeightOnlyConfig(granularity=ao.PerGroup(group) if group else ao.PerRow()))
+    expected = model.generate(ids, max_new_tokens=10)
+    config = braze.compile_config(fullgraph=True, options={"freeze": True, "fallback": False})
+    with schedules() as found:
+        actual = model.generate(ids, max_new_tokens=10, cache_implementation="static", compile_config=config)
+    assert actual.tolist() == expected.tolist()
+    assert prepared_buffers(found[0]) == []
+    assert braze.metrics()[-1].scratch_bytes < 64 * 32
