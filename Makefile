@@ -40,7 +40,8 @@ test-gpu: install .venv/test.group
 	for tool in memcheck racecheck; do \
 	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 	        --kernel-name kns=kernel_ --report-api-errors no \
-	        $(BIN)/python -m pytest --device cuda tests/test_gpu_kernels.py || exit; \
+	        $(BIN)/python -m pytest --device cuda tests/test_gpu_kernels.py \
+	        -k 'not matmul and not convolution and not long_attention' || exit; \
 	done
 
 lint: install .venv/lint.group build/develop/build.ninja

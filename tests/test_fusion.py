@@ -158,3 +158,12 @@ def test_masks_of_positions(make, is_needed, dynamic, tmp_path, monkeypatch):
     monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
     check(fn, torch.randn(2, 3, 12, 8), torch.randn(2, 3, 12, 8), dynamic=dynamic)
     assert ("-inf" in next(tmp_path.glob("*.ir.txt")).read_text()) == is_needed
+
+
+def test_a_row_hidden_by_a_finite_bias_still_attends():
+    def fn(q, k, visible):
+        return F.scaled_dot_product_attention(q, k, k, torch.where(visible, 0.0, -65536.0))
+
+    visible = torch.arange(40) < torch.tensor([0, 7]).view(2, 1, 1, 1)
+    # Beside so large a bias, float32 keeps the scores to 1/128.
+    check(fn, torch.randn(2, 3, 1, 8), torch.randn(2, 3, 40, 8), visible, tolerance=2**-7)

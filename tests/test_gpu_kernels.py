@@ -4,11 +4,12 @@ import ctypes
 
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
 from braze import _native
 from gpu_steps import KERNELS
 from operators import dtypes
-from support import CUDA_TARGETS, check, compiling_for, needs_gpu
+from support import CUDA_TARGETS, assert_close, check, compile_whole, compiling_for, needs_gpu
 
 
 @pytest.mark.cpu_only
@@ -29,7 +30,10 @@ def test_compiles(name, dtype, dynamic):
 @pytest.mark.parametrize("name", KERNELS)
 def test_runs(name, dtype):
     fn, make = KERNELS[name]
-    check(fn, *[x.cuda() for x in make(dtype)])
+    args = [x.cpu() for x in make(dtype)]
+    # Eager runs on the CPU, since racecheck cannot follow some of its GPU kernels.
+    actual = compile_whole(fn)(*[x.cuda() for x in args])
+    assert_close(pytree.tree_map(torch.Tensor.cpu, actual), fn(*args))
 
 
 def has_driver():

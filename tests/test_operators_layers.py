@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from operators import dtypes, every_path, sample, static_paths, strided
-from support import check
+from support import check, default_device
 
 
 def products(a, b, v):
@@ -36,6 +36,8 @@ def test_products(path):
 @static_paths
 @dtypes(torch.float64, torch.float16, torch.int32)
 def test_products_of_other_dtypes(dtype, path):
+    if not dtype.is_floating_point and default_device().type == "cuda":
+        pytest.skip("eager has no integer matmul on a GPU")
     check(
         products,
         sample(3, 5, 19, dtype=dtype),

@@ -7,6 +7,14 @@ from programs import CASES
 from support import assert_same, call_until_reported, compile_whole, copy_arguments
 
 
+# Eager's CUDA kernel is itself further from the truth than the tolerance.
+INEXACT_IN_EAGER = {"variance_far_from_zero"}
+
+
+def in_float64(fn):
+    return lambda x: tuple(y.to(x.dtype) for y in fn(x.double()))
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_program(name, reference):
     fn, calls = CASES[name]()
@@ -22,4 +30,4 @@ def test_program(name, reference):
             with pytest.raises(type(error)):
                 call_until_reported(compiled, *args)
         else:
-            assert_same(compiled, fn, *args)
+            assert_same(compiled, in_float64(fn) if name in INEXACT_IN_EAGER else fn, *args)

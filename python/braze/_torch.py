@@ -259,7 +259,8 @@ def capture(
 
     Dynamo's own wrapper around AOTAutograd would import much of Inductor for the sake of logging.
     """
-    _keep_attention_whole(module)
+    if isinstance(module, GraphModule):
+        _keep_attention_whole(module)
     with _whole_interpolation():
         return aot_module_simplified(
             module,

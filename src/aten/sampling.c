@@ -5,12 +5,14 @@
 
 enum { GRID_LINEAR, GRID_NEAREST, GRID_CUBIC };
 enum { PAD_ZEROS, PAD_BORDER, PAD_REFLECTION };
+// That operator has no options: it is linear, pads with zeros and aligns the corners.
+enum { CUDNN = 1 };
 
 static Expr *pad_coordinate(const Call *call, Expr *x, Expr *size) {
     int64_t mode = call_integer(call, "padding_mode", PAD_ZEROS);
     Expr *zero = like(x, 0), *last = plus(size, -1);
     if (mode == PAD_REFLECTION) {
-        bool aligned = call_flag(call, "align_corners", false);
+        bool aligned = call_flag(call, "align_corners", call->variant == CUDNN);
         Expr *edge = like(x, aligned ? 0 : -0.5), *period = times(aligned ? last : size, 2);
         Expr *distance = magnitude(subtract(x, edge));
         Expr *phase = subtract(distance, multiply(expr_unary(OP_TRUNC, divide(distance, period)), period));
@@ -22,8 +24,9 @@ static Expr *pad_coordinate(const Call *call, Expr *x, Expr *size) {
 static Taps grid_taps(const Call *call, Expr *normalized, Expr *extent) {
     int64_t mode = call_integer(call, "interpolation_mode", GRID_LINEAR);
     Expr *size = expr_cast(extent, call->math), *x = plus(normalized, 1);
-    x = call_flag(call, "align_corners", false) ? multiply(x, times(plus(size, -1), 0.5))
-                                                : expr_fma(x, times(size, 0.5), like(x, -0.5));
+    x = call_flag(call, "align_corners", call->variant == CUDNN)
+            ? multiply(x, times(plus(size, -1), 0.5))
+            : expr_fma(x, times(size, 0.5), like(x, -0.5));
     if (mode != GRID_CUBIC)
         x = pad_coordinate(call, x, size);
     Expr *first = expr_unary(mode == GRID_NEAREST ? OP_ROUND : OP_FLOOR, x);
@@ -41,7 +44,7 @@ static Taps grid_taps(const Call *call, Expr *normalized, Expr *extent) {
 static Expr *sample_grid(Call *call) {
     int rank = call->sizes.rank;
     call_require(call, rank == 4 || rank == 5, "it is not 2-d or 3-d");
-    Node *image = call_node_of_rank(call, "input", rank, rank),
+    Node *image = call_node_of_rank(call, call->variant == CUDNN ? "self" : "input", rank, rank),
          *grid = call_node_of_rank(call, "grid", rank, rank);
     Taps taps[3];
     for (int i = 2; i < rank; i++) {
@@ -56,5 +59,6 @@ const Lowering sampling_lowerings[] = {
     {"grid_sampler", .element = sample_grid},
     {"grid_sampler_2d", .element = sample_grid},
     {"grid_sampler_3d", .element = sample_grid},
+    {"cudnn_grid_sampler", .element = sample_grid, .variant = CUDNN},
     {0},
 };

@@ -6,7 +6,10 @@
 #include <math.h>
 
 // How many loads one mask may be followed through.
-enum { MAX_EXPANSIONS = 64 };
+enum { MAX_EXPANSIONS = 64, FEW_QUERIES = 4 };
+// Many masks, PyTorch's own for cuDNN among them, hide a key with this or a lower number instead of infinity.
+// Beside a key that is not hidden, its weight is zero all the same.
+static const double HIDING_BIAS = -65504;
 
 typedef struct Replacement {
     Expr *from, *to;
@@ -55,36 +58,71 @@ static Expr *expand(Expr *expr, int *budget) {
     return expr_rewrite(expr, &(Map){0}, expand_one, budget);
 }
 
-static bool is_real(const Expr *expr, double value) {
-    return expr->op == OP_CONSTANT && expr->value.real == value;
+static bool is_zero(const Expr *expr) {
+    return expr->op == OP_CONSTANT && expr->value.real == 0;
+}
+
+static bool is_hiding(const Expr *expr) {
+    return expr->op == OP_CONSTANT && expr->value.real <= HIDING_BIAS;
 }
 
 // Where the mask lets a query see a key, or NULL if it does more than hide keys.
 static Expr *visibility(Expr *bias) {
     while (bias->op == OP_CAST && dtype_is_float(bias->args[0]->dtype) && dtype_bytes(bias->dtype) > 1)
         bias = bias->args[0];
-    if (is_real(bias, 0))
+    if (is_zero(bias))
         return expr_bool(bias->pool, true);
     if (bias->op != OP_SELECT)
         return NULL;
-    if (is_real(bias->args[1], 0) && is_real(bias->args[2], -INFINITY))
+    if (is_zero(bias->args[1]) && is_hiding(bias->args[2]))
         return bias->args[0];
-    return is_real(bias->args[2], 0) && is_real(bias->args[1], -INFINITY) ? expr_unary(OP_NOT, bias->args[0])
-                                                                          : NULL;
+    return is_zero(bias->args[2]) && is_hiding(bias->args[1]) ? expr_unary(OP_NOT, bias->args[0]) : NULL;
+}
+
+static bool has_finite_hiding(Expr *bias) {
+    ExprList parts = {0};
+    expr_collect(bias, &(Map){0}, &parts);
+    FOR_EACH (part, parts)
+        if (dtype_is_float((*part)->dtype) && is_hiding(*part) && isfinite((*part)->value.real))
+            return true;
+    return false;
+}
+
+// The kernels skip only the keys at minus infinity. A row that hides every key has to stay as it is.
+static Node *hide_with_infinity(Graph *graph, Node *mask) {
+    int last = mask->sizes.rank - 1;
+    Dims sizes = mask->sizes;
+    for (int i = 0; i < last; i++)
+        if (!(node_element(mask)->axes & 1U << i))
+            sizes.at[i] = expr_index(graph->pool, 1);
+    Dims index = dims_axes(&sizes);
+    Dims row = dims_slice(&index, 0, last);
+    Expr *bias = node_load(mask, &index);
+    Expr *wide = expr_cast(bias, dtype_for_arithmetic(bias->dtype));
+    Expr *highest = node_load(graph_reduce(graph, OP_MAX, &sizes, last, wide), &row);
+    Expr *hidden = expr_and(expr_binary(OP_LE, wide, expr_real(graph->pool, wide->dtype, HIDING_BIAS)),
+                            expr_binary(OP_EQ, highest, expr_real(graph->pool, wide->dtype, 0)));
+    Node *compact =
+        graph_map(graph, &sizes, expr_select(hidden, expr_real(graph->pool, bias->dtype, -INFINITY), bias));
+    return graph_view(graph, compact, &mask->sizes, &index);
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     if (node->kind != NODE_ATTENTION || node->operand_count < 4)
         return NULL;
     Node *mask = node->operands[3];
-    Expr *visible = visibility(expand(node_element(mask), &(int){MAX_EXPANSIONS}));
+    Expr *bias = expand(node_element(mask), &(int){MAX_EXPANSIONS});
+    Expr *visible = visibility(bias);
     Dims axes = dims_axes(&mask->sizes);
-    if (!visible || (!expr_is(visible, true) &&
-                     visible != expr_binary(OP_LE, axes.at[axes.rank - 1], axes.at[axes.rank - 2])))
-        return NULL;
     Node copy = rewriter_prototype(rewriter, node);
-    copy.operand_count = 3;
-    copy.causal |= !expr_is(visible, true);
+    if (visible && (expr_is(visible, true) ||
+                    visible == expr_binary(OP_LE, axes.at[axes.rank - 1], axes.at[axes.rank - 2]))) {
+        copy.operand_count = 3;
+        copy.causal |= !expr_is(visible, true);
+    } else if (visible && !node->causal && has_finite_hiding(bias) &&
+               expr_example(mask->sizes.at[axes.rank - 2]) <= FEW_QUERIES) {
+        ((Node **)copy.operands)[3] = hide_with_infinity(rewriter->to, copy.operands[3]);
+    }
     return graph_add(rewriter->to, &copy);
 }
 
