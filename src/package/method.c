@@ -95,9 +95,11 @@ static void print_formula(Phrase *phrase, const Method *method, int64_t number, 
         int binding = forms[formula->kind].binding;
         bool enclosed = binding < outer || !binding;
         phrase_print(phrase, "%s%s", forms[formula->kind].before, enclosed ? "(" : "");
-        print_formula(phrase, method, formula->left, binding, depth + 1);
+        bool swaps = formula->kind == FORMULA_MULTIPLY &&
+                     method->formulas.items[formula->right].kind == FORMULA_CONSTANT;
+        print_formula(phrase, method, swaps ? formula->right : formula->left, binding, depth + 1);
         phrase_print(phrase, "%s", forms[formula->kind].between);
-        print_formula(phrase, method, formula->right, binding + 1, depth + 1);
+        print_formula(phrase, method, swaps ? formula->left : formula->right, binding + 1, depth + 1);
         phrase_print(phrase, "%s", enclosed ? ")" : "");
     }
 }

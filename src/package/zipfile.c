@@ -45,7 +45,9 @@ static long seek_cursor(void *opaque, void *stream, ZPOS64_T offset, int origin)
     (void)opaque;
     Cursor *cursor = stream;
     uint64_t end = (uint64_t)cursor->zip->bytes;
-    offset += origin == ZLIB_FILEFUNC_SEEK_END ? end : origin == ZLIB_FILEFUNC_SEEK_CUR ? cursor->position : 0;
+    offset += origin == ZLIB_FILEFUNC_SEEK_END   ? end
+              : origin == ZLIB_FILEFUNC_SEEK_CUR ? cursor->position
+                                                 : 0;
     if (offset > end)
         return -1;
     cursor->position = offset;
@@ -55,6 +57,12 @@ static long seek_cursor(void *opaque, void *stream, ZPOS64_T offset, int origin)
 static int succeed(void *opaque, void *stream) {
     (void)opaque, (void)stream;
     return 0;
+}
+
+// minizip asks after a short read, and would otherwise make up the missing bytes.
+static int has_failed(void *opaque, void *stream) {
+    (void)opaque, (void)stream;
+    return true;
 }
 
 // ---- the list of entries ----
@@ -72,9 +80,10 @@ static void add_entry(ZipFile *zip, unzFile reader, char *name) {
     if (is_clutter(name))
         return;
     if (about.flag & ENCRYPTED || (about.compression_method && about.compression_method != Z_DEFLATED))
-        arena_fail(zip->arena, BRAZE_UNSUPPORTED,
-                   "%s is damaged, or its entry %s is encrypted or compressed with something other than deflate",
-                   zip->label, name);
+        arena_fail(
+            zip->arena, BRAZE_UNSUPPORTED,
+            "%s is damaged, or its entry %s is encrypted or compressed with something other than deflate",
+            zip->label, name);
     if (unzOpenCurrentFile2(reader, NULL, NULL, true) != UNZ_OK)
         DAMAGED(zip, "the header of %s disagrees with the directory", name);
     uint64_t offset = unzGetCurrentFileZStreamPos64(reader), end = (uint64_t)zip->bytes;
@@ -85,8 +94,8 @@ static void add_entry(ZipFile *zip, unzFile reader, char *name) {
         DAMAGED(zip, "the size of %s is impossible", name);
     unzCloseCurrentFile(reader);
     PUSH(zip->arena, zip->entries,
-         (ZipEntry){arena_format(zip->arena, "%s", name), (int64_t)about.uncompressed_size, (uint32_t)about.crc,
-                    (int64_t)offset, (int64_t)about.compressed_size, is_deflated, NULL});
+         (ZipEntry){arena_format(zip->arena, "%s", name), (int64_t)about.uncompressed_size,
+                    (uint32_t)about.crc, (int64_t)offset, (int64_t)about.compressed_size, is_deflated, NULL});
 }
 
 // The length of the folder that all entries are in, with its slash.
@@ -107,8 +116,8 @@ static void close_reader(void *reader) {
 static ZipFile *list_entries(ZipFile *zip) {
     Arena *arena = zip->arena;
     Cursor *cursor = arena_copy(arena, &(Cursor){zip, 0}, sizeof(Cursor));
-    zlib_filefunc64_def access = {open_cursor, read_cursor, NULL,    tell_cursor,
-                                  seek_cursor, succeed,     succeed, cursor};
+    zlib_filefunc64_def access = {open_cursor, read_cursor, NULL,       tell_cursor,
+                                  seek_cursor, succeed,     has_failed, cursor};
     unzFile reader = zip->bytes ? unzOpen2_64("", &access) : NULL;
     if (!reader)
         arena_fail(arena, BRAZE_INVALID_ARGUMENT, "%s is %s", zip->label,
