@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
-SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
-C_FILES := $(shell find include src python tests -name '*.[ch]')
+SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc' \
+    ! -path 'python/braze/*/*')
+C_FILES := $(shell find examples include src python/extension tests -name '*.[ch]')
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
 .PHONY: demo install test test-c test-python test-sanitized test-checkpoints test-cuda-compile test-gpu lint format bench clean
@@ -29,7 +30,7 @@ test-sanitized: build/sanitize/build.ninja
 	ctest --test-dir build/sanitize --output-on-failure --parallel $$(nproc)
 
 test-checkpoints: install .venv/test.group
-	$(BIN)/python -m pytest -m checkpoints tests/test_checkpoints.py
+	$(BIN)/python -m pytest -m checkpoints
 
 test-cuda-compile: install .venv/test.group
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto --compile-cuda
@@ -60,7 +61,7 @@ bench: install .venv/demo.group
 	$(BIN)/python bench/measure.py
 
 clean:
-	rm -rf build .venv python/braze/*.so
+	rm -rf build .venv python/braze/*.so python/braze/bin python/braze/include python/braze/lib
 
 .venv/created:
 	sh scripts/system-packages.sh build-essential cmake ninja-build libxxhash-dev libjansson-dev \

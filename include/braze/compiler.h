@@ -197,6 +197,16 @@ typedef struct braze_source {
     int64_t reserved[4];
 } braze_source;
 
+// A CMake project inside a package, which builds it as a library. All zeros gives the defaults.
+typedef struct braze_project {
+    // What the library is called and whether it is static, unless its build says otherwise. The name is an
+    // identifier of C, by default "model".
+    const char *name;
+    bool is_static;
+    // Where in the package it lies, as words joined by '/'. The default is the top.
+    const char *folder;
+} braze_project;
+
 // All zeros gives the defaults. All text is UTF-8.
 typedef struct braze_package_options {
     // As in braze_options, but they need not run here, and "compute_90" and its like give PTX for that card
@@ -214,7 +224,9 @@ typedef struct braze_package_options {
     // false ends the work with BRAZE_HOST_FAILED.
     bool (*progress)(void *context, const char *stage, int64_t done, int64_t total);
     void *context;
-    int64_t reserved[8];
+    // With NULL the package has none.
+    const braze_project *project;
+    int64_t reserved[7];
 } braze_package_options;
 
 // Compiles each source into a method of a .brz package. The file appears whole or not at all, and equal

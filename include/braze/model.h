@@ -33,6 +33,9 @@ typedef struct braze_model_options {
     // For braze_model_open_memory: the bytes outlive the model and its clones, so they need not be copied.
     // Align them to 64 bytes.
     bool borrow_bytes;
+    // For braze_model_open: the path may also be a shared library that a package's CMake project built.
+    // Opening that runs its code.
+    bool accept_library;
     int64_t reserved[8];
 } braze_model_options;
 
@@ -42,6 +45,18 @@ braze_code braze_model_open(const char *path, const braze_model_options *options
                             braze_status *status);
 braze_code braze_model_open_memory(const void *bytes, size_t length, const braze_model_options *options,
                                    braze_model **model, braze_status *status);
+
+// A file of a package that its CMake project has built into a library. A table of them ends with a NULL name.
+typedef struct braze_linked_entry {
+    const char *name, *begin, *end;
+    // For a program, its kernels by number if they were compiled into the library.
+    void (*const *kernels)(void);
+} braze_linked_entry;
+
+// What that library's header calls. Nothing is copied, so the library must stay loaded.
+braze_code braze_model_open_linked(const braze_linked_entry *entries, const braze_model_options *options,
+                                   braze_model **model, braze_status *status);
+
 // A model that starts with the same weights and state, and is independent from then on. Weights that were
 // borrowed are copied; all others are shared until one of the two replaces them.
 braze_code braze_model_clone(braze_model *model, braze_model **clone, braze_status *status);

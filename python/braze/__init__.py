@@ -1,10 +1,13 @@
-"""Braze compiles PyTorch models: ``torch.compile(model, backend="braze")``.
+"""Braze compiles PyTorch models: ``torch.compile(model, backend="braze")``, or ahead of time by `package`.
 
 Importing this package does not import PyTorch.
 """
 
+from braze import aoti
 from braze._generation import compile_config
 from braze._metrics import GraphBreak, Metrics, metrics, write_metrics, write_trace
+from braze._model import Model, load
+from braze._package import package
 from braze._profile import Profile, StepProfile, profile
 from braze._report import report
 from braze._verify import Verification, verify
@@ -12,11 +15,15 @@ from braze._verify import Verification, verify
 __all__ = [
     "GraphBreak",
     "Metrics",
+    "Model",
     "Profile",
     "StepProfile",
     "Verification",
+    "aoti",
     "compile_config",
+    "load",
     "metrics",
+    "package",
     "profile",
     "report",
     "verify",

@@ -1,6 +1,4 @@
-"""Python exceptions for the C library's status codes."""
-
-import torch
+"""Python exceptions for the C library's status codes. Importing this does not import PyTorch."""
 
 from braze import _native
 
@@ -21,12 +19,31 @@ class DivisionByZeroError(ZeroDivisionError, RuntimeError):
     """Eager raises RuntimeError."""
 
 
+class InvalidArgumentError(ValueError, RuntimeError):
+    """An input, a weight or a package is not what it must be. AOTInductor raises RuntimeError."""
+
+
+class StructureError(InvalidArgumentError, TypeError):
+    """An argument is missing, unexpected or of another kind than at export."""
+
+
+class FileError(OSError, RuntimeError):
+    """A file could not be read or written."""
+
+
 _EXCEPTIONS: dict[int, type[Exception]] = {
+    _native.INVALID_ARGUMENT: InvalidArgumentError,
+    _native.IO_FAILED: FileError,
     _native.UNSUPPORTED: UnsupportedError,
     _native.OUT_OF_MEMORY: OutOfMemoryError,
     _native.INDEX_OUT_OF_RANGE: IndexOutOfRangeError,
     _native.DIVISION_BY_ZERO: DivisionByZeroError,
 }
+
+
+def explain(code: int, _call: int, message: str) -> Exception:
+    """Makes the exception for a braze_status whose message says it all."""
+    return _EXCEPTIONS.get(code, RuntimeError)(message)
 
 
 class Origins:
@@ -46,10 +63,12 @@ class Origins:
             if source and source not in message:
                 message += f" at {source}"
         if code == _native.OUT_OF_MEMORY and self._on_gpu:
+            import torch
+
             return torch.OutOfMemoryError(
                 f"CUDA {message}" if message.startswith("out of memory") else message
             )
-        error = _EXCEPTIONS.get(code, RuntimeError)(message)
+        error = explain(code, call, message)
         # For the record of a failed compile.
         vars(error)["source"] = source
         return error

@@ -1,7 +1,7 @@
-"""The C extension. Its graph functions are those of braze/compiler.h."""
+"""The C extension. Its graph functions are those of braze/compiler.h, and its model functions of model.h."""
 
 from collections.abc import Callable
-from typing import TypeAlias, TypedDict, final
+from typing import Any, TypeAlias, TypedDict, final
 
 from braze._errors import Origins
 from braze._host import Host
@@ -17,6 +17,16 @@ class Prepared: ...
 
 @final
 class Plan: ...
+
+@final
+class Model: ...
+
+@final
+class Method: ...
+
+# Address, dtype, sizes, strides in elements, whether it is on the GPU.
+View: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...], bool]
+Pairs: TypeAlias = tuple[tuple[str, str], ...]
 
 # Dtype, sizes, strides, offset, base.
 Type: TypeAlias = tuple[int, list[int], list[int], int, int]
@@ -44,6 +54,12 @@ HostTensor: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...]]
 BRAZE_VERSION: str
 MAX_RANK: int
 OPAQUE: int
+DTYPE_NAMES: list[str]
+DEVICE_BEST: int
+DEVICE_CPU: int
+DEVICE_GPU: int
+INVALID_ARGUMENT: int
+IO_FAILED: int
 UNSUPPORTED: int
 OUT_OF_MEMORY: int
 INDEX_OUT_OF_RANGE: int
@@ -130,3 +146,32 @@ def plan_run(
 
 def gpu_use_allocator(allocate: Callable[[int, int], int], free: Callable[[int], None], /) -> None:
     """Comes before any run on a GPU. `allocate` takes bytes and a stream, and returns an address."""
+
+def package(
+    programs: tuple[tuple[str, bytes, tuple[str, ...], Pairs], ...],
+    destination: bytes | Callable[[bytes], None],
+    metadata: Pairs,
+    weights: bool,
+    project: tuple[Any, ...] | None,
+    deterministic: bool,
+    /,
+) -> None:
+    """A program is its method, path, targets and metadata. A project is as braze_project."""
+
+def model_open(source: bytes, is_path: bool, device: int, gpu: int, threads: int, /) -> Model: ...
+def model_clone(model: Model, /) -> Model: ...
+def model_manifest(model: Model, /) -> bytes: ...
+def model_method(model: Model, name: str, /) -> tuple[Method, str, int]:
+    """The method, which lives only as long as the model, with its target and its GPU or -1."""
+
+def method_call(
+    method: Method, inputs: tuple[Any, ...], dlpack: bool = ..., threads: int = ..., gpu: GpuSettings = ..., /
+) -> list[Any] | None:
+    """Takes plain NumPy arrays and scalars, and if `dlpack` is given also Views. Returns None for any other.
+
+    Outputs are DLPack capsules or arrays. With `gpu` they stay there.
+    """
+
+def method_set_weights(
+    method: Method, weights: tuple[tuple[str, View], ...], complete: bool, borrow: bool, /
+) -> None: ...

@@ -1,5 +1,5 @@
 // The module's table of functions and constants.
-#include "extension.h"
+#include "model.h"
 
 Names names;
 
@@ -45,7 +45,8 @@ static PyMethodDef functions[] = {
 #define PUBLIC(name) {#name, BRAZE_##name}
 #define OWN(name) {#name, name}
 static const struct { const char *name; long value; } constants[] = {
-    PUBLIC(MAX_RANK), PUBLIC(OPAQUE),
+    PUBLIC(MAX_RANK), PUBLIC(OPAQUE), PUBLIC(DEVICE_BEST), PUBLIC(DEVICE_CPU), PUBLIC(DEVICE_GPU),
+    PUBLIC(INVALID_ARGUMENT), PUBLIC(IO_FAILED),
     PUBLIC(UNSUPPORTED), PUBLIC(OUT_OF_MEMORY), PUBLIC(INDEX_OUT_OF_RANGE), PUBLIC(DIVISION_BY_ZERO),
     PUBLIC(SIZE_ADD), PUBLIC(SIZE_MULTIPLY), PUBLIC(SIZE_FLOOR_DIVIDE), PUBLIC(SIZE_MODULO),
     PUBLIC(SIZE_MINIMUM), PUBLIC(SIZE_MAXIMUM),
@@ -65,7 +66,8 @@ static bool initialize(PyObject *module) {
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             return false;
-    return PyModule_AddStringConstant(module, "BRAZE_VERSION", braze_version()) == 0;
+    return PyModule_AddStringConstant(module, "BRAZE_VERSION", braze_version()) == 0 &&
+           add_package_functions(module);
 }
 
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): Python picks the name

@@ -106,8 +106,9 @@ typedef struct Session {
     int32_t input_count, output_count;
 } Session;
 
-// Opens the package that the first operand names.
-braze_model *open_model(const Arguments *arguments);
+// Opens the package that the first operand names. Only `to_run` may that be a library, whose code runs as it
+// opens.
+braze_model *open_model(const Arguments *arguments, bool to_run);
 // Also loads the method, and the weights that the options name.
 Session open_session(const Arguments *arguments);
 void call_session(Session *session);

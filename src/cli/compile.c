@@ -67,7 +67,9 @@ static int compile(const Arguments *arguments) {
                                      .target_count = targets.count,
                                      .omit_weights = option_given(arguments, "no-weights"),
                                      .deterministic = option_given(arguments, "deterministic"),
-                                     .progress = show_stage};
+                                     .progress = show_stage,
+                                     .project =
+                                         option_given(arguments, "sources") ? &(braze_project){0} : NULL};
     read_metadata(arguments, &options);
     const char *output = option_text(arguments, "output", default_output(sources[0].path));
     refuse_to_overwrite(arguments, output);
@@ -99,6 +101,7 @@ const Command compile_command = {
          0},
         {"metadata", "KEY=VALUE", "Store a string in the package; may be repeated", 0},
         {"no-weights", NULL, "Leave the weights out, to be supplied when it runs", 0},
+        {"sources", NULL, "Add a CMake project that builds the model as a library", 0},
         {"deterministic", NULL, "On a GPU, give the same bits on every run", 0},
         {0},
     },

@@ -35,7 +35,7 @@ static int32_t find_input(const Binding *binding, const char *name) {
 
 static void give(const Binding *binding, int32_t index, braze_item item) {
     if (binding->given[index])
-        fail("input '%s' is given twice", port_of(binding, index)->name);
+        fail("input \"%s\" is given twice", port_of(binding, index)->name);
     binding->given[index] = true;
     binding->session->inputs[index] = item;
 }
@@ -91,7 +91,7 @@ static void give_word(const Binding *binding, int32_t index, const char *word) {
     while (file->count != 1 && which < file->count && strcmp(file->names[which], port->name) != 0)
         which++;
     if (which == file->count)
-        fail("%s holds %d tensors, and none is named '%s'", word, file->count, port->name);
+        fail("%s holds %d tensors, and none is named \"%s\"", word, file->count, port->name);
     give_tensor(binding, index, &file->tensors[which]);
 }
 
@@ -103,7 +103,7 @@ static bool give_by_name(const Binding *binding, const char *word) {
         if (!name || (strchr(name, '/') && find_input(binding, name) < 0))
             return false;
         if (find_input(binding, name) < 0)
-            fail("there is no input named '%s'; %s", name, list_inputs(binding));
+            fail("there is no input named \"%s\"; %s", name, list_inputs(binding));
         give_word(binding, find_input(binding, name), value);
         return true;
     }
@@ -113,7 +113,8 @@ static bool give_by_name(const Binding *binding, const char *word) {
     for (int32_t i = 0; i < file->count; i++) {
         int32_t index = find_input(binding, file->names[i]);
         if (index < 0)
-            fail("%s holds '%s', but there is no such input; %s", word, file->names[i], list_inputs(binding));
+            fail("%s holds \"%s\", but there is no such input; %s", word, file->names[i],
+                 list_inputs(binding));
         give_tensor(binding, index, &file->tensors[i]);
     }
     return true;
@@ -137,7 +138,7 @@ void read_inputs(Session *session, const Arguments *arguments, bool invent) {
         if (next < unnamed.count)
             give_word(&binding, i, unnamed.items[next++]);
         else if (!invent)
-            fail("input '%s' is missing; %s", port->name, list_inputs(&binding));
+            fail("input \"%s\" is missing; %s", port->name, list_inputs(&binding));
         else if (port->example.kind == BRAZE_ITEM_TENSOR)
             session->inputs[i].tensor = invent_tensor(&port->example.tensor);
     }

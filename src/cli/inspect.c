@@ -120,7 +120,7 @@ static void print_method(json_t *method, const json_t *storages, bool each_weigh
 static int inspect(const Arguments *arguments) {
     if (arguments->operands.count > 1)
         fail_usage(arguments, "name one package");
-    braze_model *model = open_model(arguments);
+    braze_model *model = open_model(arguments, false);
     if (option_given(arguments, "verify")) {
         braze_status status;
         progress_show("checking", -1);
@@ -150,7 +150,7 @@ const Command inspect_command = {
     "Show what a package holds",
     "PACKAGE",
     "Shows a package's metadata and, for each method, its signature, weights, targets and peak memory.\n"
-    "None of a .brz file's code is run, and its targets need not fit this machine.",
+    "None of its code is run, and its targets need not fit this machine.",
     (const Option[]){
         {"json", NULL, "Print the whole manifest as JSON", 0},
         {"list-weights", NULL, "Name each weight", 'l'},

@@ -27,7 +27,7 @@ static bool *select_outputs(const Session *session, const Arguments *arguments) 
         while (i < session->output_count && strcmp(output_name(session, i), wanted.items[which]) != 0)
             i++;
         if (i == session->output_count)
-            fail("there is no output named '%s'; 'braze inspect' lists them", wanted.items[which]);
+            fail("there is no output named \"%s\"; 'braze inspect' lists them", wanted.items[which]);
         selected[i] = true;
     }
     return selected;

@@ -22,11 +22,12 @@ static void choose_device(const Arguments *arguments, braze_model_options *optio
     options->gpu_index = (int32_t)strtol(number, NULL, 10);
 }
 
-braze_model *open_model(const Arguments *arguments) {
+braze_model *open_model(const Arguments *arguments, bool to_run) {
     if (arguments->operands.count == 0)
         fail_usage(arguments, "name a package");
     braze_model_options options = {.threads =
-                                       (int32_t)option_integer(arguments, "threads", 0, 1, MOST_THREADS)};
+                                       (int32_t)option_integer(arguments, "threads", 0, 1, MOST_THREADS),
+                                   .accept_library = to_run};
     choose_device(arguments, &options);
     braze_model *model;
     braze_status status;
@@ -50,7 +51,7 @@ static void supply_weights(braze_method *method, const char *path) {
 }
 
 Session open_session(const Arguments *arguments) {
-    Session session = {.model = open_model(arguments)};
+    Session session = {.model = open_model(arguments, true)};
     progress_show(format_text("loading %s", arguments->operands.items[0]), -1);
     braze_status status;
     check(braze_model_method(session.model, option_text(arguments, "method", NULL), &session.method, &status),

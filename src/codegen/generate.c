@@ -104,6 +104,7 @@ Code generate_code(const Schedule *schedule, const Target *target, bool determin
         }
         function_of[i] = known ? *known : NULL;
     }
+    code.function_count = functions.count;
     if (on_gpu(&emitter))
         make_gpu_sources(&code, &functions);
     else

@@ -28,6 +28,7 @@ typedef struct Code {
     // Each compiles by itself: the prelude, and then its share of `functions`.
     Text prelude, functions;
     LIST(Text) sources;
+    int function_count;
     // One for each kernel of the schedule; an extern's is empty.
     KernelCode *kernels;
 } Code;

@@ -24,6 +24,8 @@ typedef struct Compilation {
     braze_program *program;
     const braze_metrics *metrics;
     Text encoded;
+    // Where to describe the generated code, which the cache does not hold, or NULL.
+    KernelSource *source;
     braze_form form;
     const char *text;
 } Compilation;
@@ -82,6 +84,9 @@ static void build(Compilation *compilation, Text *encoded) {
 
     Program program = assemble_program(schedule, &code, objects, compilation->target);
     program_encode(&program, encoded);
+    if (compilation->source)
+        *compilation->source =
+            (KernelSource){compilation->target, code.prelude.data, code.functions.data, code.function_count};
 }
 
 static CacheKey cache_key(Compilation *compilation) {
@@ -134,7 +139,7 @@ static void compile_to_store(void *context) {
     for (int i = 0; i < count; i++)
         text_append(&key, &symbols[i].example, sizeof symbols[i].example);
     compilation->encoded = text_create(&compilation->arena);
-    if (cache_read(&key, &compilation->encoded))
+    if (!compilation->source && cache_read(&key, &compilation->encoded))
         return;
     compilation->encoded = text_create(&compilation->arena);
     build(compilation, &compilation->encoded);
@@ -145,11 +150,13 @@ static void free_compilation(void *compilation) {
     arena_free(&((Compilation *)compilation)->arena);
 }
 
-Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic) {
+Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic,
+                         KernelSource *source) {
     Compilation *compilation = NEW(arena, Compilation);
     *compilation = (Compilation){.captured = graph,
                                  .options = {.forbid_fallback = true, .deterministic = deterministic},
-                                 .target = target};
+                                 .target = target,
+                                 .source = source};
     compilation->recorder = recorder_start(&compilation->options);
     arena_defer(arena, free_compilation, compilation);
     braze_status status;
@@ -158,6 +165,10 @@ Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target,
         arena_rethrow(arena, &status);
     Text encoded = text_create(arena);
     text_append(&encoded, compilation->encoded.data, compilation->encoded.length);
+    if (source) {
+        source->prelude = arena_format(arena, "%s", source->prelude);
+        source->functions = arena_format(arena, "%s", source->functions);
+    }
     free_compilation(compilation);
     return encoded;
 }

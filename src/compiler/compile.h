@@ -8,7 +8,16 @@
 // A hash of Braze's own sources, which the build provides.
 extern const char braze_build_id[];
 
-// An encoded program that calls no host, for a target that need not run here. Runs under arena_try.
-Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic);
+// The C that a CPU program's objects were compiled from. It defines kernel_0 and so on.
+typedef struct KernelSource {
+    const Target *target;
+    const char *prelude, *functions;
+    int count;
+} KernelSource;
+
+// An encoded program that calls no host, for a target that need not run here. `source` may be NULL. Runs
+// under arena_try.
+Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic,
+                         KernelSource *source);
 
 #endif

@@ -89,6 +89,7 @@ static void make_package(Packaging *packaging, FILE *stream, const char *label) 
     check_reserved_words(packaging, options->reserved, COUNT_OF(options->reserved));
     if (packaging->source_count < 1 || !packaging->sources)
         REFUSE(packaging, "a package needs at least one exported program");
+    packaging_check_project(packaging);
     packaging->manifest.metadata = take_metadata(packaging, options->metadata, options->metadata_count);
     packaging->manifest.deterministic = options->deterministic;
     for (int32_t i = 0; i < packaging->source_count; i++) {
@@ -100,6 +101,7 @@ static void make_package(Packaging *packaging, FILE *stream, const char *label) 
     packaging_compile(packaging);
     FOR_EACH (draft, packaging->drafts)
         PUSH(&packaging->arena, packaging->manifest.methods, (*draft)->method);
+    packaging_add_project(packaging);
     packaging_write(packaging, stream, label);
 }
 

@@ -68,6 +68,8 @@ typedef struct Compiled {
     Program program;
     // See program_buffer_uses.
     const uint8_t *uses;
+    // NULL unless the package's project needs it.
+    KernelSource *source;
 } Compiled;
 
 typedef struct Compiler {
@@ -81,8 +83,11 @@ typedef struct Compiler {
 static Compiled compile(Compiler *compiler, const Draft *draft, const Target *target) {
     Arena *arena = compiler->arena;
     packaging_report(compiler->packaging, "compiling", compiler->done, compiler->total);
-    Compiled compiled = {.encoded = compile_for_package(arena, draft->graph, target,
-                                                        compiler->packaging->options.deterministic)};
+    const braze_package_options *options = &compiler->packaging->options;
+    Compiled compiled = {.source =
+                             options->project && target->id != TARGET_CUDA ? NEW(arena, KernelSource) : NULL};
+    compiled.encoded =
+        compile_for_package(arena, draft->graph, target, options->deterministic, compiled.source);
     compiled.program = program_decode(arena, compiled.encoded.data, compiled.encoded.length);
     program_check(arena, &compiled.program);
     compiled.uses = program_buffer_uses(arena, &compiled.program);
@@ -91,9 +96,12 @@ static Compiled compile(Compiler *compiler, const Draft *draft, const Target *ta
 
 static const char *store(const Compiler *compiler, const Compiled *compiled) {
     const Text *encoded = &compiled->encoded;
-    return packaging_store(compiler->packaging, "programs",
-                           (Content){NULL, encoded->data, (int64_t)encoded->length, NULL},
-                           hash_bytes(encoded->data, encoded->length));
+    const char *name = packaging_store(compiler->packaging, "programs",
+                                       (Content){NULL, encoded->data, (int64_t)encoded->length, NULL},
+                                       hash_bytes(encoded->data, encoded->length));
+    if (compiled->source)
+        map_put(compiler->arena, &compiler->packaging->kernel_sources, name, compiled->source);
+    return name;
 }
 
 static bool uses_slot(const Compiled *compiled, int32_t slot, int use) {

@@ -32,7 +32,7 @@ static void write_content(Writer *writer, const Content *content) {
 static void write_contents(void *context) {
     Writer *writer = context;
     Packaging *packaging = writer->packaging;
-    if (packaging->contents.count >= ZIP_MOST_ENTRIES)
+    if (packaging->contents.count + packaging->project_files.count >= ZIP_MOST_ENTRIES)
         arena_fail(&packaging->arena, BRAZE_UNSUPPORTED, "the package would pass the limit of %d entries",
                    ZIP_MOST_ENTRIES);
     const char *manifest = manifest_write(&packaging->arena, &packaging->manifest);
@@ -40,6 +40,11 @@ static void write_contents(void *context) {
     writer->total = first.bytes;
     FOR_EACH (content, packaging->contents)
         writer->total += content->bytes;
+    FOR_EACH (file, packaging->project_files)
+        writer->total += file->bytes;
+    // Scripts for AOTInductor's packages look for the project in the folder of the first entry.
+    FOR_EACH (file, packaging->project_files)
+        write_content(writer, file);
     write_content(writer, &first);
     FOR_EACH (content, packaging->contents)
         write_content(writer, content);

@@ -35,6 +35,9 @@ typedef struct Packaging {
     LIST(Content) contents;
     // The names of the contents, by their hashes.
     Map content_names;
+    // For a project: each CPU program's KernelSource by the address of its content's name, and the files.
+    Map kernel_sources;
+    LIST(Content) project_files;
 } Packaging;
 
 // Fails if the caller asks to stop.
@@ -42,11 +45,14 @@ void packaging_report(Packaging *packaging, const char *stage, int64_t done, int
 // Returns the name of the entry with these bytes, which it adds to the folder unless there is one.
 const char *packaging_store(Packaging *packaging, const char *folder, Content content, Hash hash);
 
+// This and packaging_add_project do nothing unless the options ask for a project.
+void packaging_check_project(Packaging *packaging);
 void packaging_choose_targets(Packaging *packaging, Draft *draft);
 // Fills in the manifest's storages, and makes the drafts' weights views of those.
 void packaging_gather_weights(Packaging *packaging);
 // Adds the drafts' programs, and notes what they write.
 void packaging_compile(Packaging *packaging);
+void packaging_add_project(Packaging *packaging);
 // The stream can seek. `label` is what messages call it.
 void packaging_write(Packaging *packaging, FILE *stream, const char *label);
 

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 // Kernels arrive vectorized, so most of -O2 would only cost time.
-static const char *const common_flags[] = {
-    "-shared", "-fPIC", "-pipe", "-w", "-Wno-psabi", "-O1",
+const char *const kernel_flags[] = {
+    "-w", "-Wno-psabi", "-O1",
     // Without this, GCC 12 leaves out the vzeroupper that keeps later SSE code fast.
     "-fexpensive-optimizations",
     // What the meaning of generated code rests on.
@@ -73,7 +73,8 @@ static Words compiler_command(Arena *arena, const Target *target) {
     if (!words.count)
         PUSH(arena, words,
              is_foreign(target) ? arena_format(arena, "%s-linux-gnu-gcc", target_machine(target)) : "cc");
-    add_words(arena, &words, common_flags);
+    add_words(arena, &words, (const char *[]){"-shared", "-fPIC", "-pipe", NULL});
+    add_words(arena, &words, kernel_flags);
     add_words(arena, &words, target->flags);
     return words;
 }

@@ -1,9 +1,12 @@
-// Turns generated C into shared objects with the user's C compiler. The first two run under arena_try.
+// Turns generated C into shared objects with the user's C compiler. Its functions run under arena_try.
 #ifndef BRAZE_COMPILER_TOOLCHAIN_H
 #define BRAZE_COMPILER_TOOLCHAIN_H
 
 #include "base/target.h"
 #include "base/text.h"
+
+// What any C compiler must be told about generated code, ending in NULL.
+extern const char *const kernel_flags[];
 
 // Appends what tells this compiler and its flags from any other, without running it.
 void toolchain_fingerprint(const Target *target, Text *text);

@@ -95,7 +95,8 @@ static void add_entry(ZipFile *zip, unzFile reader, char *name) {
     unzCloseCurrentFile(reader);
     PUSH(zip->arena, zip->entries,
          (ZipEntry){arena_format(zip->arena, "%s", name), (int64_t)about.uncompressed_size,
-                    (uint32_t)about.crc, (int64_t)offset, (int64_t)about.compressed_size, is_deflated, NULL});
+                    (uint32_t)about.crc, (int64_t)offset, (int64_t)about.compressed_size, is_deflated, NULL,
+                    NULL});
 }
 
 // The length of the folder that all entries are in, with its slash.
@@ -213,9 +214,9 @@ static void inflate_entry(const ZipFile *zip, const ZipEntry *entry, char *to) {
 }
 
 const char *zipfile_map(ZipFile *zip, ZipEntry *entry) {
-    const char *stored = zip->data + entry->offset;
     if (entry->data)
         return entry->data;
+    const char *stored = zip->data + entry->offset;
     if (!entry->is_deflated && (uintptr_t)stored % ZIP_ALIGNMENT == 0)
         return entry->data = stored;
     char *copy = arena_allocate(zip->arena, (size_t)entry->bytes + ZIP_ALIGNMENT, 1);
@@ -230,7 +231,7 @@ const char *zipfile_map(ZipFile *zip, ZipEntry *entry) {
 
 const char *zipfile_read(ZipFile *zip, ZipEntry *entry) {
     const char *data = zipfile_map(zip, entry);
-    if (crc32_z(0, (const Bytef *)data, (size_t)entry->bytes) != entry->crc)
+    if (!zip->is_linked && crc32_z(0, (const Bytef *)data, (size_t)entry->bytes) != entry->crc)
         DAMAGED(zip, "%s does not match its checksum", entry->name);
     return data;
 }

@@ -4,6 +4,7 @@
 #define BRAZE_PACKAGE_ZIPFILE_H
 
 #include "base/map.h"
+#include "braze/model.h"
 
 enum { ZIP_ALIGNMENT = 64, ZIP_MOST_ENTRIES = 1 << 20 };
 
@@ -17,6 +18,8 @@ typedef struct ZipEntry {
     bool is_deflated;
     // Set once it has been mapped.
     const char *data;
+    // As in braze_linked_entry.
+    void (*const *kernels)(void);
 } ZipEntry;
 
 typedef struct ZipFile {
@@ -26,6 +29,8 @@ typedef struct ZipFile {
     const char *data;
     int64_t bytes;
     bool is_mapped;
+    // Whether its entries lie in a library instead of an archive, with no CRC.
+    bool is_linked;
     // Its files. Folders, and what macOS adds when it zips one, are left out.
     LIST(ZipEntry) entries;
     Map by_name;
@@ -34,6 +39,9 @@ typedef struct ZipFile {
 ZipFile *zipfile_open(Arena *arena, const char *path);
 // The bytes are not copied.
 ZipFile *zipfile_open_memory(Arena *arena, const void *bytes, size_t length, const char *label);
+ZipFile *zipfile_open_linked(Arena *arena, const braze_linked_entry *entries, const char *label);
+// An archive, or a shared library with such entries.
+ZipFile *zipfile_open_either(Arena *arena, const char *path);
 
 // NULL if there is none.
 ZipEntry *zipfile_find(const ZipFile *zip, const char *name);

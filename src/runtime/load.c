@@ -8,6 +8,7 @@ typedef struct Loader {
     const char *encoded;
     size_t length;
     bool is_stored;
+    void (*const *linked)(void);
 } Loader;
 
 static void load(void *context) {
@@ -16,6 +17,7 @@ static void load(void *context) {
     Arena *arena = &loaded->arena;
     static _Atomic int64_t loads;
     loaded->id = ++loads;
+    loaded->linked = loader->linked;
     loaded->program = program_decode(arena, loader->encoded, loader->length);
     const Program *program = &loaded->program;
     if (loader->is_stored) {
@@ -47,12 +49,12 @@ static braze_code perform(Loader loader, braze_program **loaded, braze_status *s
 }
 
 braze_code program_load(const char *encoded, size_t length, braze_program **loaded, braze_status *status) {
-    return perform((Loader){NULL, encoded, length, false}, loaded, status);
+    return perform((Loader){NULL, encoded, length, false, NULL}, loaded, status);
 }
 
-braze_code program_load_stored(const char *encoded, size_t length, braze_program **loaded,
-                               braze_status *status) {
-    return perform((Loader){NULL, encoded, length, true}, loaded, status);
+braze_code program_load_stored(const char *encoded, size_t length, void (*const *linked)(void),
+                               braze_program **loaded, braze_status *status) {
+    return perform((Loader){NULL, encoded, length, true, linked}, loaded, status);
 }
 
 void braze_program_destroy(braze_program *program) {

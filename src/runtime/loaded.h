@@ -13,6 +13,8 @@ struct braze_program {
     // No other program of the process has had it.
     int64_t id;
     const Device *device;
+    // Kernels by number that stand in for the objects, or NULL.
+    void (*const *linked)(void);
     // What the device made of the objects and steps.
     void *code;
     // Worked out once if the program has no symbols, and otherwise NULL.
@@ -22,8 +24,8 @@ struct braze_program {
 
 braze_code program_load(const char *encoded, size_t length, braze_program **loaded, braze_status *status);
 // The same for a program from a package, which it checks first.
-braze_code program_load_stored(const char *encoded, size_t length, braze_program **loaded,
-                               braze_status *status);
+braze_code program_load_stored(const char *encoded, size_t length, void (*const *linked)(void),
+                               braze_program **loaded, braze_status *status);
 
 // Fills in the program's table of sizes.
 void evaluate_sizes(const Program *program, const int64_t *symbols, int64_t *sizes);

@@ -53,7 +53,7 @@ static void load(braze_program *loaded) {
                       NEW_ARRAY(arena, void *, program->objects.count),
                       NEW_ARRAY(arena, braze_kernel *, program->steps.count)};
     loaded->code = code;
-    for (int i = 0; i < program->objects.count; i++) {
+    for (int i = 0; !loaded->linked && i < program->objects.count; i++) {
         Span object = program->objects.items[i];
         code->libraries[i] = open_library(arena, program->bytes.items + object.first, (size_t)object.count);
     }
@@ -62,7 +62,8 @@ static void load(braze_program *loaded) {
         if (step->kind != STEP_KERNEL)
             continue;
         const char *name = arena_format(arena, "kernel_%d", step->number);
-        code->kernels[i] = (braze_kernel *)dlsym(code->libraries[step->object], name);
+        code->kernels[i] = loaded->linked ? (braze_kernel *)loaded->linked[step->number]
+                                          : (braze_kernel *)dlsym(code->libraries[step->object], name);
         if (!code->kernels[i])
             arena_fail(arena, BRAZE_TOOLCHAIN_FAILED, "the C compiler's output lacks %s", name);
     }

@@ -45,10 +45,10 @@ static braze_code create(Package *package, const braze_model_options *options, b
     return BRAZE_OK;
 }
 
-static braze_code open_model(const char *path, const void *bytes, size_t length,
-                             const braze_model_options *given, braze_model **model, braze_status *status) {
+static braze_code open_model(PackageOrigin origin, const braze_model_options *given, braze_model **model,
+                             braze_status *status) {
     braze_model_options options = given ? *given : (braze_model_options){0};
-    if (!path && !bytes && length)
+    if (!origin.path && !origin.entries && !origin.bytes && origin.length)
         return status_set(status, BRAZE_INVALID_ARGUMENT, "the package's path or bytes are NULL");
     if ((unsigned)options.device > BRAZE_DEVICE_GPU || options.gpu_index < 0)
         return status_set(status, BRAZE_INVALID_ARGUMENT,
@@ -57,18 +57,23 @@ static braze_code open_model(const char *path, const void *bytes, size_t length,
     Package *package;
     braze_code code = check_reserved(options.reserved, COUNT_OF(options.reserved), status);
     if (code == BRAZE_OK)
-        code = package_open(path, bytes, length, !options.borrow_bytes, &package, status);
+        code = package_open(origin, &options, &package, status);
     return code == BRAZE_OK ? create(package, &options, model, status) : code;
 }
 
 braze_code braze_model_open(const char *path, const braze_model_options *options, braze_model **model,
                             braze_status *status) {
-    return open_model(path, NULL, !path, options, model, status);
+    return open_model((PackageOrigin){.path = path, .length = !path}, options, model, status);
 }
 
 braze_code braze_model_open_memory(const void *bytes, size_t length, const braze_model_options *options,
                                    braze_model **model, braze_status *status) {
-    return open_model(NULL, bytes, length, options, model, status);
+    return open_model((PackageOrigin){.bytes = bytes, .length = length}, options, model, status);
+}
+
+braze_code braze_model_open_linked(const braze_linked_entry *entries, const braze_model_options *options,
+                                   braze_model **model, braze_status *status) {
+    return open_model((PackageOrigin){.entries = entries}, options, model, status);
 }
 
 static braze_code copy_weights(braze_model *clone, braze_model *model, braze_status *status) {

@@ -9,10 +9,8 @@
 
 typedef struct Opening {
     Package *package;
-    const char *path;
-    const char *bytes;
-    size_t length;
-    bool copy;
+    PackageOrigin origin;
+    const braze_model_options *options;
 } Opening;
 
 static int32_t number_view(Package *package, Map *numbers, const MethodWeight *weight) {
@@ -47,18 +45,23 @@ static void index_weights(Package *package) {
     }
 }
 
+static ZipFile *open_entries(Arena *arena, PackageOrigin origin, const braze_model_options *options) {
+    if (origin.path)
+        return (options->accept_library ? zipfile_open_either : zipfile_open)(arena, origin.path);
+    if (origin.entries)
+        return zipfile_open_linked(arena, origin.entries, "the linked package");
+    if (!options->borrow_bytes && origin.length) {
+        char *copy = arena_allocate(arena, origin.length + ZIP_ALIGNMENT, 1);
+        origin.bytes = memcpy(copy + -(uintptr_t)copy % ZIP_ALIGNMENT, origin.bytes, origin.length);
+    }
+    return zipfile_open_memory(arena, origin.bytes, origin.length, "the buffer");
+}
+
 static void read_package(void *context) {
     const Opening *opening = context;
     Package *package = opening->package;
     Arena *arena = &package->arena;
-    const char *bytes = opening->bytes;
-    if (opening->copy && opening->length) {
-        char *copy = arena_allocate(arena, opening->length + ZIP_ALIGNMENT, 1);
-        bytes = memcpy(copy + -(uintptr_t)copy % ZIP_ALIGNMENT, bytes, opening->length);
-    }
-    ZipFile *zip = package->zip = opening->path
-                                      ? zipfile_open(arena, opening->path)
-                                      : zipfile_open_memory(arena, bytes, opening->length, "the buffer");
+    ZipFile *zip = package->zip = open_entries(arena, opening->origin, opening->options);
     package->manifest = manifest_read(zip);
     const ZipEntry *entry = zipfile_find(zip, MANIFEST_ENTRY);
     package->manifest_text = arena_format(arena, "%.*s", (int)entry->bytes, entry->data);
@@ -66,9 +69,9 @@ static void read_package(void *context) {
     index_weights(package);
 }
 
-braze_code package_open(const char *path, const void *bytes, size_t length, bool copy, Package **package,
+braze_code package_open(PackageOrigin origin, const braze_model_options *options, Package **package,
                         braze_status *status) {
-    Opening opening = {calloc(1, sizeof(Package)), path, bytes, length, copy};
+    Opening opening = {calloc(1, sizeof(Package)), origin, options};
     if (!opening.package)
         return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while opening a package");
     opening.package->references = 1;
@@ -187,8 +190,8 @@ static PackageProgram *load_entry(Package *package, ZipEntry *entry) {
     Arena *arena = &package->arena;
     PackageProgram *program = NEW(arena, PackageProgram);
     braze_status status;
-    if (program_load_stored(zipfile_map(package->zip, entry), (size_t)entry->bytes, &program->loaded,
-                            &status) != BRAZE_OK)
+    if (program_load_stored(zipfile_map(package->zip, entry), (size_t)entry->bytes, entry->kernels,
+                            &program->loaded, &status) != BRAZE_OK)
         arena_fail(arena, status.code, "%s: %s", package->zip->label, status.message);
     arena_defer(arena, destroy_program, program->loaded);
     zipfile_drop_pages(package->zip, entry->data, entry->bytes);

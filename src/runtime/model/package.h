@@ -42,8 +42,15 @@ typedef struct Package {
     Map programs;
 } Package;
 
-// From the path or, if that is NULL, from the bytes.
-braze_code package_open(const char *path, const void *bytes, size_t length, bool copy, Package **package,
+// The first of these that is not NULL.
+typedef struct PackageOrigin {
+    const char *path;
+    const braze_linked_entry *entries;
+    const char *bytes;
+    size_t length;
+} PackageOrigin;
+
+braze_code package_open(PackageOrigin origin, const braze_model_options *options, Package **package,
                         braze_status *status);
 void package_release(Package *package);
 

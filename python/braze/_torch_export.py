@@ -1,0 +1,82 @@
+"""What packaging asks of torch.export, and the private names that this takes."""
+
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from braze import _native
+
+
+def wants_determinism() -> bool:
+    return torch.are_deterministic_algorithms_enabled()
+
+
+def save(program: ExportedProgram, path: Path) -> None:
+    """Leaves out the example inputs, which PyTorch would pickle and nothing reads."""
+    bare = copy.copy(program)
+    bare.example_inputs = None
+    with path.open("wb") as file:
+        torch.export.save(bare, file)
+
+
+def ever_simpler(program: ExportedProgram) -> Iterator[ExportedProgram]:
+    """The program as it is, then with the operators that Braze lacks decomposed, then with all that can be.
+
+    Tensor subclasses are saved as pickles, so a program with such weights starts at the second, which takes
+    them apart.
+    """
+    if not any(
+        map(is_traceable_wrapper_subclass, [*program.state_dict.values(), *program.constants.values()])
+    ):
+        yield program
+    table = torch.export.default_decompositions()
+    for operator in list(table.keys()):
+        if _native.operator_is_native(str(operator)):
+            del table[operator]
+    yield program.run_decompositions(table)
+    yield program.run_decompositions()
+
+
+def _size_hint(size: int | torch.SymInt) -> Any:
+    """What makes torch.export leave a size as free as it was, within the same bounds."""
+    if not isinstance(size, torch.SymInt) or size.node.expr.is_number:
+        return None
+    shape_env: Any = size.node.shape_env
+    bounds = shape_env.bound_sympy(size.node.expr)
+    return Dim.AUTO(
+        min=max(int(bounds.lower), 0) if bounds.lower.is_Integer else None,
+        max=int(bounds.upper) if bounds.upper.is_Integer else None,
+    )
+
+
+def export_again(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
+    """The program behind what ExportedProgram.module() returned, with the sizes that were dynamic in it."""
+    leaves, spec = pytree.tree_flatten((tuple(args), kwargs))
+    graph = getattr(module, "graph", None)
+    nodes = graph.find_nodes(op="placeholder") if isinstance(graph, torch.fx.Graph) else []
+    shapes = torch.export.ShapesCollection()
+    for index, (leaf, node) in enumerate(zip(leaves, nodes, strict=False)):
+        example = node.meta.get("val")
+        if isinstance(leaf, torch.Tensor) and isinstance(example, torch.Tensor):
+            # Each is an object of its own, since sizes are declared by identity.
+            leaves[index] = leaf = leaf.detach()
+            shapes[leaf] = dict(enumerate(map(_size_hint, example.shape)))
+    args, kwargs = pytree.tree_unflatten(leaves, spec)
+    return torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+
+
+def gpu_of(program: ExportedProgram) -> torch.device | None:
+    values = pytree.tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    return next((x.device for x in values if isinstance(x, torch.Tensor) and x.is_cuda), None)
+
+
+def unknown_inductor_options(options: list[str]) -> list[str]:
+    from torch._inductor import config
+
+    return [name for name in options if name not in config._config]  # type: ignore[attr-defined]

@@ -1,0 +1,25 @@
+// What the files behind braze.package and braze.load share.
+#ifndef BRAZE_EXTENSION_MODEL_H
+#define BRAZE_EXTENSION_MODEL_H
+
+#include "extension.h"
+
+#include "braze/model.h"
+
+// Adds these files' functions and constants to the module.
+bool add_package_functions(PyObject *module);
+
+PyObject *native_package(PyObject *module, PyObject *args);
+// Raises the exception for the status, unless a callback has raised one.
+PyObject *raise_package_status(const braze_status *status);
+
+// Comes before the two functions for NumPy.
+bool import_numpy(void);
+// Returns false, with no exception set, for anything but an array that the runtime can read as it is.
+bool read_array(PyObject *object, bool written, braze_tensor *tensor);
+// These take over the output, even when they fail. A dtype that NumPy lacks, or float8 in DLPack, appears as
+// the unsigned integer of its width.
+PyObject *output_as_array(braze_item *output);
+PyObject *output_as_dlpack(braze_item *output, int32_t gpu);
+
+#endif
