@@ -7,6 +7,7 @@
   transient  what a steady call takes on top of that, and gives back
 
 Eager's process imports Dynamo too, as any program does that can choose to compile.
+dynamo_only captures the graph and compiles nothing: it shows what any backend starts from.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import sys
 from pathlib import Path
 
 CALLS = 5
+BACKENDS = {"dynamo_only": "eager", "braze": "braze"}
 
 
 def status_mib(field):
@@ -42,7 +44,7 @@ def measure(name, engine):
     model, inputs = workloads.build(name)
     before = settle()
     with torch.no_grad():
-        fn = model if engine == "eager" else torch.compile(model, backend=engine)
+        fn = model if engine == "eager" else torch.compile(model, backend=BACKENDS[engine])
         fn(*inputs)
         resting = settle()
         for _ in range(CALLS):
@@ -62,11 +64,11 @@ def main():
     from workloads import INFERENCE
 
     for name in args.workloads or [builder.__name__ for builder in INFERENCE]:
-        for engine in ("eager", "braze"):
+        for engine in ("eager", "dynamo_only", "braze"):
             output = subprocess.check_output([sys.executable, __file__, name, "--serve", engine], text=True)
             row = json.loads(output.splitlines()[-1])
             print(
-                f"{name:13} {engine:6}", *(f" {key} {mib:7.1f} MiB" for key, mib in row.items()), flush=True
+                f"{name:13} {engine:11}", *(f" {key} {mib:7.1f} MiB" for key, mib in row.items()), flush=True
             )
 
 

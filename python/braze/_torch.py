@@ -212,6 +212,11 @@ def _whole_interpolation() -> Iterator[None]:
         yield
 
 
+def graph_modules(module: torch.nn.Module) -> list[GraphModule]:
+    """Dynamo's graph, which may be wrapped, and the graphs nested in it."""
+    return [part for part in module.modules() if isinstance(part, GraphModule)]
+
+
 def _keep_attention_whole(module: GraphModule) -> None:
     """On a GPU, PyTorch takes attention apart if its mask is broadcast along the keys, as transformers' is."""
     for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
@@ -259,8 +264,8 @@ def capture(
 
     Dynamo's own wrapper around AOTAutograd would import much of Inductor for the sake of logging.
     """
-    if isinstance(module, GraphModule):
-        _keep_attention_whole(module)
+    for part in graph_modules(module):
+        _keep_attention_whole(part)
     with _whole_interpolation():
         return aot_module_simplified(
             module,

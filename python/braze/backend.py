@@ -121,7 +121,8 @@ def _names_storage_offset(module: GraphModule) -> bool:
     return any(
         "as_strided" in getattr(node.target, "__name__", str(node.target))
         and (len(node.args) > 3 or node.kwargs.get("storage_offset") is not None)
-        for node in module.graph.nodes
+        for part in _torch.graph_modules(module)
+        for node in part.graph.nodes
         if node.op in ("call_function", "call_method")
     )
 
