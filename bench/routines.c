@@ -149,7 +149,7 @@ static void time_matmuls(void) {
                                {locate_weights, form == 2 ? n : 1, form == 2 ? 1 : k, .fetch = NULL},
                                panel,
                                .finish = finish};
-        braze_scaling scaling = {32, input, (const int8_t *)input, k / 32, .zero_stride = k / 32};
+        braze_scaling scaling = {32, input, NULL, .scale_stride = k / 32};
         matmul.right.element = (int32_t)smaller(larger((int64_t)form - 2, 0), BRAZE_ELEMENT_I8);
         matmul.right.scaling = form == 6 ? &scaling : NULL;
         input_pitch = m * k;

@@ -55,7 +55,7 @@ typedef enum braze_element {
     BRAZE_ELEMENT_I8,
 } braze_element;
 
-// Int8 element (i, j) stands for (element - zero) * scale, rounded to `rounding`. Its scale is
+// Int8 element (i, j) stands for (element - zero) * scale. Its scale is
 // scales[j * scale_stride + i / group], and its zero likewise, or 0 if `zeros` is NULL.
 typedef struct braze_scaling {
     // A multiple of 16, or at least the number of rows.
@@ -63,8 +63,8 @@ typedef struct braze_scaling {
     const void *scales;
     const int8_t *zeros;
     int64_t scale_stride, zero_stride;
-    // Each a braze_element that is a float.
-    int32_t scale_element, rounding;
+    // A braze_element that is a float.
+    int32_t scale_element, reserved;
 } braze_scaling;
 
 // A batch of matrices, either in memory (`locate` is set) or computed on demand (`fetch` is set).

@@ -1,5 +1,5 @@
-// Recognizes the weights that a CPU's matmul can read as they are stored. It has to compute exactly the
-// port's values from them, so every cast that is skipped here changes nothing.
+// Recognizes the weights that a CPU's matmul can read as they are stored. Of the casts that it then
+// skips only one changes anything: scaled weights keep float32's precision, as an epilogue may.
 #include "schedule/steps.h"
 
 // The widest vector of any target never straddles two groups.
@@ -55,8 +55,8 @@ static Expr *group_of(const Port *port, Expr *read) {
     return fits ? group : NULL;
 }
 
-static Compact match_scaled(const Port *port, Expr *integer, Expr *scale, Dtype rounding) {
-    Compact compact = {int8_read(integer), without_widening(scale), .rounding = rounding};
+static Compact match_scaled(const Port *port, Expr *integer, Expr *scale) {
+    Compact compact = {int8_read(integer), without_widening(scale), NULL, NULL};
     Expr *difference = without_integer_casts(integer);
     if (difference->op == OP_SUB && holds_differences(difference->dtype) && int8_read(difference->args[1])) {
         compact.read = int8_read(difference->args[0]);
@@ -77,6 +77,6 @@ Compact match_compact(const Port *port) {
     Expr *product = value->op == OP_CAST && is_half(value->dtype) ? value->args[0] : value;
     if (product->op != OP_MUL || product->dtype != DTYPE_F32)
         return (Compact){0};
-    Compact compact = match_scaled(port, product->args[0], product->args[1], value->dtype);
-    return compact.read ? compact : match_scaled(port, product->args[1], product->args[0], value->dtype);
+    Compact compact = match_scaled(port, product->args[0], product->args[1]);
+    return compact.read ? compact : match_scaled(port, product->args[1], product->args[0]);
 }

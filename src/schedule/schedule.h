@@ -38,7 +38,6 @@ typedef struct Compact {
     // OP_READs, or NULL.
     Expr *read, *scale, *zero;
     Expr *group;
-    Dtype rounding;
 } Compact;
 
 // An operand of a routine, as a batch of matrices.

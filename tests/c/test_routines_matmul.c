@@ -58,14 +58,6 @@ static const void *locate_compact(const braze_call *call, int64_t batch) {
     return compact_weights;
 }
 
-// To the nearest float16 or bfloat16. No value here is large enough to overflow.
-static double round_to(double x, braze_element element) {
-    if (element == BRAZE_ELEMENT_REAL || x == 0)
-        return x;
-    int last_bit = element == BRAZE_ELEMENT_BF16 ? ilogb(x) - 7 : (int)larger(ilogb(x), -14) - 10;
-    return ldexp(nearbyint(ldexp(x, -last_bit)), last_bit);
-}
-
 // Stores random bits that are a finite number, and returns it.
 static double random_element(void *data, int64_t at, braze_element element) {
     if (element == BRAZE_ELEMENT_I8)
@@ -82,19 +74,17 @@ static double random_element(void *data, int64_t at, braze_element element) {
 // Multiplies `right` by random scales, after taking off random zeros.
 static braze_scaling random_scaling(Array *right) {
     braze_scaling scaling = {.group = PICK(16, 32, 48, 128, right->rows),
-                             .scale_element = (int32_t)random_below(3),
-                             .rounding = (int32_t)random_below(3)};
+                             .scale_element = (int32_t)random_below(3)};
     int64_t groups = scaling.scale_stride = scaling.zero_stride = divide_up(right->rows, scaling.group);
+    int64_t symmetric = PICK(0, 1, 2) * right->columns * groups / 2;
     void *scales = allocate(right->columns * groups, 4);
     int8_t *zeros = random_below(2) ? allocate(right->columns * groups, 1) : NULL;
     for (int64_t at = 0; at < right->columns * groups; at++) {
         double scale = random_element(scales, at, (braze_element)scaling.scale_element);
-        double zero = zeros ? random_element(zeros, at, BRAZE_ELEMENT_I8) : 0;
+        double zero = zeros && at >= symmetric ? random_element(zeros, at, BRAZE_ELEMENT_I8) : 0;
         for (int64_t i = at % groups * scaling.group; i < right->rows && i / scaling.group == at % groups;
              i++)
-            set(right, 0, i, at / groups,
-                round_to((float)((get(right, 0, i, at / groups) - zero) * scale),
-                         (braze_element)scaling.rounding));
+            set(right, 0, i, at / groups, (get(right, 0, i, at / groups) - zero) * scale);
     }
     scaling.scales = scales;
     scaling.zeros = zeros;

@@ -108,9 +108,8 @@ static const char *element_name(Dtype dtype) {
 
 static void set_scaling(Emitter *emitter, const char *name, const Port *port) {
     const Compact *compact = &port->compact;
-    LINE(emitter, "braze_scaling scaling = {.group = %s, .scale_element = %s, .rounding = %s};",
-         emit_scalar(emitter, compact->group), element_name(compact->scale->dtype),
-         element_name(compact->rounding));
+    LINE(emitter, "braze_scaling scaling = {.group = %s, .scale_element = %s};",
+         emit_scalar(emitter, compact->group), element_name(compact->scale->dtype));
     const struct {
         const char *name;
         const Expr *read;

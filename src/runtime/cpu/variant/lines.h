@@ -5,16 +5,23 @@
 #include "runtime/cpu/variant/variant.h"
 
 #define lines_expand OWN_NAME(lines_expand)
+#define lines_simplified OWN_NAME(lines_simplified)
+#define lines_factors OWN_NAME(lines_factors)
 
-// A braze_element, followed by int8 with scales for each braze_element that it is rounded to.
+enum {
+    // The most positions whose factors are asked for at once, and the groups that they can touch.
+    MOST_POSITIONS = 256 * LANES,
+    MOST_GROUPS = MOST_POSITIONS / 16 + 1,
+};
+
+// A braze_element; or int8 with scales, and with zeros as well.
 typedef enum Coding {
     CODING_REAL = BRAZE_ELEMENT_REAL,
     CODING_BF16 = BRAZE_ELEMENT_BF16,
     CODING_F16 = BRAZE_ELEMENT_F16,
     CODING_I8 = BRAZE_ELEMENT_I8,
     CODING_SCALED,
-    CODING_SCALED_BF16,
-    CODING_SCALED_F16,
+    CODING_SHIFTED,
 } Coding;
 
 typedef struct Lines {
@@ -25,11 +32,26 @@ typedef struct Lines {
     const braze_scaling *scaling;
 } Lines;
 
+// For some neighbouring groups of one line. `scales` may point into `expanded`.
+typedef struct Factors {
+    const real *scales;
+    real zeros[MOST_GROUPS], expanded[MOST_GROUPS];
+} Factors;
+
 static inline int64_t coding_bytes(Coding coding) {
     return coding == CODING_REAL ? REAL_BYTES : coding >= CODING_I8 ? 1 : 2;
 }
 
-// Writes a rectangle of compact lines as rows of `real`. `positions` starts at a multiple of LANES.
+static inline Span lines_groups(const Lines *lines, Span positions) {
+    int64_t first = positions.start / lines->scaling->group;
+    return (Span){first, divide_up(positions.start + positions.count, lines->scaling->group) - first};
+}
+
+// Writes a rectangle as rows of `real`. With scales, `positions` starts at a multiple of LANES.
 void lines_expand(const Lines *lines, Span which, Span positions, real *to, int64_t stride);
+// Symmetric quantization still has a tensor of zeros. This leaves them out if they are all 0 in the
+// rectangle.
+Lines lines_simplified(Lines lines, Span which, Span positions);
+void lines_factors(const Lines *lines, int64_t line, Span groups, Factors *factors);
 
 #endif

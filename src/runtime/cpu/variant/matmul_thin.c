@@ -3,17 +3,17 @@
 #include "runtime/cpu/variant/matmul.h"
 
 enum {
+    // Twice, or three times, as many rows are thin if the sum is long enough to hide the adding up of lanes.
     ALWAYS_THIN = 4,
-    // Up to this many rows are thin if the sum is long enough to hide the adding up of lanes.
-    MOST_THIN = 8,
     LONG_SUM = 8 * LANES,
-    // Each lane sums 256 terms at most before its block is added to the rest.
-    BLOCK_DEPTH = 256 * LANES,
+    VERY_LONG_SUM = 32 * LANES,
+    // The few rows stay in the second-level cache, and a linear layer's sum is still one block.
+    FEW_ELEMENTS = 256 * 1024 / REAL_BYTES,
     // Fetched rows are used while they are in the first-level cache.
     FETCHED_ELEMENTS = 16384 / REAL_BYTES,
-    TASK_ROWS = 256,
+    TASK_ROWS = 1024,
     // A task waits about as long for its first lines as it takes to read this many bytes.
-    START_BYTES = 8192,
+    START_BYTES = 16384,
 };
 
 typedef struct Thin {
@@ -71,8 +71,8 @@ static void run_task(const braze_call *call, Thin *thin, int64_t batch, Span spa
 }
 
 bool matmul_thin(const braze_call *call, const braze_matmul *matmul) {
-    bool few_rows = matmul->m <= (matmul->k >= LONG_SUM ? MOST_THIN : ALWAYS_THIN) && !matmul->panel &&
-                    operand_gives_columns(&matmul->right);
+    bool few_rows = matmul->m <= ALWAYS_THIN * (1 + (matmul->k >= LONG_SUM) + (matmul->k >= VERY_LONG_SUM)) &&
+                    !matmul->panel && operand_gives_columns(&matmul->right);
     bool few_columns = matmul->n <= LANES / 4 + (LANES < 4) && operand_gives_rows(&matmul->left);
     if (matmul->k < LANES || !(few_rows || few_columns))
         return false;
@@ -82,7 +82,8 @@ bool matmul_thin(const braze_call *call, const braze_matmul *matmul) {
     const braze_operand *large = few_rows ? &matmul->right : &matmul->left;
     bool fetched = !large->locate;
     thin.block_depth =
-        smaller(round_up(matmul->k, LANES), fetched ? FETCHED_ELEMENTS / DOT_GROUP : BLOCK_DEPTH);
+        smaller(round_up(matmul->k, LANES),
+                fetched ? FETCHED_ELEMENTS / DOT_GROUP : FEW_ELEMENTS / thin.few_count / 1024 * 1024);
     thin.piece_rows = fetched ? FETCHED_ELEMENTS / thin.block_depth / DOT_GROUP * DOT_GROUP : TASK_ROWS;
     Cut few = {thin.few_count, thin.few_count, 1};
     Cut many = cut_at_most(few_rows ? matmul->n : matmul->m, COLUMN_UNIT, TASK_ROWS);

@@ -35,8 +35,9 @@ static inline Matrix matrix_open(const braze_call *call, const braze_operand *op
         matrix.row_stride = operand->row_stride;
         matrix.column_stride = operand->column_stride;
     } else {
-        Coding coding =
-            (Coding)(operand->scaling ? CODING_SCALED + operand->scaling->rounding : operand->element);
+        Coding coding = !operand->scaling         ? (Coding)operand->element
+                        : operand->scaling->zeros ? CODING_SHIFTED
+                                                  : CODING_SCALED;
         matrix.fetch_transposed = operand->row_stride == 1;
         int64_t stride = matrix.fetch_transposed ? operand->column_stride : operand->row_stride;
         matrix.compact =

@@ -103,10 +103,6 @@ INLINE void store_first(real *to, Vector value, int64_t count) {
 typedef int32_t Integers __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t Unsigned16 __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
 
-INLINE Vector splat_integer(int32_t value) {
-    return __builtin_convertvector((Integers){EACH_LANE(SAME_IN_LANE, value)}, Vector);
-}
-
 // GCC widens a generic vector in halves, or lane by lane.
 INLINE Vector load_signed8(const void *from) {
 #if defined(FOR_X86_V4)
