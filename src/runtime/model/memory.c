@@ -81,6 +81,17 @@ braze_code memory_allocate(int32_t gpu, const int64_t *bytes, int count, Memory 
     return code;
 }
 
+void memory_populate(Memory *const *pieces, int count, int threads) {
+    enum { HUGE_PAGE = 2 << 20, WORTH_THREADS = 4 * HUGE_PAGE };
+    if (!count || pieces[0]->gpu != ON_HOST)
+        return;
+    volatile char *first = pieces[0]->data;
+    int64_t bytes = pieces[count - 1]->data + pieces[count - 1]->bytes - pieces[0]->data;
+#pragma omp parallel for schedule(dynamic) num_threads(threads) if (bytes > WORTH_THREADS)
+    for (int64_t at = 0; at < bytes; at += HUGE_PAGE)
+        first[at] = 0;
+}
+
 // Calls that did not wait may still be reading it.
 static void free_on_gpu(const Memory *memory) {
     Session session;

@@ -26,6 +26,9 @@ typedef struct Memory {
 // made before a failure are the caller's to release.
 braze_code memory_allocate(int32_t gpu, const int64_t *bytes, int count, Memory **pieces,
                            braze_status *status);
+// Has the system provide the pages of pieces that were allocated together. Threads that fill one piece after
+// another would instead meet in each huge page, and clear it twice or wait for it.
+void memory_populate(Memory *const *pieces, int count, int threads);
 // Both accept NULL.
 Memory *memory_retain(Memory *memory);
 void memory_release(Memory *memory);

@@ -99,6 +99,8 @@ static braze_code find_memory(Preparer *preparer, braze_status *status) {
         if (preparer->is_needed[i] && is_prepared(preparer, i))
             bytes[count++] = preparer->sizes[program->buffers.items[i].bytes];
     braze_code code = memory_allocate(preparer->method->gpu, bytes, count, pieces, status);
+    if (code == BRAZE_OK)
+        memory_populate(pieces, count, model_threads(preparer->method->model, 0));
     for (int32_t i = 0; i < program->buffers.count; i++) {
         if (preparer->is_needed[i] && is_prepared(preparer, i)) {
             memory_release(binding->held[i]);
