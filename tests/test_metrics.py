@@ -96,6 +96,16 @@ def test_failure_in_dynamo_is_recorded_for_braze_alone(graphs):
     assert f"{__file__}:{line_of(branch, 2)}" in record.fail_reason
 
 
+def test_frame_that_runs_out_of_recompiles(graphs):
+    compiled = torch.compile(lambda x, text: x + len(text), backend="braze")
+    with torch._dynamo.config.patch(recompile_limit=1):
+        compiled(torch.ones(2), "a")
+        compiled(torch.ones(2), "bb")
+    _, record = graphs()
+    assert "limit" in record.fail_reason and "text" in record.recompile_reason
+    assert (record.co_name, record.co_filename) == ("<lambda>", __file__)
+
+
 def test_options_are_json_whatever_they_hold(graphs):
     class Hostile:
         def __repr__(self):

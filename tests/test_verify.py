@@ -73,12 +73,13 @@ def test_rule_catches_what_dynamo_misses(actual, expected, message):
     assert message in rule(actual, expected, exact)
 
 
-def test_nans_and_unusable_references():
+def test_nans_masks_and_dtypes():
     nan, five = torch.tensor([NAN]), torch.tensor([5.0])
     assert difference(nan, nan, five.double()) is None
     assert difference(five + 0.1, nan, five.double()) is None
     assert difference(five + 1, nan, five.double()) and difference(nan, five, five.double())
-    assert difference(five + 1, five, -five.double())
+    masked, exact = (torch.tensor([torch.finfo(x).min, 1], dtype=x) for x in (torch.float32, torch.float64))
+    assert difference(masked + 1, masked, exact)
     assert difference(five.half(), five) == "the dtype is torch.float16 instead of torch.float32"
     assert difference(five * 1j, five * 1j) is None and difference(five * 1j, five * 2j)
 
@@ -102,6 +103,37 @@ def test_correct_model_passes_and_nothing_changes():
 def test_random_numbers():
     result = braze.verify(lambda x: torch.randn_like(x) + nn.functional.dropout(x), torch.randn(100))
     assert result.ok if default_device().type == "cpu" else "random numbers" in result.note
+
+
+def test_float64_is_not_used_where_it_draws_other_numbers():
+    generator = torch.Generator(default_device())
+
+    def fn(x):
+        return torch.empty_like(x).normal_(generator=generator) + torch.compiler.is_compiling() / 8
+
+    assert "8 of 8 elements differ" in braze.verify(fn, torch.ones(8)).difference
+
+
+def test_training_step_and_argument_with_a_history():
+    first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(second.parameters(), 0.1, momentum=0.9)
+
+    def step(x):
+        torch.compiler.disable(optimizer.zero_grad)()
+        loss = second(x.relu_()).square().sum()
+        loss.backward()
+        torch.compiler.disable(optimizer.step)()
+        return loss
+
+    weight, x = second.weight.detach().clone(), first(torch.randn(3, 4))
+    result = braze.verify(step, x)
+    assert result.ok, str(result)
+    assert torch.equal(second.weight, weight) and first.weight.grad is None
+    x.sum().backward()
+
+
+def test_says_when_nothing_was_compiled():
+    assert "no compiled step ran" in str(braze.verify(torch.compiler.disable(torch.sin), torch.ones(2)))
 
 
 def test_difference_that_no_graph_shows():
@@ -191,3 +223,13 @@ def test_planted_fault_in_a_dynamic_backward_pass(miscompile):
     assert (result.output, result.operator) == ("gradient of args[0]", "aten.cos.default")
     assert result.source == f"{__file__}:{fn.__code__.co_firstlineno + 2}" and "backward" in result.note
     assert "dynamic=True" in result.reproducer.read_text()
+
+
+@pytest.mark.cpu_only
+def test_innocent_operators_are_passed_over(miscompile):
+    """Batch norm's saved statistics have another dtype in eager, and dropout is random."""
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(), nn.Tanh())
+    miscompile("tanh_", "sin_")
+    with torch.autocast("cpu"):
+        result = braze.verify(model, torch.randn(2, 3, 9, 9))
+    assert result.operator == "aten.tanh.default" and result.reproducer

@@ -226,7 +226,10 @@ typedef struct braze_package_options {
     void *context;
     // With NULL the package has none.
     const braze_project *project;
-    int64_t reserved[7];
+    // Unless NULL, gets `context` and one line of JSON for each program, as docs/metrics.md describes it. It
+    // is called on the calling thread when the work has ended, even by a failure.
+    void (*record)(void *context, const char *json);
+    int64_t reserved[6];
 } braze_package_options;
 
 // Compiles each source into a method of a .brz package. The file appears whole or not at all, and equal

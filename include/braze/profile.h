@@ -1,5 +1,5 @@
 // Shows what programs do and where their time goes. No function here aborts, exits or prints.
-// The JSON is described in docs/debugging.md. Later releases may add members to its objects.
+// The JSON is described in docs/metrics.md. Later releases may add members to its objects.
 #ifndef BRAZE_PROFILE_H
 #define BRAZE_PROFILE_H
 

@@ -46,17 +46,18 @@ class State(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._generators = (
-            torch.get_rng_state(),
-            torch.cuda.is_initialized() and torch.cuda.get_rng_state_all(),
-        )
+        gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        self._generators = [(x, x.get_state()) for x in (torch.default_generator, *gpus)]
         self._made: set[int] = set()
         # By storage: the first tensor seen in it, and its bytes at that time.
         self._before: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self.draws_on_gpu = False
+        # The types of the devices that have drawn random numbers, as of the last `restore`.
+        self.draws: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for x in filter(_has_memory, pytree.tree_leaves((args, kwargs))):
+        leaves = pytree.tree_leaves((args, kwargs))
+        self._generators += [(x, x.get_state()) for x in leaves if isinstance(x, torch.Generator)]
+        for x in filter(_has_memory, leaves):
             storage = _torch.storage_identity(x)
             if storage not in self._made and storage not in self._before:
                 self._before[storage] = x, _whole(x, torch.uint8).clone()
@@ -72,16 +73,15 @@ class State(TorchDispatchMode):
             for storage, (x, old) in self._before.items()
             if not torch.equal(_whole(x, torch.uint8), old)
         }
-        if earlier := self._generators[1]:
-            self.draws_on_gpu = not all(map(torch.equal, earlier, torch.cuda.get_rng_state_all()))
         return [x for x, _ in self._before.values()]
 
     def restore(self) -> None:
         for x, old in self._before.values():
             _whole(x, torch.uint8)[: len(old)] = old
-        torch.set_rng_state(self._generators[0])
-        if self._generators[1]:
-            torch.cuda.set_rng_state_all(self._generators[1])
+        for generator, state in reversed(self._generators):
+            if not torch.equal(generator.get_state(), state):
+                self.draws.add(generator.device.type)
+                generator.set_state(state)
 
 
 class Float64(TorchFunctionMode):
@@ -151,14 +151,6 @@ def _describe(x: torch.Tensor) -> "_native.HostTensor":
     return x.data_ptr(), _layout.DTYPE_CODES[x.dtype], tuple(x.shape), x.stride()
 
 
-def _is_usable(exact: torch.Tensor, expected: torch.Tensor) -> bool:
-    """If float64 drew other random numbers or took another branch, eager's error would excuse anything."""
-    if exact.dtype != torch.float64 or exact.shape != expected.shape:
-        return False
-    error = (expected.double() - exact).nan_to_num(0, 0, 0)
-    return bool(error.norm() <= exact.nan_to_num(0, 0, 0).norm() / 4)
-
-
 def difference(actual: Any, expected: Any, exact: Any = None) -> str | None:
     """In words, or None if `actual` is as good as `expected`. The rule itself is braze_compare."""
     if not (isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor)):
@@ -168,9 +160,9 @@ def difference(actual: Any, expected: Any, exact: Any = None) -> str | None:
         if getattr(actual, name) != getattr(expected, name):
             return f"the {name} is {getattr(actual, name)} instead of {getattr(expected, name)}"
     actual, expected = _on_host(actual), _on_host(expected)
-    exact = _on_host(exact) if isinstance(exact, torch.Tensor) else None
-    usable = exact is not None and _is_usable(exact, expected)
-    return _native.compare(_describe(actual), _describe(expected), _describe(exact) if usable else None)
+    exact = _on_host(exact) if isinstance(exact, torch.Tensor) else expected
+    fits = exact.dtype == torch.float64 and exact.shape == expected.shape
+    return _native.compare(_describe(actual), _describe(expected), _describe(exact) if fits else None)
 
 
 def first_difference(actual: Results, expected: Results, exact: Results) -> tuple[str, str] | None:
@@ -183,9 +175,18 @@ def first_difference(actual: Results, expected: Results, exact: Results) -> tupl
     return None
 
 
-def in_float64(run: Callable[[Float64], Results]) -> Results:
+def _resembles(exact: Any, expected: Any) -> bool:
+    if not (isinstance(exact, torch.Tensor) and isinstance(expected, torch.Tensor)):
+        return False
+    exact, expected = (_on_host(x).double().nan_to_num(0, 0, 0) for x in (exact, expected))
+    return exact.shape == expected.shape and bool((exact - expected).norm() <= exact.norm() / 4)
+
+
+def in_float64(run: Callable[[Float64], Results], expected: Results, state: State) -> Results:
     """Nothing if the function cannot be run so, as when a custom operator lacks a float64 kernel."""
     try:
-        return run(Float64())
+        exact = run(Float64())
     except Exception:
         return {}
+    # Where float64 has drawn other random numbers, eager's "error" would excuse anything.
+    return {name: x for name, x in exact.items() if not state.draws or _resembles(x, expected.get(name))}

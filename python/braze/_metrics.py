@@ -34,7 +34,7 @@ class GraphBreak:
 
 @dataclass
 class Metrics:
-    """What compiling one graph did. docs/debugging.md explains each field.
+    """What compiling one graph did. docs/metrics.md explains each field.
 
     A field that PyTorch's CompilationMetrics also has means the same here. None means that it is not known.
     """
@@ -120,6 +120,12 @@ def metrics() -> list[Metrics]:
     return list(records)
 
 
+def add_package_record(line: bytes) -> None:
+    """From the JSON that braze_package gives."""
+    metrics()
+    records.append(Metrics(**json.loads(line)))
+
+
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
     """For compiles that are Braze's own business."""
@@ -164,7 +170,8 @@ def options_as_json(options: Mapping[str, object]) -> str:
 
 
 def title(record: Metrics) -> str:
-    return f"{record.co_name or 'graph'} [{record.compile_id}]{'' if record.is_forward else ' backward'}"
+    which = record.compile_id or record.target or "package"
+    return f"{record.co_name or 'graph'} [{which}]{'' if record.is_forward else ' backward'}"
 
 
 def spans(record: Metrics) -> Iterator[tuple[str, float, float]]:
@@ -188,7 +195,7 @@ def write_metrics(path: str | os.PathLike[str]) -> None:
 
 
 def write_trace(path: str | os.PathLike[str]) -> None:
-    """Writes the compile phases as a trace that Perfetto and chrome://tracing open, with a track for each graph."""
+    """Writes the compile phases as a trace that Perfetto opens, with a track for each graph."""
     events: list[dict[str, Any]] = []
     for track, record in enumerate(metrics(), 1):
         place = {"pid": os.getpid(), "tid": track}

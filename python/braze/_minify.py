@@ -73,6 +73,10 @@ def _results(
     return dict(named_leaves("", [kept, [widen(inputs[i]) for i in sorted(suspect.arguments.mutated)]]))
 
 
+def _type_of(value: object) -> object:
+    return (value.dtype, value.shape, value.device) if isinstance(value, torch.Tensor) else None
+
+
 def _departs(suspect: Suspect, module: GraphModule, compiled: _torch.Boxed) -> bool:
     def run_exactly(mode: Float64) -> Results:
         def run(inputs: list[Any]) -> Any:
@@ -81,9 +85,16 @@ def _departs(suspect: Suspect, module: GraphModule, compiled: _torch.Boxed) -> b
 
         return _results(suspect, module, run, mode.widen)
 
-    expected = _results(suspect, module, Interpreter(module).boxed_run, lambda x: x)
+    # Tracing and eager disagree on the types of some values that operators keep for their backward pass.
+    # Eager may then refuse the graph's inputs, and the values themselves are no evidence.
+    try:
+        expected = _results(suspect, module, Interpreter(module).boxed_run, lambda x: x)
+    except RuntimeError:
+        return False
     actual = _results(suspect, module, compiled, lambda x: x)
-    return bool(first_difference(actual, expected, in_float64(run_exactly)))
+    for name in [name for name, x in actual.items() if _type_of(x) != _type_of(expected.get(name))]:
+        actual[name] = expected[name] = None
+    return bool(first_difference(actual, expected, in_float64(run_exactly, expected, suspect.state)))
 
 
 @contextlib.contextmanager

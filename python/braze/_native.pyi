@@ -1,10 +1,12 @@
 """The C extension. Its graph functions are those of braze/compiler.h, and its model functions of model.h."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypedDict, final
+from typing import Any, TypeAlias, TypedDict, TypeVar, final
 
 from braze._errors import Origins
 from braze._host import Host
+
+_Result = TypeVar("_Result")
 
 @final
 class Graph: ...
@@ -86,8 +88,8 @@ def operator_is_native(name: str, /) -> bool: ...
 def profile_start() -> None: ...
 def profile_stop(wanted: bool, /) -> bytes: ...
 def observe_steps(
-    observer: Callable[[str | None], None], function: Callable[..., list[object]], args: tuple[object, ...], /
-) -> list[object]:
+    observer: Callable[[str | None], None], function: Callable[..., _Result], args: tuple[object, ...], /
+) -> _Result:
     """Calls the function. The observer gets the name of each step that runs meanwhile, and None after it."""
 
 def compare(actual: HostTensor, expected: HostTensor, exact: HostTensor | None, /) -> str | None:
@@ -154,6 +156,7 @@ def package(
     weights: bool,
     project: tuple[Any, ...] | None,
     deterministic: bool,
+    record: Callable[[bytes], None],
     /,
 ) -> None:
     """A program is its method, path, targets and metadata. A project is as braze_project."""

@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from braze import _native
 from braze._errors import UnsupportedError
+from braze._metrics import add_package_record
 from braze._model import Location
 
 if TYPE_CHECKING:
@@ -66,7 +67,13 @@ def write_package(
     from braze._torch_export import wants_determinism
 
     programs = tuple((s.method, os.fsencode(s.path), s.targets, _text_pairs(s.metadata)) for s in sources)
-    settings = (_text_pairs(metadata), weights, project and astuple(project), wants_determinism())
+    settings = (
+        _text_pairs(metadata),
+        weights,
+        project and astuple(project),
+        wants_determinism(),
+        add_package_record,
+    )
     if isinstance(destination, str | os.PathLike):
         if b"\0" in (path := os.fsencode(destination)):
             raise ValueError("the path has a null character")

@@ -2,10 +2,11 @@
 
 import functools
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from braze import _metrics, _native
@@ -16,7 +17,7 @@ _TABLE_ROWS = 25
 
 @dataclass(frozen=True)
 class StepProfile:
-    """One step of a compiled program. docs/debugging.md explains each field."""
+    """One step of a compiled program. docs/metrics.md explains each field."""
 
     graph: str
     number: int
@@ -54,15 +55,15 @@ class Profile:
             f"{'time':>9} {'share':>6} {'steps':>5} {'GFLOP/s':>15} {'GB/s':>13} {'ceiling':>7}  step",
         ]
         groups = alike(self.steps)
-        for step, count, seconds in groups[:_TABLE_ROWS]:
+        for step, count in groups[:_TABLE_ROWS]:
             lines.append(
-                f"{duration(seconds):>9} {seconds / (total or 1):6.1%} {count:5} "
+                f"{duration(step.seconds):>9} {step.seconds / (total or 1):6.1%} {count:5} "
                 f"{step.gflops:7.1f}/{step.ceiling_gflops:<7.0f} {step.gbps:7.1f}/{step.ceiling_gbps:<5.0f} "
                 f"{step.efficiency:7.0%}  {step.kind} {step.shape}: {short_names(step.operators)}"
-                + (f"  {step.sources[0]}" if step.sources else "")
+                + (f"  {os.path.basename(step.sources[0])}" if step.sources else "")
             )
         if rest := groups[_TABLE_ROWS:]:
-            lines.append(f"{duration(sum(seconds for *_, seconds in rest)):>9} in {len(rest)} more rows")
+            lines.append(f"{duration(sum(step.seconds for step, _ in rest)):>9} in {len(rest)} more rows")
         return "\n".join(lines)
 
 
@@ -80,23 +81,33 @@ def short_names(operators: Iterable[str]) -> str:
     return ", ".join(name.removeprefix("aten.").rsplit(".", 1)[0] for name in operators)
 
 
-def alike(steps: Iterable[StepProfile]) -> list[tuple[StepProfile, int, float]]:
-    """Twelve layers make one row: their median step, how many there are, and their time. Longest first."""
+def _total(steps: list[StepProfile]) -> StepProfile:
+    """One step that stands for these, with all their runs in a call."""
+    seconds, flops, moved = (
+        sum(getattr(x, name) * x.runs for x in steps) for name in ("seconds", "flops", "bytes")
+    )
+    rate = 1 / seconds if seconds else 0
+    return replace(
+        steps[0],
+        runs=1,
+        seconds=seconds,
+        flops=flops,
+        bytes=moved,
+        gflops=flops * rate / 1e9,
+        gbps=moved * rate / 1e9,
+        efficiency=sum(x.efficiency * x.seconds * x.runs for x in steps) * rate,
+    )
+
+
+def alike(steps: Iterable[StepProfile]) -> list[tuple[StepProfile, int]]:
+    """Twelve layers make one row: their total, and how many they are. The longest comes first."""
     groups: dict[object, list[StepProfile]] = {}
     for step in steps:
         groups.setdefault((step.kind, step.shape, *step.operators, *step.sources), []).append(step)
-    rows = [
-        (
-            sorted(group, key=lambda x: x.seconds)[len(group) // 2],
-            len(group),
-            sum(x.seconds * x.runs for x in group),
-        )
-        for group in groups.values()
-    ]
-    return sorted(rows, key=lambda row: -row[2])
+    return sorted(((_total(group), len(group)) for group in groups.values()), key=lambda row: -row[0].seconds)
 
 
-def source_lines(step: dict[str, Any], listing: _metrics.Listing | None) -> list[str]:
+def _source_lines(step: dict[str, Any], listing: _metrics.Listing | None) -> list[str]:
     sources = (listing.calls[call][1] for call in step["calls"]) if listing else ()
     return list(dict.fromkeys(filter(None, sources)))
 
@@ -113,7 +124,7 @@ def _steps(programs: list[dict[str, Any]], calls: int) -> list[StepProfile]:
         }
         for number, step in enumerate(program["steps"]):
             if not step["prepare"]:
-                fields = step | own | {"number": number, "sources": source_lines(step, listing)}
+                fields = step | own | {"number": number, "sources": _source_lines(step, listing)}
                 steps.append(StepProfile(**{name: fields[name] for name in StepProfile.__annotations__}))
     return steps
 
@@ -132,7 +143,7 @@ def _repeat(call: Callable[[], object], seconds: float) -> tuple[int, float]:
 
 
 def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
-    """Calls `fn` over and over for half a second or more, and times every step of the Braze programs that it runs.
+    """Calls `fn` over and over, and times every step of the Braze programs that it runs.
 
     `fn` is a compiled model, a loaded package, or any function that calls some, such as a training step.
     """
@@ -148,8 +159,6 @@ def profile(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
         raise
     programs = json.loads(_native.profile_stop(True))["programs"]
     if not programs:
-        raise ValueError(
-            'the function ran no compiled code: pass what torch.compile(..., backend="braze") or braze.load returned'
-        )
+        raise ValueError("the function ran no compiled code: pass what torch.compile or braze.load returned")
     latest[:] = [Profile(_steps(programs, calls), calls, seconds)]
     return latest[0]

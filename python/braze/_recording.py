@@ -37,6 +37,11 @@ def _new_record(is_forward: bool, **fields: Any) -> Metrics:
     )
 
 
+def _share_identity(record: Metrics, other: Metrics) -> None:
+    for name in _IDENTITY:
+        setattr(record, name, getattr(other, name))
+
+
 def _take_facts(record: Metrics, frame: Frame) -> None:
     for name in _DYNAMO_FACTS:
         if getattr(record, name) is None:
@@ -99,8 +104,7 @@ class _Dynamo:
                 pair for pair in self.unfinished if pair[0].entire_frame_compile_time_s is None
             ]
             for record, forward in self.backwards:
-                for name in _IDENTITY:
-                    setattr(record, name, getattr(forward, name))
+                _share_identity(record, forward)
             self.backwards = [pair for pair in self.backwards if self.unfinished and pair[0].co_name is None]
             self._add_failures()
 
@@ -114,6 +118,11 @@ class _Dynamo:
                 record = _new_record(
                     True, compile_id=frame.facts["compile_id"], start_time=frame.start_us / 1e6
                 )
+                # A frame that is past its limit of recompiles has no name but its number.
+                number = str(record.compile_id).rpartition("/")[0] + "/"
+                earlier = (x for x in reversed(records) if str(x.compile_id).startswith(number))
+                if frame.facts["co_name"] is None and (same := next(earlier, None)):
+                    _share_identity(record, same)
                 _take_facts(record, frame)
                 self.take_breaks(record)
                 records.append(record)

@@ -45,7 +45,7 @@ def _long_text(text: str) -> Html:
 
 
 def _tiles(values: dict[str, object]) -> Html:
-    return tag("div", (tag("div", tag("b", value), label) for label, value in values.items()), class_="tiles")
+    return tag("div", (tag("div", label, tag("b", value)) for label, value in values.items()), class_="tiles")
 
 
 def _legend(labels: dict[str, str]) -> Html:
@@ -101,13 +101,15 @@ def _events(records: list[Metrics]) -> Iterator[Html]:
 
 def _profile_table(profile: _profile.Profile) -> Iterator[Html]:
     groups = _profile.alike(profile.steps)
-    total = sum(seconds for *_, seconds in groups)
+    total = sum(step.seconds for step, _ in groups)
     rows = [
         (
-            duration(seconds),
-            f"{seconds / (total or 1):.1%}",
+            duration(step.seconds),
+            f"{step.seconds / (total or 1):.1%}",
             count,
-            [f"{step.gflops:.1f}", tag("span", f" of {step.ceiling_gflops:.0f}", class_="faint")],
+            [f"{step.gflops:.1f}", tag("span", f" of {step.ceiling_gflops:.0f}", class_="faint")]
+            if step.flops
+            else None,
             [f"{step.gbps:.1f}", tag("span", f" of {step.ceiling_gbps:.0f}", class_="faint")],
             [tag("meter", value=f"{step.efficiency:.3f}"), f" {step.efficiency:.0%}"],
             tag(
@@ -117,7 +119,7 @@ def _profile_table(profile: _profile.Profile) -> Iterator[Html]:
                 map(_place, step.sources),
             ),
         )
-        for step, count, seconds in groups
+        for step, count in groups
     ]
     yield tag("h2", "Profile")
     yield tag(
@@ -127,7 +129,7 @@ def _profile_table(profile: _profile.Profile) -> Iterator[Html]:
 
 
 def _stack_buffers(program: dict[str, Any]) -> None:
-    """Gives each buffer a place in one picture: scratch memory, then the host's tensors, the largest first."""
+    """Gives each buffer a place in one picture: scratch memory, and above it the host's tensors."""
     hosted = [x for x in program["buffers"] if x["place"] == "host"]
     borrowed = [x for x in program["buffers"] if x["place"] == "borrowed"]
     floor = program["scratch_bytes"]
@@ -179,7 +181,7 @@ def _kernels(program: dict[str, Any], listing: Listing, number: int) -> Iterator
             index
         )
     yield tag("h3", "Steps, and what was fused into each")
-    for (kind, shape, kernel, prepare, *fused), indices in groups.items():
+    for (kind, shape, kernel, prepare, *fused), indices in sorted(groups.items(), key=lambda x: x[0][3]):
         step, anchor = program["steps"][indices[0]], f"{kernel}-of-{number}"
         remarks = [kernel, step["library"] and "library call", prepare and "once for each set of weights"]
         remarks.append(len(indices) > 1 and f"{len(indices)} steps")

@@ -90,6 +90,11 @@ def is_compiled(function: object) -> bool:
     return hasattr(function, "_torchdynamo_orig_callable")
 
 
+def autograd_time(node: Any = None) -> int:
+    """When this thread made that node of an autograd graph, or else now."""
+    return int(torch.autograd._get_sequence_nr() if node is None else node._sequence_nr())
+
+
 @contextlib.contextmanager
 def compiling_without_limit() -> Iterator[None]:
     """Past its limit of recompiles Dynamo would quietly run eager code."""

@@ -8,25 +8,34 @@ from typing import Any
 
 import torch
 
-from braze import _layout, _metrics, _torch_observe
+from braze import _layout, _metrics, _native, _torch_observe
 from braze._accuracy import Float64, Results, State, first_difference, in_float64, named_leaves
 from braze._minify import inspecting, minify
 from braze._verify import Verification
 
 
-def _tensors(value: object) -> list[tuple[str, torch.Tensor]]:
-    return [(name, x) for name, x in named_leaves("", value) if isinstance(x, torch.Tensor)]
+# Gives the tensor that a run used in place of this one.
+Twin = Callable[[torch.Tensor], torch.Tensor]
 
 
-def _graph_leaves(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
-    """The tensors that a backward pass from these would give gradients to."""
-    nodes: list[Any] = [x.grad_fn for x in outputs]
-    seen = set(nodes)
+def _tensors(label: str, value: object) -> list[tuple[str, torch.Tensor]]:
+    return [(name, x) for name, x in named_leaves(label, value) if isinstance(x, torch.Tensor)]
+
+
+def _graph_leaves(outputs: list[torch.Tensor], since: int) -> list[torch.Tensor]:
+    """What a backward pass from these would give gradients to, without entering older graphs."""
+    nodes: list[Any] = [x.grad_fn for x in outputs if x.grad_fn]
+    seen = {None, *nodes}
     for node in nodes:
-        fresh = [after for after, _ in getattr(node, "next_functions", ()) if after not in seen]
-        seen.update(fresh)
-        nodes += dict.fromkeys(fresh)
+        if _torch_observe.autograd_time(node) >= since:
+            fresh = dict.fromkeys(after for after, _ in node.next_functions if after not in seen)
+            seen.update(fresh)
+            nodes += fresh
     return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
+def _strides(x: torch.Tensor) -> str:
+    return str([stride if size > 1 else 0 for size, stride in zip(x.shape, x.stride(), strict=True)])
 
 
 class _Trial:
@@ -34,30 +43,38 @@ class _Trial:
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._arguments = args, kwargs
-        named = [*named_leaves("args", args), *named_leaves("kwargs", kwargs)]
+        named = _tensors("args", args) + _tensors("kwargs", kwargs)
+        self._tensors = {id(x): x for _, x in named}
+        # An argument from an earlier computation is cut off from it.
+        self._stand_ins = {id(x): x.detach().requires_grad_() for _, x in named if x.grad_fn}
+        named += [(name, self._stand_ins[id(x)]) for name, x in named if x.grad_fn]
         if isinstance(owner := getattr(fn, "__self__", fn), torch.nn.Module):
-            named += [
-                (k.replace("_orig_mod.", ""), x)
-                for k, x in (*owner.named_parameters(), *owner.named_buffers())
-            ]
+            weights = (*owner.named_parameters(), *owner.named_buffers())
+            named += [(name.replace("_orig_mod.", ""), x) for name, x in weights]
         self._names = {id(x): name for name, x in reversed(named)}
         self._leaves: list[torch.Tensor] | None = None
-        self._changed: list[torch.Tensor] = []
-        self.state = State()
+        self._runs_own_backward = False
+        self._start = _torch_observe.autograd_time()
         with torch.compiler.set_stance("force_eager"):
-            # Watching sends some operators down other paths, so this run's results are not used.
-            try:
-                with self.state:
-                    self._call(fn)
-                self._changed = self.state.changed()
-            finally:
-                self.state.restore()
+            # The first call may make state that later ones change, as an optimizer's does.
+            self._find_state(fn)
+            self._find_state(fn)
+            # Watching sends some operators down other paths, so it takes another run to get eager's results.
             self.expected = self._results(fn)
-            self.exact = in_float64(lambda mode: self._results(fn, mode))
+            self.exact = in_float64(lambda mode: self._results(fn, mode), self.expected, self.state)
+
+    def _find_state(self, fn: Callable[..., Any]) -> None:
+        self.state = State()
+        try:
+            with self.state:
+                self._call(fn)
+            self._changed = self.state.changed()
+        finally:
+            self.state.restore()
 
     def _call(self, fn: Callable[..., Any]) -> Any:
         """Containers and other objects are copied, so that a cache which grows starts afresh each time."""
-        kept: dict[int, Any] = {id(x): x for _, x in _tensors(self._arguments)}
+        kept: dict[int, Any] = self._tensors | {key: x.clone() for key, x in self._stand_ins.items()}
         kept |= {id(x): x for x in _torch_observe.pytree.tree_leaves(self._arguments) if callable(x)}
         args, kwargs = copy.deepcopy(self._arguments, kept)
         return fn(*args, **kwargs)
@@ -65,30 +82,37 @@ class _Trial:
     def _name(self, x: torch.Tensor, number: int) -> str:
         return self._names.get(id(x), f"tensor {number} {list(x.shape)}")
 
-    def _collect(self, output: Any, twin: Callable[[torch.Tensor], torch.Tensor]) -> Results:
+    def _gradients(self, output: Any, twin: Twin) -> Results:
+        live = [x for _, x in _tensors("", output) if x.requires_grad and x.is_floating_point()]
+        is_first = self._leaves is None
+        if self._leaves is None:
+            self._leaves = _graph_leaves(live, self._start)
+        if not (live and self._leaves):
+            return {}
+        leaves = list(map(twin, self._leaves))
+        gradients = tuple(None if x.grad is None else x.grad.clone() for x in leaves)
+        # Quarters are the same in every dtype.
+        generator = torch.Generator().manual_seed(0)
+        seeds = [torch.randint(-4, 5, x.shape, generator=generator, device="cpu").to(x) / 4 for x in live]
+        try:
+            if not self._runs_own_backward:
+                gradients = torch.autograd.grad(live, leaves, seeds, materialize_grads=True)
+        except RuntimeError:
+            if not is_first:
+                raise
+            # Eager has no graph left to go back through, so the gradients to compare are the function's own.
+            self._runs_own_backward = True
+        return {f"gradient of {self._name(x, i)}": gradients[i] for i, x in enumerate(self._leaves)}
+
+    def _collect(self, output: Any, twin: Twin) -> Results:
         results: Results = {}
         for name, x in named_leaves("output", output):
             results[name] = x.detach().clone() if isinstance(x, torch.Tensor) else x
             if _layout.is_strided(x) and x.numel():
-                results[f"strides of {name}"] = str(
-                    [s if n > 1 else 0 for n, s in zip(x.shape, x.stride(), strict=True)]
-                )
+                results[f"strides of {name}"] = _strides(x)
         for number, x in enumerate(self._changed):
             results[f"{self._name(x, number)} afterwards"] = twin(x).detach().clone()
-
-        live = [x for _, x in _tensors(output) if x.requires_grad and x.is_floating_point()]
-        if self._leaves is None:
-            self._leaves = _graph_leaves(live)
-        if live and self._leaves:
-            # Whole numbers are the same in every dtype.
-            generator = torch.Generator().manual_seed(0)
-            seeds = [torch.randint(-4, 5, x.shape, generator=generator, device="cpu").to(x) / 4 for x in live]
-            gradients = torch.autograd.grad(
-                live, list(map(twin, self._leaves)), seeds, materialize_grads=True
-            )
-            for number, (leaf, gradient) in enumerate(zip(self._leaves, gradients, strict=True)):
-                results[f"gradient of {self._name(leaf, number)}"] = gradient
-        return results
+        return results | self._gradients(output, twin)
 
     def _results(self, fn: Callable[..., Any], mode: Float64 | None = None) -> Results:
         try:
@@ -110,7 +134,7 @@ def _departs(compiled: Callable[..., Any], inputs: list[Any]) -> bool:
 
 
 def _explain(trial: _Trial, compiled: Callable[..., Any], failure: Verification) -> Verification:
-    if trial.state.draws_on_gpu:
+    if "cuda" in trial.state.draws:
         note = "On a GPU, compiled code draws other random numbers than eager does. Verify it in eval mode."
         return dataclasses.replace(failure, note=note)
     with inspecting() as suspects:
@@ -129,9 +153,10 @@ def _explain(trial: _Trial, compiled: Callable[..., Any], failure: Verification)
 def verify(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Verification:
     compiled = fn if _torch_observe.is_compiled(fn) else torch.compile(fn, backend="braze")
     trial = _Trial(fn, args, kwargs)
-    found = trial.run(compiled)
-    if not found:
-        note = None if trial.exact or not trial.expected else "The function does not run in float64."
-        return Verification(True, note=note)
-    with _metrics.unrecorded():
-        return _explain(trial, compiled, Verification(False, *found))
+    steps: list[str | None] = []
+    # Observing changes how the steps run, so it waits for a second call.
+    found = trial.run(compiled) or _native.observe_steps(steps.append, trial.run, (compiled,))
+    if found:
+        with _metrics.unrecorded():
+            return _explain(trial, compiled, Verification(False, *found))
+    return Verification(True, note=None if steps else "But no compiled step ran: see braze.metrics().")

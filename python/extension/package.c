@@ -7,6 +7,8 @@ typedef struct Packaging {
     PyObject *blocks;
     // A function, or else a path as bytes.
     PyObject *write;
+    // Takes the JSON of each record.
+    PyObject *record;
     // The callbacks take the GIL back from here.
     PyThreadState *thread;
 } Packaging;
@@ -74,6 +76,14 @@ static bool write_bytes(void *context, const void *bytes, size_t length) {
     return written;
 }
 
+static void pass_record(void *context, const char *json) {
+    Packaging *packaging = context;
+    PyEval_RestoreThread(packaging->thread);
+    if (!PyErr_Occurred())
+        Py_XDECREF(PyObject_CallFunction(packaging->record, "y", json));
+    packaging->thread = PyEval_SaveThread();
+}
+
 static PyObject *package_with(Packaging *packaging, PyObject *programs, PyObject *metadata) {
     braze_package_options *options = &packaging->options;
     int32_t count;
@@ -93,11 +103,12 @@ static PyObject *package_with(Packaging *packaging, PyObject *programs, PyObject
 }
 
 PyObject *native_package(PyObject *Py_UNUSED(module), PyObject *args) {
-    Packaging packaging = {.options = {.progress = check_signals, .context = &packaging}};
+    Packaging packaging = {
+        .options = {.progress = check_signals, .context = &packaging, .record = pass_record}};
     PyObject *programs, *metadata, *settings;
     int weights, deterministic, is_static;
-    if (!PyArg_ParseTuple(args, "OOOpOp", &programs, &packaging.write, &metadata, &weights, &settings,
-                          &deterministic))
+    if (!PyArg_ParseTuple(args, "OOOpOpO", &programs, &packaging.write, &metadata, &weights, &settings,
+                          &deterministic, &packaging.record))
         return NULL;
     braze_project project = {0};
     if (settings != Py_None) {

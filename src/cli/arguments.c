@@ -140,7 +140,8 @@ void refuse_to_overwrite(const Arguments *arguments, const char *output) {
     struct stat file;
     if (!output || stat(output, &file) != 0 || !S_ISREG(file.st_mode))
         return;
-    const Strings inputs[] = {arguments->operands, option_values(arguments, "weights")};
+    const Strings inputs[] = {arguments->operands, option_values(arguments, "weights"),
+                              option_values(arguments, "expect"), option_values(arguments, "float64")};
     for (size_t list = 0; list < sizeof inputs / sizeof *inputs; list++)
         for (int i = 0; i < inputs[list].count; i++) {
             const char *word = inputs[list].items[i], *value;

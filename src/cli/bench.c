@@ -78,11 +78,19 @@ static int bench(const Arguments *arguments) {
     getrusage(RUSAGE_SELF, &usage);
     timings.peak_bytes = usage.ru_maxrss * 1024;
     time_steady_calls(&session, calls, seconds, &timings);
+    json_t *profile =
+        option_given(arguments, "profile") ? profile_session(&session, timings.calls, seconds) : NULL;
 
-    if (option_given(arguments, "json"))
-        print_json(describe_timings(&session, &timings));
-    else
+    if (option_given(arguments, "json")) {
+        json_t *all = describe_timings(&session, &timings);
+        if (profile && json_object_update(all, profile) != 0)
+            fail("out of memory");
+        print_json(all);
+    } else {
         print_timings(&session, &timings);
+        print_profile(profile);
+    }
+    json_decref(profile);
     close_session(&session);
     return EXIT_SUCCESS;
 }
@@ -97,6 +105,7 @@ const Command bench_command = {
     (const Option[]){
         {"seconds", "S", "How long to go on calling (default: 2)", 0},
         {"calls", "N", "Make this many calls instead", 'n'},
+        {"profile", NULL, "Then time each step, beside this machine's measured ceilings", 'p'},
         {"json", NULL, "Print JSON", 0},
         SESSION_OPTIONS,
         {0},

@@ -120,6 +120,20 @@ void close_session(Session *session);
 // at the sizes of the export.
 void read_inputs(Session *session, const Arguments *arguments, bool invent);
 
+// ---- expect.c ----
+
+// Whether --expect is given.
+bool is_expecting(const Arguments *arguments);
+// Prints a verdict on each output.
+bool meets_expectations(const Arguments *arguments, const char *const *names, const braze_tensor *tensors,
+                        int32_t count);
+
+// ---- profile.c ----
+
+// Makes that many calls, or as many as `seconds` allow. The result is braze_profile_stop's.
+json_t *profile_session(Session *session, int64_t calls, double seconds);
+void print_profile(const json_t *profile);
+
 // ---- elements.c ----
 
 // The element at `position`, counting in C's order. Every integer is exact in a long double.

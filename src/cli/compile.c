@@ -1,6 +1,7 @@
 #include "braze/compiler.h"
 #include "cli/cli.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -60,6 +61,24 @@ static bool show_stage(void *context, const char *stage, int64_t done, int64_t t
     return true;
 }
 
+static void write_record(void *stream, const char *json) {
+    (void)fprintf(stream, "%s\n", json);
+}
+
+// Opened before the work, so that a wrong path costs no compilation.
+static FILE *open_metrics(const Arguments *arguments, const char *output) {
+    const char *path = option_text(arguments, "metrics", NULL);
+    if (!path || strcmp(path, "-") == 0)
+        return path ? stdout : NULL;
+    refuse_to_overwrite(arguments, path);
+    if (strcmp(path, output) == 0)
+        fail_usage(arguments, "the metrics and the package cannot both be %s", path);
+    FILE *stream = fopen(path, "we");
+    if (!stream)
+        fail("cannot write %s: %s", path, strerror(errno));
+    return stream;
+}
+
 static int compile(const Arguments *arguments) {
     const braze_source *sources = read_sources(arguments);
     Strings targets = read_targets(arguments);
@@ -73,12 +92,16 @@ static int compile(const Arguments *arguments) {
     read_metadata(arguments, &options);
     const char *output = option_text(arguments, "output", default_output(sources[0].path));
     refuse_to_overwrite(arguments, output);
+    FILE *metrics = options.context = open_metrics(arguments, output);
+    options.record = metrics ? write_record : NULL;
 
     double start = seconds_now();
     braze_status status;
     progress_show("reading", -1);
     check(braze_package(sources, arguments->operands.count, &options, output, &status), &status);
     progress_clear();
+    if (metrics && metrics != stdout && fclose(metrics) != 0)
+        fail("cannot write the metrics: %s", strerror(errno));
     struct stat about;
     if (isatty(STDERR_FILENO) && stat(output, &about) == 0)
         (void)fprintf(stderr, "wrote %s (%s) in %s\n", printable(output), format_bytes(about.st_size),
@@ -103,6 +126,7 @@ const Command compile_command = {
         {"no-weights", NULL, "Leave the weights out, to be supplied when it runs", 0},
         {"sources", NULL, "Add a CMake project that builds the model as a library", 0},
         {"deterministic", NULL, "On a GPU, give the same bits on every run", 0},
+        {"metrics", "FILE", "Write a line of JSON on each program compiled; - is standard output", 0},
         {0},
     },
     compile,

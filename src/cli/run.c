@@ -83,6 +83,7 @@ static void write_results(const Results *results, const char *path) {
 static int run(const Arguments *arguments) {
     const char *path = option_text(arguments, "output", NULL);
     refuse_to_overwrite(arguments, path);
+    bool expects = is_expecting(arguments);
     Session session = open_session(arguments);
     const bool *selected = select_outputs(&session, arguments);
     read_inputs(&session, arguments, false);
@@ -93,10 +94,11 @@ static int run(const Arguments *arguments) {
     Results results = gather_results(&session, selected);
     if (path)
         write_results(&results, path);
-    else
+    else if (!expects)
         print_results(&results);
+    bool agrees = !expects || meets_expectations(arguments, results.names, results.tensors, results.count);
     close_session(&session);
-    return EXIT_SUCCESS;
+    return agrees ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const Command run_command = {
@@ -113,6 +115,14 @@ const Command run_command = {
     (const Option[]){
         {"output", "FILE", "Write the outputs by name as safetensors, or the only one to FILE.npy", 'o'},
         {"select", "NAME", "Keep only this output; may be repeated", 's'},
+        {"expect", "FILE",
+         "Fail unless the outputs agree with these: safetensors by name, or a .npy\nfile for each in turn",
+         0},
+        {"float64", "FILE",
+         "The same results computed in float64, which allow as much error as the\nexpected ones have", 0},
+        {"tolerance", "T",
+         "Absolute and relative (default: 1e-4; without --float64, 2e-3 for float16\nand 2e-2 for bfloat16)",
+         0},
         SESSION_OPTIONS,
         {0},
     },

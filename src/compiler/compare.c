@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "ir/scalar.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -61,7 +62,9 @@ static void compare_floats(Comparison *comparison, int64_t position) {
     bool near_exact = !isnan(exact) && is_close(actual, exact, LOOSE);
     comparison->expected_has_nan |= isnan(expected);
     comparison->far_from_exact |= !near_exact;
-    if (isfinite(expected) && isfinite(exact)) {
+    // A mask that is filled with its dtype's lowest number has quite another in float64.
+    bool in_range = comparison->actual->dtype == BRAZE_FLOAT64 ? isfinite(exact) : fabs(exact) <= FLT_MAX;
+    if (isfinite(expected) && in_range) {
         comparison->actual_error += (actual - exact) * (actual - exact);
         comparison->expected_error += (expected - exact) * (expected - exact);
     } else {

@@ -105,6 +105,15 @@ static CacheKey cache_key(Compilation *compilation) {
     return key;
 }
 
+// Ends the last phase.
+static void keep_metrics(Compilation *compilation, const Program *program, const char *miss_reason) {
+    record_phase(&compilation->recorder, "load");
+    braze_status status;
+    if (metrics_create(compilation->captured, &compilation->recorder, program, miss_reason,
+                       &compilation->metrics, &status) != BRAZE_OK)
+        arena_rethrow(&compilation->arena, &status);
+}
+
 static void compile(void *context) {
     Compilation *compilation = context;
     CacheKey key = cache_key(compilation);
@@ -122,41 +131,40 @@ static void compile(void *context) {
     const char *miss_reason = cache_hit ? NULL : explain_cache_miss(&key);
     if (!cache_hit)
         cache_write(&key.text, &encoded);
-    record_phase(&compilation->recorder, "load");
-
-    if (metrics_create(compilation->captured, &compilation->recorder, &compilation->program->program,
-                       miss_reason, &compilation->metrics, &status) != BRAZE_OK)
-        arena_rethrow(&compilation->arena, &status);
+    keep_metrics(compilation, &compilation->program->program, miss_reason);
 }
 
 // Nothing is loaded, so the target need not run here.
 static void compile_to_store(void *context) {
     Compilation *compilation = context;
-    Text key = cache_key(compilation).text;
+    CacheKey key = cache_key(compilation);
     // Equal input must give equal bytes, whatever the cache has seen.
     int count;
     const braze_symbol *symbols = aten_symbols(compilation->captured, &count);
     for (int i = 0; i < count; i++)
-        text_append(&key, &symbols[i].example, sizeof symbols[i].example);
-    compilation->encoded = text_create(&compilation->arena);
-    if (!compilation->source && cache_read(&key, &compilation->encoded))
-        return;
-    compilation->encoded = text_create(&compilation->arena);
-    build(compilation, &compilation->encoded);
-    cache_write(&key, &compilation->encoded);
+        text_append(&key.text, &symbols[i].example, sizeof symbols[i].example);
+    Text *encoded = &compilation->encoded;
+    bool cache_hit = !compilation->source && cache_read(&key.text, encoded);
+    record_phase(&compilation->recorder, "cache");
+    const char *miss_reason = NULL;
+    if (!cache_hit) {
+        *encoded = text_create(&compilation->arena);
+        build(compilation, encoded);
+        miss_reason = compilation->source ? "the cache holds no sources" : explain_cache_miss(&key);
+        cache_write(&key.text, encoded);
+    }
+    Program program = program_decode(&compilation->arena, encoded->data, encoded->length);
+    keep_metrics(compilation, &program, miss_reason);
 }
 
 static void free_compilation(void *compilation) {
     arena_free(&((Compilation *)compilation)->arena);
 }
 
-Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic,
-                         KernelSource *source) {
+Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, const braze_options *options,
+                         KernelSource *source, const braze_metrics **metrics) {
     Compilation *compilation = NEW(arena, Compilation);
-    *compilation = (Compilation){.captured = graph,
-                                 .options = {.forbid_fallback = true, .deterministic = deterministic},
-                                 .target = target,
-                                 .source = source};
+    *compilation = (Compilation){.captured = graph, .options = *options, .target = target, .source = source};
     compilation->recorder = recorder_start(&compilation->options);
     arena_defer(arena, free_compilation, compilation);
     braze_status status;
@@ -169,6 +177,7 @@ Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target,
         source->prelude = arena_format(arena, "%s", source->prelude);
         source->functions = arena_format(arena, "%s", source->functions);
     }
+    *metrics = compilation->metrics;
     free_compilation(compilation);
     return encoded;
 }

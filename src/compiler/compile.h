@@ -15,9 +15,9 @@ typedef struct KernelSource {
     int count;
 } KernelSource;
 
-// An encoded program that calls no host, for a target that need not run here. `source` may be NULL. Runs
-// under arena_try.
-Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, bool deterministic,
-                         KernelSource *source);
+// An encoded program for a target that need not run here, and that stands in for the options' own. `source`
+// may be NULL. Runs under arena_try.
+Text compile_for_package(Arena *arena, braze_graph *graph, const Target *target, const braze_options *options,
+                         KernelSource *source, const braze_metrics **metrics);
 
 #endif

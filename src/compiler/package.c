@@ -87,6 +87,7 @@ static void read_source(Packaging *packaging, const braze_source *source) {
 static void make_package(Packaging *packaging, FILE *stream, const char *label) {
     const braze_package_options *options = &packaging->options;
     check_reserved_words(packaging, options->reserved, COUNT_OF(options->reserved));
+    records_start(packaging);
     if (packaging->source_count < 1 || !packaging->sources)
         REFUSE(packaging, "a package needs at least one exported program");
     packaging_check_project(packaging);
@@ -98,6 +99,7 @@ static void make_package(Packaging *packaging, FILE *stream, const char *label) 
     }
     packaging_gather_weights(packaging);
     packaging_report(packaging, "reading", packaging->source_count, packaging->source_count);
+    records_end_phase(packaging, "read");
     packaging_compile(packaging);
     FOR_EACH (draft, packaging->drafts)
         PUSH(&packaging->arena, packaging->manifest.methods, (*draft)->method);
@@ -179,6 +181,7 @@ static braze_code perform(Request *request, const braze_source *sources, int32_t
     if (options)
         packaging->options = *options;
     braze_code code = arena_try(&packaging->arena, status, work, request);
+    records_deliver(packaging, code == BRAZE_OK ? NULL : status);
     arena_free(&packaging->arena);
     return code;
 }

@@ -86,8 +86,14 @@ static Compiled compile(Compiler *compiler, const Draft *draft, const Target *ta
     const braze_package_options *options = &compiler->packaging->options;
     Compiled compiled = {.source =
                              options->project && target->id != TARGET_CUDA ? NEW(arena, KernelSource) : NULL};
-    compiled.encoded =
-        compile_for_package(arena, draft->graph, target, options->deterministic, compiled.source);
+    const braze_options settings = {.forbid_fallback = true,
+                                    .deterministic = options->deterministic,
+                                    .phase_ended = records_end_phase,
+                                    .context = compiler->packaging};
+    const braze_metrics *metrics;
+    records_begin_program(compiler->packaging, draft, target);
+    compiled.encoded = compile_for_package(arena, draft->graph, target, &settings, compiled.source, &metrics);
+    records_end_program(compiler->packaging, metrics);
     compiled.program = program_decode(arena, compiled.encoded.data, compiled.encoded.length);
     program_check(arena, &compiled.program);
     compiled.uses = program_buffer_uses(arena, &compiled.program);

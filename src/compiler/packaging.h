@@ -38,6 +38,9 @@ typedef struct Packaging {
     // For a project: each CPU program's KernelSource by the address of its content's name, and the files.
     Map kernel_sources;
     LIST(Content) project_files;
+    // NULL unless the caller wants them.
+    struct json_t *records;
+    double phase_start;
 } Packaging;
 
 // Fails if the caller asks to stop.
@@ -55,5 +58,13 @@ void packaging_compile(Packaging *packaging);
 void packaging_add_project(Packaging *packaging);
 // The stream can seek. `label` is what messages call it.
 void packaging_write(Packaging *packaging, FILE *stream, const char *label);
+
+// These do nothing unless the caller wants records. A phase goes to the latest program.
+void records_start(Packaging *packaging);
+void records_end_phase(void *packaging, const char *name);
+void records_begin_program(Packaging *packaging, const Draft *draft, const Target *target);
+void records_end_program(Packaging *packaging, const braze_metrics *metrics);
+// Needs no arena_try. `failure` is NULL after a success.
+void records_deliver(Packaging *packaging, const braze_status *failure);
 
 #endif
