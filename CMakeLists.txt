@@ -68,6 +68,7 @@ set(project src/compiler/project)
 braze_embed(project_cmake ${project}/CMakeLists.txt.in)
 braze_embed(project_header ${project}/model.h.in)
 braze_embed(project_package ${project}/package.c.in)
+braze_embed(cuda_training_attention ${cuda}/training_attention.cuh)
 
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS include/*.h src/*)
 braze_generate(braze_compiler build_id braze_build_id ${all_sources})

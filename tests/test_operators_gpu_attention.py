@@ -68,13 +68,3 @@ def test_logsumexp_is_optional(name):
     operator = getattr(aten, f"_scaled_dot_product_{name}_attention")
     args = operands(6, 11)
     assert_close(compile_whole(lambda *x: operator(*x, None, False)[0])(*args), by_definition(*args)[0])
-
-
-def test_dropout_is_left_to_pytorch():
-    def fn(q, k, v):
-        return aten._scaled_dot_product_flash_attention(q, k, v, 0.5)[0]
-
-    with pytest.raises(
-        RuntimeError, match=r"cannot compile these calls itself:\s+aten._scaled_dot_product_flash"
-    ):
-        compile_whole(fn)(*operands(4, 4))

@@ -1,4 +1,4 @@
-"""The random operators of GPU graphs, which these tests give a seed on the CPU too."""
+"""Braze's own random numbers, which a GPU always has and the CPU has with fallback=False."""
 
 import math
 
@@ -7,17 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from braze import _graph
 from operators import dtypes, every_path
 from support import assert_close, compile_whole
 
 COUNT = 20_000
 WORD = 2**32
-
-
-@pytest.fixture(autouse=True)
-def seeded(monkeypatch):
-    monkeypatch.setattr(_graph, "makes_random_numbers", lambda _device: True)
 
 
 def philox(counter, key):

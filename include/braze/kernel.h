@@ -142,12 +142,39 @@ typedef struct braze_sort {
     int64_t reserved[4];
 } braze_sort;
 
+// Element (i, j) is at data[i * stride + j]. `data` is NULL if there is no such matrix.
+typedef struct braze_matrix {
+    void *data;
+    int64_t stride;
+} braze_matrix;
+
+// Shaped as in braze_attention, each gradient like its tensor. The logsumexp is one row; the seed, an int64.
+typedef struct braze_attention_matrices {
+    braze_matrix query, key, value, mask, seed, output, logsumexp, output_gradient;
+    braze_matrix query_gradient, key_gradient, value_gradient, mask_gradient;
+} braze_attention_matrices;
+
+// Attention that drops weights, which writes the output and the logsumexp; or the gradient of any attention,
+// which reads those and the output's gradient, and writes the other gradients.
+typedef struct braze_training_attention {
+    braze_real real;
+    int32_t causal;
+    int64_t batch, queries, keys, depth, value_depth;
+    // The probability of dropping a weight counts only if there is a seed.
+    double scale, dropout;
+    // Sets those matrices that there are.
+    void (*locate)(const braze_call *call, int64_t batch, braze_attention_matrices *matrices);
+    int64_t reserved[4];
+} braze_training_attention;
+
 // Precompiled for each instruction set. Every thread of the team calls with an equal description.
 struct braze_routines {
     void (*matmul)(const braze_call *call, const braze_matmul *matmul);
     void (*convolution)(const braze_call *call, const braze_convolution *convolution);
     void (*attention)(const braze_call *call, const braze_attention *attention);
     void (*sort)(const braze_call *call, const braze_sort *sort);
+    void (*dropout_attention)(const braze_call *call, const braze_training_attention *attention);
+    void (*attention_gradient)(const braze_call *call, const braze_training_attention *attention);
 };
 
 #endif

@@ -76,15 +76,17 @@ def find_device(module: GraphModule) -> torch.device:
     return next(gpus, _layout.CPU)
 
 
-def makes_random_numbers(device: torch.device) -> bool:
-    """On the CPU PyTorch makes them, so they are the very numbers that eager gets."""
-    return device != _layout.CPU
+def makes_random_numbers(device: torch.device, fallback: bool) -> bool:
+    """On the CPU PyTorch makes them if it may, so they are the very numbers that eager gets."""
+    return device != _layout.CPU or not fallback
 
 
 class Graph:
     """A graph in C, and what running it takes from the FX graph."""
 
-    def __init__(self, module: GraphModule, device: torch.device, frozen: Collection[int]) -> None:
+    def __init__(
+        self, module: GraphModule, device: torch.device, frozen: Collection[int], fallback: bool = True
+    ) -> None:
         """`frozen` holds the positions of the arguments that keep their values."""
         self.device = device
         self.native = _native.graph_create()
@@ -107,7 +109,7 @@ class Graph:
                 self._add_outputs(node)
             elif node not in self._nodes:
                 raise UnsupportedError(f"the graph calls {node.target}, which is not an operator")
-        self.is_seeded = makes_random_numbers(device) and _native.graph_seed(self.native)
+        self.is_seeded = makes_random_numbers(device, fallback) and _native.graph_seed(self.native)
 
     def _add_arguments(self, nodes: list[Node], frozen: Collection[int]) -> None:
         fakes = [node.meta.get("val") for node in nodes]

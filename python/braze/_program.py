@@ -68,7 +68,7 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
         if getattr(fakes[i], "device", None) == device
     }
     with _torch.real_tensors():
-        graph = Graph(module, device, arguments.frozen)
+        graph = Graph(module, device, arguments.frozen, options.fallback)
         if on_gpu:
             _upload_constants(graph)
     end_phase(record, "handover")

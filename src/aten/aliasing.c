@@ -113,7 +113,7 @@ static Expr *place_of(Tensor *tensor) {
 static void set_value(Tensor *tensor, Node *node, int version) {
     tensor->node = node;
     tensor->version = version;
-    tensor->pin = tensor->unpadded = NULL;
+    tensor->pin = tensor->unpadded = tensor->sums = NULL;
 }
 
 void alias_refresh(Tensor *tensor) {

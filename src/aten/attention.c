@@ -1,6 +1,7 @@
 // Attention as users call it, and PyTorch's fused operators for it: one for the CPU and three for GPUs.
 #include "aten/call.h"
 #include "aten/shapes.h"
+#include "ir/gradients.h"
 
 #include <math.h>
 
@@ -60,9 +61,7 @@ static Node *padded_logsumexp(const Call *call, Node *logsumexp) {
     return graph_map(call->graph, sizes, expr_select(inside, value, like(value, INFINITY)));
 }
 
-static Node *attend(const Call *call) {
-    call_require(call, is_real_constant(call_number(call, "dropout_p", DTYPE_F64, 0), 0),
-                 "it draws random numbers");
+static Attention attention_arguments(const Call *call) {
     Node *query = batched(call, "query"), *key = batched(call, "key"), *value = batched(call, "value");
     int last = call->sizes.rank - 1;
     Expr *queries = query->sizes.at[last - 1], *keys = key->sizes.at[last - 1];
@@ -77,38 +76,140 @@ static Node *attend(const Call *call) {
         causal = false;
     }
     Dims scores = shape_replace(&query->sizes, last, keys);
-    return graph_attention(call->graph, query, key, value, mask ? shape_broadcast(mask, &scores) : NULL,
-                           scale, causal);
+    Expr *dropout = call_number(call, "dropout_p", DTYPE_F64, 0);
+    call_require(call, call->variant != CPU || is_real_constant(dropout, 0), "it has no dropout in eager");
+    return (Attention){{query, key, value, mask ? shape_broadcast(mask, &scores) : NULL},
+                       scale,
+                       is_real_constant(dropout, 0) ? NULL : dropout,
+                       causal};
+}
+
+static Dims one_by_one(const Call *call) {
+    Expr *one = expr_index(call->pool, 1);
+    return (Dims){2, {one, one}};
+}
+
+static Node *attend(const Call *call, Attention *attention) {
+    Node **operands = attention->operands;
+    if (!attention->dropout)
+        return graph_attention(call->graph, operands[ROLE_QUERY], operands[ROLE_KEY], operands[ROLE_VALUE],
+                               operands[ROLE_MASK], attention->scale, attention->causal);
+    Dims sizes = one_by_one(call);
+    operands[ROLE_SEED] = call_random_bits(call, &sizes);
+    return graph_dropout_attention(call->graph, attention);
 }
 
 static Expr *attention(Call *call) {
     if (shape_is_empty(&call_node(call, "value")->sizes))
         return expr_integer(call->pool, call->dtype, 0);
-    return shape_element(attend(call));
+    Attention arguments = attention_arguments(call);
+    return shape_element(attend(call, &arguments));
+}
+
+// PyTorch's kernels drop other weights than Braze's, so the state of one must never reach the other.
+static const int64_t OWN_DROPOUT = 0x4272617A65C0FFEE;
+
+// The first two results of 64 bits are eager's state for dropout. The rest are uninitialized there.
+static void return_state(Call *call, Node *seed) {
+    Expr *state[] = {seed ? shape_element(seed) : NULL, expr_integer(call->pool, DTYPE_I64, OWN_DROPOUT)};
+    int count = seed ? 0 : COUNT_OF(state);
+    for (Tensor *result = call->results; result < call->results + call->result_count; result++) {
+        bool is_state =
+            count < COUNT_OF(state) && dtype_is_integer(result->dtype) && dtype_bytes(result->dtype) == 8;
+        Expr *element = is_state ? state[count++] : like(state[1], 0);
+        if (!result->node)
+            result->node = graph_map(call->graph, &result->sizes, expr_cast(element, result->dtype));
+    }
+    call_require(call, count == COUNT_OF(state), "it has no place for the state of its dropout");
 }
 
 static void fused_attention(Call *call) {
     call_require(call, !call_flag(call, "return_debug_mask", false), "it returns its weights");
     call_require(call, call->result_count >= 2 && call->sizes.rank == 4, "its results are not as expected");
-    Node *result = attend(call);
+    Attention arguments = attention_arguments(call);
+    Node *result = attend(call, &arguments);
     call_return(call, 0, result);
     if (call_flag(call, "compute_log_sumexp", true)) {
-        Node *logsumexp = graph_logsumexp(call->graph, result);
-        if (result->operand_count > 3 && call->variant != CPU)
+        Dims rows = dims_slice(&call->sizes, 0, 3);
+        Node *logsumexp =
+            arguments.dropout
+                ? shape_reshape(graph_attention_result(call->graph, result, ROLE_LOGSUMEXP), &rows)
+                : graph_logsumexp(call->graph, result);
+        if (arguments.operands[ROLE_MASK] && !arguments.dropout && call->variant != CPU)
             logsumexp = finite_logsumexp(call, logsumexp);
         call_return(call, 1, call->variant == EFFICIENT ? padded_logsumexp(call, logsumexp) : logsumexp);
     }
-    // The rest, such as the state for dropout, are uninitialized in eager.
-    for (Tensor *unused = call->results; unused < call->results + call->result_count; unused++)
-        if (!unused->node)
-            unused->node = graph_map(call->graph, &unused->sizes, expr_integer(call->pool, unused->dtype, 0));
+    return_state(call, arguments.operands[ROLE_SEED]);
+}
+
+// ---- backward ----
+
+static Expr *state_word(const Call *call, const char *name) {
+    Node *state = shape_flatten(call_node(call, name));
+    call_require(call, state->sizes.at[0]->low > 0, "it lacks the state of its dropout");
+    return expr_cast(node_load(state, &(Dims){1, {expr_index(call->pool, 0)}}), DTYPE_I64);
+}
+
+static Node *saved_seed(const Call *call) {
+    Expr *foreign =
+        unequal(state_word(call, "philox_offset"), expr_integer(call->pool, DTYPE_I64, OWN_DROPOUT));
+    Dims sizes = one_by_one(call);
+    return graph_map(call->graph, &sizes,
+                     call_check(call, state_word(call, "philox_seed"), foreign, BRAZE_UNSUPPORTED,
+                                "its forward pass ran in PyTorch, which drops other weights than Braze"));
+}
+
+// As one row for each head, without any padding.
+static Node *saved_logsumexp(const Call *call) {
+    Node *saved = call_node_of_rank(call, "logsumexp", 3, 4);
+    Dims sizes = {4, {call->sizes.at[0], call->sizes.at[1], expr_index(call->pool, 1), call->sizes.at[2]}};
+    Dims axes = dims_axes(&sizes);
+    Dims index = {saved->sizes.rank, {axes.at[0], axes.at[1], axes.at[3], axes.at[2]}};
+    return graph_map(call->graph, &sizes, expr_cast(node_load(saved, &index), call->math));
+}
+
+// Keys or values that several heads share get the sum of their gradients.
+static void return_summed_over_heads(Call *call, int number, Node *gradient) {
+    Expr *heads = call->results[number].sizes.at[1];
+    if (heads != gradient->sizes.at[1]) {
+        Dims sizes = shape_insert(&gradient->sizes, 1, heads);
+        sizes.at[2] = floor_divide(sizes.at[2], heads);
+        Rows rows = rows_along(call->graph, &sizes, 1U << 2);
+        Expr *element = widen(rows_element(&rows, shape_reshape(gradient, &sizes)));
+        gradient = rows_node(&rows, rows_reduce(&rows, OP_ADD, element));
+    }
+    call_return(call, number, gradient);
+}
+
+static void attention_backward(Call *call) {
+    call_require(call, call->result_count >= 3 && call->sizes.rank == 4, "its results are not as expected");
+    Attention arguments = attention_arguments(call);
+    Node **operands = arguments.operands;
+    operands[ROLE_SEED] = arguments.dropout ? saved_seed(call) : NULL;
+    operands[ROLE_OUTPUT] = batched(call, "out");
+    operands[ROLE_LOGSUMEXP] = saved_logsumexp(call);
+    operands[ROLE_OUTPUT_GRADIENT] = batched(call, call->variant == EFFICIENT ? "grad_out_" : "grad_out");
+    Node *routine = graph_attention_gradient(call->graph, &arguments);
+    call_return(call, 0, routine);
+    return_summed_over_heads(call, 1, graph_attention_result(call->graph, routine, ROLE_KEY_GRADIENT));
+    return_summed_over_heads(call, 2, graph_attention_result(call->graph, routine, ROLE_VALUE_GRADIENT));
+    if (call->result_count > 3) {
+        Node *gradient = graph_attention_result(call->graph, routine, ROLE_MASK_GRADIENT);
+        call_require(call, dims_equal(&gradient->sizes, &call->results[3].sizes), "its mask is broadcast");
+        call_return(call, 3, gradient);
+    }
 }
 
 const Lowering attention_lowerings[] = {
-    {"scaled_dot_product_attention", .element = attention, .variant = COMPOSITE},
+    {"scaled_dot_product_attention", .element = attention, .variant = COMPOSITE, .has_dropout = true},
     {"_scaled_dot_product_flash_attention_for_cpu", .lower = fused_attention, .variant = CPU},
-    {"_scaled_dot_product_flash_attention", .lower = fused_attention, .variant = FLASH},
-    {"_scaled_dot_product_efficient_attention", .lower = fused_attention, .variant = EFFICIENT},
-    {"_scaled_dot_product_cudnn_attention", .lower = fused_attention, .variant = CUDNN},
+    {"_scaled_dot_product_flash_attention", .lower = fused_attention, .variant = FLASH, .has_dropout = true},
+    {"_scaled_dot_product_efficient_attention", .lower = fused_attention, .variant = EFFICIENT,
+     .has_dropout = true},
+    {"_scaled_dot_product_cudnn_attention", .lower = fused_attention, .variant = CUDNN, .has_dropout = true},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward", .lower = attention_backward, .variant = CPU},
+    {"_scaled_dot_product_flash_attention_backward", .lower = attention_backward, .variant = FLASH},
+    {"_scaled_dot_product_efficient_attention_backward", .lower = attention_backward, .variant = EFFICIENT},
+    {"_scaled_dot_product_cudnn_attention_backward", .lower = attention_backward, .variant = CUDNN},
     {0},
 };

@@ -218,10 +218,20 @@ static bool is_switched_off(const braze_operation *operation) {
     return false;
 }
 
+static bool drops_anything(const braze_operation *operation) {
+    for (int i = 0; i < operation->argument_count; i++) {
+        const braze_argument *argument = &operation->arguments[i];
+        if (strcmp(argument->name, "dropout_p") == 0)
+            return argument->kind == BRAZE_ARGUMENT_SIZE || argument->integer != 0; // a real's bits too
+    }
+    return false;
+}
+
 static bool has_use_for_seed(const braze_graph *graph) {
     FOR_EACH (call, graph->calls) {
-        const Lowering *lowering = lowering_find(call->operation.name);
-        if (lowering && lowering->is_random && !call->opaque && !is_switched_off(&call->operation))
+        const Lowering *lowering = call->opaque ? NULL : lowering_find(call->operation.name);
+        if (lowering && (lowering->has_dropout ? drops_anything(&call->operation)
+                                               : lowering->is_random && !is_switched_off(&call->operation)))
             return true;
     }
     return false;

@@ -33,6 +33,11 @@ typedef struct Tensor {
     // Set when it is `unpadded` with zeros around it, `padding` of them before each dimension.
     Node *unpadded;
     const Dims *padding;
+    // Set when its sums along `summed_dimension` are known without adding it up.
+    Node *sums;
+    int summed_dimension;
+    // Set when the random call that reads it is to repeat a draw: the seed and the draw's number.
+    Node *draw;
 } Tensor;
 
 // Whether an operator's results have the storage of its first operand.
@@ -59,8 +64,8 @@ typedef struct Lowering {
     Sharing shares;
     // The result depends on where `self` lies in its storage, so a copy of `self` cannot stand in for it.
     bool reads_storage;
-    // It has a use for the graph's seed.
-    bool is_random;
+    // It has a use for the graph's seed: always, or unless "dropout_p" is zero.
+    bool is_random, has_dropout;
 } Lowering;
 
 typedef struct Randomness {
@@ -68,6 +73,8 @@ typedef struct Randomness {
     Node *seed;
     // Counted apart from the calls, so that a function draws the same with and without its gradients.
     int draws;
+    // The `draw` of an operand of the call being lowered, or NULL.
+    Node *repeated;
 } Randomness;
 
 struct Call {
@@ -111,6 +118,9 @@ void call_return(Call *call, int number, Node *node);
 void call_return_element(Call *call, int number, Expr *element);
 // `value`, but the run ends in that error if `failed`.
 Expr *call_check(const Call *call, Expr *value, Expr *failed, braze_code code, const char *message);
+
+// The next random draw, as 64 bits for each element of `sizes`.
+Node *call_random_bits(const Call *call, const Dims *sizes);
 
 // ---- arguments, by their names in the schema; one of an unexpected kind declines the call ----
 

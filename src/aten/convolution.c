@@ -1,4 +1,5 @@
-#include "aten/call.h"
+#include "aten/convolution.h"
+
 #include "aten/shapes.h"
 
 #include <string.h>
@@ -13,8 +14,12 @@ static Dims with_three_spatial(ExprPool *pool, const Dims *sizes) {
     return result;
 }
 
-// Eager's are [outputs, group inputs, taps...], or [inputs, group outputs, taps...] when transposed.
-static Node *grouped_weights(const Call *call, Node *weight, bool transposed) {
+Node *convolution_image(Node *image) {
+    Dims sizes = with_three_spatial(image->graph->pool, &image->sizes);
+    return shape_reshape(image, &sizes);
+}
+
+Node *convolution_weights(const Call *call, Node *weight, bool transposed) {
     Expr *groups = call_size(call, "groups", 1);
     Dims sizes = with_three_spatial(call->pool, &weight->sizes);
     sizes = shape_insert(&sizes, 0, groups);
@@ -46,6 +51,18 @@ static int64_t padding_before(const Call *call, const Node *weight, int dimensio
     return reach->integer / 2;
 }
 
+Window convolution_window(const Call *call, const Node *weight) {
+    Window window = {.stride = {1, 1, 1},
+                     .dilation = {1, 1, 1},
+                     .transposed = call_flag(call, "transposed", call->variant == TRANSPOSED)};
+    for (int i = 0, place = 5 - weight->sizes.rank; place < 3; i++, place++) {
+        window.stride[place] = call_integer_at(call, "stride", i, 1);
+        window.dilation[place] = call_integer_at(call, "dilation", i, 1);
+        window.padding[place] = padding_before(call, weight, i);
+    }
+    return window;
+}
+
 // [images, channels, d, h, w]. A single image may lack the first.
 static Dims as_images(ExprPool *pool, const Dims *sizes, int spatial) {
     Dims batched = sizes->rank == spatial + 2 ? *sizes : shape_insert(sizes, 0, expr_index(pool, 1));
@@ -59,22 +76,15 @@ static Expr *convolution(Call *call) {
     call_require(call, (first == 1 || first == 2) && input->sizes.rank == rank, "it is not 1-d, 2-d or 3-d");
     call_require(call, dtype_is_float(call->dtype) && input->dtype == weight->dtype,
                  "its operands are not floats of one dtype");
-    Window window = {.stride = {1, 1, 1},
-                     .dilation = {1, 1, 1},
-                     .transposed = call_flag(call, "transposed", call->variant == TRANSPOSED)};
+    Window window = convolution_window(call, weight);
     bool absorbs = !window.transposed && has_absorbable_padding(input, spatial);
-    for (int i = 0; i < spatial; i++) {
-        int place = 3 - spatial + i;
-        window.stride[place] = call_integer_at(call, "stride", i, 1);
-        window.dilation[place] = call_integer_at(call, "dilation", i, 1);
-        window.padding[place] =
-            padding_before(call, weight, i) + (absorbs ? input->padding->at[first + i]->integer : 0);
-    }
+    for (int i = 0; absorbs && i < spatial; i++)
+        window.padding[3 - spatial + i] += input->padding->at[first + i]->integer;
     Node *image = absorbs ? input->unpadded : input->node;
     Dims image_sizes = as_images(call->pool, &image->sizes, spatial),
          sizes = as_images(call->pool, &call->sizes, spatial);
     Node *sums = graph_convolution(call->graph, shape_reshape(image, &image_sizes),
-                                   grouped_weights(call, weight, window.transposed), &window, &sizes);
+                                   convolution_weights(call, weight, window.transposed), &window, &sizes);
     Expr *result = shape_element(shape_reshape(sums, &call->sizes));
     if (!call_has(call, "bias"))
         return result;

@@ -12,6 +12,7 @@
     X(contraction)   \
     X(convolution)   \
     X(creation)      \
+    X(gradient)      \
     X(indexing)      \
     X(logic)         \
     X(loss)          \
@@ -66,7 +67,9 @@ static const Lowering *find_exactly(const char *name) {
 
 // NULL for an operator of another library.
 static const char *without_prefix(const char *name) {
-    static const char prefix[] = "aten.";
+    static const char prefix[] = "aten.", own_prefix[] = "braze.";
+    if (strncmp(name, own_prefix, strlen(own_prefix)) == 0)
+        return name + strlen(own_prefix);
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
 }
 

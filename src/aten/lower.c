@@ -186,6 +186,10 @@ static void lower_call(Driver *driver, const CapturedCall *call) {
     driver->call = call;
     driver->lowering = lowering_find(call->operation.name);
     driver->graph->origin = call->origin;
+    driver->randomness->repeated = NULL;
+    FOR_EACH (operand, call->operands)
+        if (driver->tensors[*operand].draw)
+            driver->randomness->repeated = driver->tensors[*operand].draw;
     braze_status status;
     braze_code code = driver->lowering ? arena_try(arena, &status, lower_natively, driver)
                                        : status_set(&status, BRAZE_UNSUPPORTED,

@@ -107,16 +107,78 @@ static Expr *pool_average(const Call *call, const Pool *pool, Expr *divisor) {
                   expr_cast(divisor, call->math));
 }
 
+static Expr *sliding_divisor(const Call *call, const Pool *pool) {
+    Expr *count = call_flag(call, "count_include_pad", true) ? pool->padded_count : pool->count;
+    return call_has(call, "divisor_override") ? call_size(call, "divisor_override", 1) : count;
+}
+
 static Expr *average_pool(Call *call) {
     Pool pool = sliding_pool(call);
-    Expr *count = call_flag(call, "count_include_pad", true) ? pool.padded_count : pool.count;
-    return pool_average(call, &pool,
-                        call_has(call, "divisor_override") ? call_size(call, "divisor_override", 1) : count);
+    return pool_average(call, &pool, sliding_divisor(call, &pool));
 }
 
 static Expr *adaptive_average_pool(Call *call) {
     Pool pool = adaptive_pool(call);
     return pool_average(call, &pool, pool.count);
+}
+
+// ---- backward: each pixel gathers from the windows that it lies in ----
+
+// Here the pool's input is the gradient, and its taps are the windows that may hold the pixel.
+static Pool windows_around(const Call *call, Node *gradient) {
+    Pool pool = pool_create(call);
+    pool.input = gradient;
+    for (int i = 0; i < call->variant; i++) {
+        int dimension = call->sizes.rank - call->variant + i;
+        Expr *size = call->sizes.at[dimension], *windows = gradient->sizes.at[dimension];
+        Expr *pixel = call->index.at[dimension], *window, *holds = expr_bool(call->pool, true);
+        if (call_has(call, "kernel_size")) {
+            Expr *taps = call_size_at(call, "kernel_size", i, 1);
+            Expr *stride = call_length(call, "stride") ? call_size_at(call, "stride", i, 1) : taps;
+            Expr *reach = plus(multiply(plus(taps, -1), call_size_at(call, "dilation", i, 1)), 1);
+            pixel = add(pixel, call_size_at(call, "padding", i, 0));
+            Expr *back = add_taps(&pool, expr_ceil_div(reach, stride));
+            window = subtract(floor_divide(pixel, stride), back);
+            holds = less(add(modulo(pixel, stride), multiply(back, stride)), reach);
+        } else if (expr_exact_quotient(size, windows)) {
+            window = floor_divide(pixel, expr_exact_quotient(size, windows));
+        } else {
+            window = add(floor_divide(multiply(pixel, windows), size),
+                         add_taps(&pool, plus(expr_ceil_div(windows, size), 1)));
+            holds = less(window, expr_ceil_div(multiply(plus(pixel, 1), windows), size));
+        }
+        pool.index.at[dimension] = window;
+        pool.inside = both(pool.inside, both(holds, expr_within(window, windows)));
+    }
+    return pool;
+}
+
+static Node *pooled_gradient(const Call *call) {
+    return call_node_of_rank(call, "grad_output", call->sizes.rank, call->sizes.rank);
+}
+
+static Expr *max_pool_backward(Call *call) {
+    Pool pool = windows_around(call, pooled_gradient(call));
+    int rank = call->sizes.rank;
+    Dims sizes = dims_slice(&call->sizes, rank - call->variant, rank);
+    Dims index = dims_slice(&call->index, rank - call->variant, rank);
+    Dtype lanes = dims_product(call->pool, &sizes)->high <= INT32_MAX ? DTYPE_I32 : DTYPE_I64;
+    Expr *winner = node_load_if(call_node_of_rank(call, "indices", rank, rank), &pool.index, pool.inside);
+    Expr *won = equal(expr_cast(winner, lanes), expr_cast(dims_flatten(call->pool, &index, &sizes), lanes));
+    return pool_reduce(call, &pool, OP_ADD, both(pool.inside, won), pool_element(&pool));
+}
+
+static Expr *average_pool_backward(Call *call) {
+    Node *gradient = pooled_gradient(call);
+    Call forward = *call;
+    forward.sizes = gradient->sizes;
+    forward.index = dims_axes(&gradient->sizes);
+    bool slides = call_has(call, "kernel_size");
+    Pool pool = slides ? sliding_pool(&forward) : adaptive_pool(&forward);
+    Expr *divisor = expr_cast(slides ? sliding_divisor(call, &pool) : pool.count, call->math);
+    pool = windows_around(
+        call, graph_map(call->graph, &gradient->sizes, divide(widen(shape_element(gradient)), divisor)));
+    return pool_reduce(call, &pool, OP_ADD, pool.inside, pool_element(&pool));
 }
 
 const Lowering pooling_lowerings[] = {
@@ -137,5 +199,13 @@ const Lowering pooling_lowerings[] = {
     {"adaptive_avg_pool3d", .element = adaptive_average_pool, .variant = 3},
     {"_adaptive_avg_pool2d", .element = adaptive_average_pool, .variant = 2},
     {"_adaptive_avg_pool3d", .element = adaptive_average_pool, .variant = 3},
+    {"max_pool2d_with_indices_backward", .element = max_pool_backward, .variant = 2},
+    {"max_pool3d_with_indices_backward", .element = max_pool_backward, .variant = 3},
+    {"adaptive_max_pool2d_backward", .element = max_pool_backward, .variant = 2},
+    {"adaptive_max_pool3d_backward", .element = max_pool_backward, .variant = 3},
+    {"avg_pool2d_backward", .element = average_pool_backward, .variant = 2},
+    {"avg_pool3d_backward", .element = average_pool_backward, .variant = 3},
+    {"_adaptive_avg_pool2d_backward", .element = average_pool_backward, .variant = 2},
+    {"_adaptive_avg_pool3d_backward", .element = average_pool_backward, .variant = 3},
     {0},
 };

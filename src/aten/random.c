@@ -50,15 +50,31 @@ static Words philox(Words counter, Expr *seed) {
     return counter;
 }
 
+// Two int64: the seed, and the number of the draw.
+static Node *next_draw(const Call *call) {
+    call_require(call, call->randomness->seed, "it draws random numbers, and the graph has no seed");
+    Expr *two = expr_index(call->pool, 2), *seed = shape_element(call->randomness->seed);
+    return graph_map(call->graph, &(Dims){1, {two}},
+                     expr_select(is_zero(expr_axis(0, two)), seed, like(seed, call->randomness->draws++)));
+}
+
+// A draw of this graph is seen through, so that its number is a constant.
+static Expr *draw_part(Node *state, int position) {
+    Dims index = {1, {expr_index(state->graph->pool, position)}};
+    return expr_cast(state->kind == NODE_MAP ? expr_substitute(state->loop.body, &index, NULL)
+                                             : node_load(state, &index),
+                     DTYPE_U64);
+}
+
 // The next draw: `count` words (1, 2 or 4) for the element at call->index. Neighbours share a block, which
 // a kernel that handles several of them need compute only once.
 static Words draw(const Call *call, int count) {
-    call_require(call, call->randomness->seed, "it draws random numbers, and the graph has no seed");
+    Node *state = call->randomness->repeated ? call->randomness->repeated : next_draw(call);
     Expr *position = dims_flatten(call->pool, &call->index, &call->sizes);
     Expr *sharers = expr_index(call->pool, BLOCK_WORDS / count), *share = modulo(position, sharers);
     Expr *block = expr_cast(floor_divide(position, sharers), DTYPE_U64), *low = low_word(block);
-    Words counter = {{low, high_word(block), like(low, call->randomness->draws++), like(low, 0)}};
-    Words all = philox(counter, expr_cast(shape_element(call->randomness->seed), DTYPE_U64)), own = all;
+    Words counter = {{low, high_word(block), low_word(draw_part(state, 1)), like(low, 0)}};
+    Words all = philox(counter, draw_part(state, 0)), own = all;
     for (int i = count; i < BLOCK_WORDS; i++)
         own.at[i % count] =
             expr_select(equal(share, expr_index(call->pool, i / count)), all.at[i], own.at[i % count]);
@@ -68,6 +84,13 @@ static Words draw(const Call *call, int count) {
 static Expr *draw_64_bits(const Call *call) {
     Words words = draw(call, 2);
     return join_words(words.at[0], words.at[1]);
+}
+
+Node *call_random_bits(const Call *call, const Dims *sizes) {
+    Call shaped = *call;
+    shaped.sizes = *sizes;
+    shaped.index = dims_axes(sizes);
+    return graph_map(call->graph, sizes, expr_bitcast(draw_64_bits(&shaped), DTYPE_I64));
 }
 
 // ---- distributions ----
@@ -186,8 +209,18 @@ static void dropout(Call *call) {
 // Two of the keys are equal once in 2^64 pairs, which is too seldom to bias the order.
 static void permutation(Call *call) {
     call_require(call, call->sizes.rank == 1, "it should give a vector");
-    Node *keys = graph_map(call->graph, &call->sizes, expr_bitcast(draw_64_bits(call), DTYPE_I64));
-    call_return(call, 0, graph_sort(call->graph, keys, call->sizes.at[0]));
+    call_return(call, 0, graph_sort(call->graph, call_random_bits(call, &call->sizes), call->sizes.at[0]));
+}
+
+// ---- draws that a backward graph repeats ----
+
+static void take_draw(Call *call) {
+    call_return(call, 0, next_draw(call));
+}
+
+static void with_draw(Call *call) {
+    call_return(call, 0, call_node(call, "self"));
+    call->results->draw = call_node_of_rank(call, "draw", 1, 1);
 }
 
 // A generator that is not None is opaque, and so leaves the call to the host.
@@ -211,5 +244,7 @@ const Lowering random_lowerings[] = {
     {"alpha_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
     {"feature_alpha_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
     {"randperm.default,generator", .lower = permutation, .is_random = true},
+    {"take_draw", .lower = take_draw, .is_random = true},
+    {"with_draw", .lower = with_draw},
     {0},
 };

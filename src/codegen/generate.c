@@ -1,5 +1,6 @@
 #include "codegen/cpu/cpu.h"
 #include "codegen/cuda/cuda.h"
+#include "ir/gradients.h"
 
 #include <string.h>
 
@@ -25,6 +26,8 @@ static Text emit_kernel(Emitter emitter, const Kernel *kernel, KernelCode *code)
     code->arguments = kernel_arguments(emitter.schedule, kernel);
     if (on_gpu(&emitter))
         (kernel->anchor ? emit_gpu_routine : emit_gpu_loop_kernel)(&emitter);
+    else if (kernel->anchor && node_is_training_attention(kernel->anchor))
+        emit_training_attention(&emitter);
     else
         (kernel->anchor ? emit_routine_kernel : emit_loop_kernel)(&emitter);
     return emitter.text;

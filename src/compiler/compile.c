@@ -42,6 +42,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     record_phase(&compilation->recorder, "lower");
 
     graph = simplify_attention_masks(graph);
+    graph = choose_gradient_routines(graph, compilation->target);
     graph = convolutions_to_matmuls(graph);
     graph = fold_dequantization(graph);
     if (is_for_gpu(compilation)) {

@@ -37,7 +37,7 @@ static bool uses_symbols(const Node *node) {
     const Loop *loop = &node->loop;
     uint32_t uses = dims_uses(&node->sizes) | dims_uses(&node->strides) | dims_uses(&loop->domain) |
                     dims_uses(&loop->index);
-    const Expr *others[] = {loop->body, loop->guard, node->scale};
+    const Expr *others[] = {loop->body, loop->guard, node->scale, node->dropout};
     for (int i = 0; i < COUNT_OF(others); i++)
         uses |= others[i] ? others[i]->uses : 0;
     return uses & USES_SYMBOL;

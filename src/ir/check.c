@@ -1,5 +1,6 @@
 #include "ir/check.h"
 
+#include "ir/gradients.h"
 #include "ir/print.h"
 
 typedef struct Checker {
@@ -217,6 +218,32 @@ static void check_attention(const Checker *checker) {
                 "its mask is not [queries, keys]");
 }
 
+static void check_training_attention(const Checker *checker) {
+    const Node *node = checker->node;
+    REQUIRE(node->operand_count == __builtin_popcount((unsigned)node->number) && node->operand_count >= 4,
+            "its operands are not those of its roles");
+    check_batches(checker, 3);
+    check_invariant(checker, node->scale, DTYPE_F64);
+    Attention attention = attention_of(node);
+    REQUIRE(!node->dropout == !attention.operands[ROLE_SEED], "its dropout and its seed do not go together");
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        Dtype dtype = role == ROLE_SEED        ? DTYPE_I64
+                      : role == ROLE_LOGSUMEXP ? dtype_for_arithmetic(node->dtype)
+                                               : node->dtype;
+        REQUIRE(!attention.operands[role] || role == ROLE_MASK || attention.operands[role]->dtype == dtype,
+                "an operand has the wrong type");
+    }
+}
+
+static void check_weight_gradient(const Checker *checker) {
+    const Node *node = checker->node;
+    check_float_operands(checker, 2, 0);
+    const Dims *input = &node->operands[0]->sizes, *gradient = &node->operands[1]->sizes;
+    REQUIRE(node->sizes.rank == 5 && input->rank == 5 && gradient->rank == 5 &&
+                leading_sizes_agree(input, gradient, 1) && may_be_equal(gradient->at[1], node->sizes.at[0]),
+            "its images do not fit its weights");
+}
+
 static void check_result(const Checker *checker) {
     const Node *node = checker->node;
     REQUIRE(node->operand_count == 1, "it has the wrong number of operands");
@@ -224,6 +251,9 @@ static void check_result(const Checker *checker) {
     if (source->kind == NODE_EXTERN)
         REQUIRE(node->pinned && node->number >= 0 && node->number < source->result_count,
                 "it is not a pinned result of its call");
+    else if (node_is_training_attention(source))
+        REQUIRE(node->number > (int)attention_own_role(source) && node->number < ROLE_COUNT,
+                "it is not a result of its attention");
     else
         REQUIRE(source->kind == NODE_ATTENTION && node->dtype == dtype_for_arithmetic(source->dtype) &&
                     node->sizes.rank == source->sizes.rank - 1 &&
@@ -262,6 +292,10 @@ static void check_node(Checker *checker) {
         check_convolution(checker);
     else if (node->kind == NODE_ATTENTION)
         check_attention(checker);
+    else if (node_is_training_attention(node))
+        check_training_attention(checker);
+    else if (node->kind == NODE_WEIGHT_GRADIENT)
+        check_weight_gradient(checker);
     else if (node->kind == NODE_RESULT)
         check_result(checker);
 }

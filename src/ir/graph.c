@@ -49,9 +49,10 @@ static void **find_equal(Graph *graph, const Node *node) {
     key_add_expr(&key, loop->body);
     key_add_expr(&key, loop->guard);
     key_add_expr(&key, node->scale);
+    key_add_expr(&key, node->dropout);
     for (int i = 0; i < node->operand_count; i++)
         key_add(&key, node->operands[i]->id);
-    for (int i = 0; node->kind == NODE_CONVOLUTION && i < 3; i++) {
+    for (int i = 0; node_has_window(node) && i < 3; i++) {
         key_add(&key, node->window.stride[i]);
         key_add(&key, node->window.padding[i]);
         key_add(&key, node->window.dilation[i]);
@@ -83,7 +84,11 @@ bool node_has_loop(const Node *node) {
 }
 
 bool node_is_routine(const Node *node) {
-    return node->kind >= NODE_MATMUL && node->kind <= NODE_ATTENTION;
+    return node->kind >= NODE_MATMUL && node->kind <= NODE_WEIGHT_GRADIENT;
+}
+
+bool node_has_window(const Node *node) {
+    return node->kind == NODE_CONVOLUTION || node->kind == NODE_WEIGHT_GRADIENT;
 }
 
 bool node_is_view(const Node *node) {

@@ -16,8 +16,11 @@ typedef enum NodeKind {
     NODE_MATMUL,
     NODE_CONVOLUTION,
     NODE_ATTENTION,
+    NODE_DROPOUT_ATTENTION, // these three are in ir/gradients.h
+    NODE_ATTENTION_GRADIENT,
+    NODE_WEIGHT_GRADIENT,
     NODE_EXTERN, // a call into the host; it has no value itself
-    NODE_RESULT, // a tensor that an extern returns, or attention's logsumexp
+    NODE_RESULT, // a tensor that an extern returns, or a further one of a routine
 } NodeKind;
 
 // What map, reduce, scan and scatter share. At each point of `domain`, whose axes the expressions use,
@@ -60,7 +63,7 @@ struct Node {
     // Read whole. A scatter's is the tensor that it starts from.
     Node *const *operands;
     int operand_count;
-    // Which input, which result of the operand, or which call of the captured graph.
+    // Which input, which result of the operand, which call of the captured graph, or which roles.
     int number;
     bool frozen;          // input
     bool defines_symbols; // extern
@@ -68,6 +71,7 @@ struct Node {
     Window window;        // convolution
     int64_t panel;        // matmul and convolution: unless zero, operand 1 is a view of panels this wide
     Expr *scale;          // attention: a float64 without axes or loads
+    Expr *dropout;        // likewise, or NULL
     bool causal;          // attention
 
     // Attention on a GPU: the last batch dimension counts equal pieces of the keys, and each sees only its
@@ -174,8 +178,10 @@ Node *graph_pin(Graph *graph, Node *node, const Dims *strides);
 // Adds a node like `prototype`, or returns an equal one.
 Node *graph_add(Graph *graph, const Node *prototype);
 bool node_has_loop(const Node *node);
-// A matmul, convolution or attention.
+// A matmul, convolution or attention, or a gradient of one.
 bool node_is_routine(const Node *node);
+// Whether it is a routine on tensors of [images, channels, d, h, w].
+bool node_has_window(const Node *node);
 bool node_is_view(const Node *node);
 // The distinct subexpressions of a node's body, index and guard, arguments first.
 ExprList node_expressions(const Node *node);

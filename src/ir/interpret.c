@@ -1,5 +1,6 @@
 #include "ir/interpret.h"
 
+#include "ir/gradients.h"
 #include "ir/interpret_whole.h"
 
 enum { NO_SLOT = -1 };
@@ -9,8 +10,8 @@ typedef struct NodeState {
     int32_t slot;
     // An extern's, by result number.
     int32_t *result_slots;
-    // An attention's.
-    Scalar *logsumexp;
+    // A routine's further results, by number.
+    Scalar **results;
 } NodeState;
 
 typedef struct Interpreter {
@@ -176,12 +177,17 @@ static void interpret_node(Interpreter *interpreter, const Node *node) {
     else if (node->kind == NODE_CONVOLUTION)
         interpret_convolution(machine);
     else if (node->kind == NODE_ATTENTION)
-        interpreter->states[node->id].logsumexp = interpret_attention(machine);
+        interpreter->states[node->id].results =
+            arena_copy(machine->arena, &(Scalar *){interpret_attention(machine)}, sizeof(Scalar *));
+    else if (node_is_training_attention(node))
+        interpreter->states[node->id].results = interpret_training_attention(machine);
+    else if (node->kind == NODE_WEIGHT_GRADIENT)
+        interpret_weight_gradient(machine);
     else if (node->kind == NODE_EXTERN)
         call_host(interpreter, node);
     else if (node->kind == NODE_RESULT && !is_call_result(node))
         tensor_write(machine, &machine->tensors[node->id],
-                     interpreter->states[node->operands[0]->id].logsumexp, DTYPE_F64);
+                     interpreter->states[node->operands[0]->id].results[node->number], DTYPE_F64);
 }
 
 // All values are read before any is written, since one may be another input that is also replaced.

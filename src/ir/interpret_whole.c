@@ -113,6 +113,24 @@ void interpret_convolution(Machine *machine) {
     write_result(machine, &result, DTYPE_F64);
 }
 
+void interpret_weight_gradient(Machine *machine) {
+    Array result = zeroed_result(machine), input = read_operand(machine, 0),
+          gradient = read_operand(machine, 1);
+    int64_t group_inputs = result.sizes[1], group_outputs = result.sizes[0] * group_inputs / input.sizes[1];
+    int64_t taps = count_points(result.sizes + 2, 3), pixels = count_points(input.sizes + 2, 3);
+    int64_t point[5] = {0}, tap[3] = {0};
+    for (int64_t i = 0; i < count_points(gradient.sizes, 5); i++, next_point(point, gradient.sizes, 5)) {
+        int64_t first_channel = point[0] * input.sizes[1] + point[1] / group_outputs * group_inputs;
+        for (int64_t t = 0; t < taps; t++, next_point(tap, result.sizes + 2, 3)) {
+            int64_t source = source_pixel(&machine->node->window, input.sizes + 2, point + 2, tap);
+            for (int64_t c = 0; source >= 0 && c < group_inputs; c++)
+                result.at[(point[1] * group_inputs + c) * taps + t].real +=
+                    input.at[(first_channel + c) * pixels + source].real * gradient.at[i].real;
+        }
+    }
+    write_result(machine, &result, DTYPE_F64);
+}
+
 // Turns scores into weights, and returns their logsumexp. If none is visible, all of these are zero.
 static double softmax(double *scores, int64_t count) {
     double largest = -INFINITY, total = 0;

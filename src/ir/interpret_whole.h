@@ -14,5 +14,8 @@ void interpret_matmul(Machine *machine);
 void interpret_convolution(Machine *machine);
 // Returns the logsumexp of each row, in float64.
 Scalar *interpret_attention(Machine *machine);
+void interpret_weight_gradient(Machine *machine);
+// Returns the tensors by role, in float64.
+Scalar **interpret_training_attention(Machine *machine);
 
 #endif

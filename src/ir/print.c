@@ -152,10 +152,21 @@ void dims_print(Text *text, const Dims *dims) {
 
 const char *node_kind_name(NodeKind kind) {
     static const char *const names[] = {
-        [NODE_INPUT] = "input",         [NODE_EMPTY] = "empty",   [NODE_MAP] = "map",
-        [NODE_REDUCE] = "reduce",       [NODE_SCAN] = "scan",     [NODE_SCATTER] = "scatter",
-        [NODE_SORT] = "sort",           [NODE_MATMUL] = "matmul", [NODE_CONVOLUTION] = "convolution",
-        [NODE_ATTENTION] = "attention", [NODE_EXTERN] = "extern", [NODE_RESULT] = "result",
+        [NODE_INPUT] = "input",
+        [NODE_EMPTY] = "empty",
+        [NODE_MAP] = "map",
+        [NODE_REDUCE] = "reduce",
+        [NODE_SCAN] = "scan",
+        [NODE_SCATTER] = "scatter",
+        [NODE_SORT] = "sort",
+        [NODE_MATMUL] = "matmul",
+        [NODE_CONVOLUTION] = "convolution",
+        [NODE_ATTENTION] = "attention",
+        [NODE_EXTERN] = "extern",
+        [NODE_RESULT] = "result",
+        [NODE_DROPOUT_ATTENTION] = "dropout_attention",
+        [NODE_ATTENTION_GRADIENT] = "attention_gradient",
+        [NODE_WEIGHT_GRADIENT] = "weight_gradient",
     };
     return names[kind];
 }
@@ -204,7 +215,7 @@ static void print_node(Text *text, const Node *node) {
                    i + 1 == node->operand_count ? ")" : "");
     if (node_has_loop(node))
         print_loop(text, node);
-    if (node->kind == NODE_CONVOLUTION) {
+    if (node_has_window(node)) {
         print_triple(text, "stride", node->window.stride);
         print_triple(text, "padding", node->window.padding);
         print_triple(text, "dilation", node->window.dilation);

@@ -59,4 +59,20 @@ typedef struct GpuAttention {
     int64_t causal;
 } GpuAttention;
 
+// As GpuAttention, with equally many heads throughout and a logsumexp of [batch, heads, 1, queries]. It
+// writes the last three tensors, of which the key's and the value's may be absent.
+typedef struct GpuAttentionGradient {
+    GpuLaunch launch;
+    GpuTensor output, query, key, value, mask, logsumexp;
+    GpuTensor output_gradient, query_gradient, key_gradient, value_gradient;
+    int64_t scale, causal;
+} GpuAttentionGradient;
+
+// What a plain GpuConvolution of `input`, padded equally on both sides, gives its weights when its result
+// has `gradient`.
+typedef struct GpuWeightGradient {
+    GpuTensor result, input, gradient;
+    int64_t stride[3], padding[3], dilation[3];
+} GpuWeightGradient;
+
 #endif

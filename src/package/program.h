@@ -50,11 +50,17 @@ typedef struct ProgramBuffer {
 typedef enum StepKind {
     STEP_KERNEL,
     STEP_EXTERN,
-    // These three call NVIDIA's libraries.
+    // These call NVIDIA's libraries.
     STEP_MATMUL,
     STEP_CONVOLUTION,
     STEP_ATTENTION,
+    STEP_ATTENTION_GRADIENT,
+    STEP_WEIGHT_GRADIENT,
 } StepKind;
+
+static inline bool step_kind_has_kernel(int32_t kind) {
+    return kind == STEP_KERNEL || kind == STEP_ATTENTION || kind == STEP_ATTENTION_GRADIENT;
+}
 
 typedef struct ProgramStep {
     int32_t kind;

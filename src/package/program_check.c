@@ -99,6 +99,10 @@ static int gpu_parameter_count(StepKind kind) {
         return sizeof(GpuConvolution) / sizeof(int64_t);
     case STEP_ATTENTION:
         return sizeof(GpuAttention) / sizeof(int64_t);
+    case STEP_ATTENTION_GRADIENT:
+        return sizeof(GpuAttentionGradient) / sizeof(int64_t);
+    case STEP_WEIGHT_GRADIENT:
+        return sizeof(GpuWeightGradient) / sizeof(int64_t);
     case STEP_EXTERN:
         break;
     }
@@ -146,7 +150,7 @@ static void check_step(const Checker *checker, int index) {
         fit_gpu_parameters(checker, step);
     else
         require_known(checker, step->kind == STEP_KERNEL, "kinds of steps");
-    if (step->kind == STEP_KERNEL || step->kind == STEP_ATTENTION)
+    if (step_kind_has_kernel(step->kind))
         require(checker, is_below(step->object, program->objects.count), "object for a step");
 }
 

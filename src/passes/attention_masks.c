@@ -1,5 +1,6 @@
 // While they are traced, libraries spell out masks that they would otherwise leave out. One that is made of
 // positions alone often turns out to hide nothing, or just the future.
+#include "ir/gradients.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -108,7 +109,9 @@ static Node *hide_with_infinity(Graph *graph, Node *mask) {
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
-    if (node->kind != NODE_ATTENTION || node->operand_count < 4)
+    bool trains = node_is_training_attention(node);
+    if (trains ? !attention_of(node).operands[ROLE_MASK]
+               : node->kind != NODE_ATTENTION || node->operand_count < 4)
         return NULL;
     Node *mask = node->operands[3];
     Expr *bias = expand(node_element(mask), &(int){MAX_EXPANSIONS});
@@ -117,9 +120,12 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Node copy = rewriter_prototype(rewriter, node);
     if (visible && (expr_is(visible, true) ||
                     visible == expr_binary(OP_LE, axes.at[axes.rank - 1], axes.at[axes.rank - 2]))) {
-        copy.operand_count = 3;
+        for (int i = ROLE_MASK + 1; i < copy.operand_count; i++)
+            ((Node **)copy.operands)[i - 1] = copy.operands[i];
+        copy.operand_count--;
+        copy.number &= ~(1 << ROLE_MASK);
         copy.causal |= !expr_is(visible, true);
-    } else if (visible && !node->causal && has_finite_hiding(bias) &&
+    } else if (visible && !trains && !node->causal && has_finite_hiding(bias) &&
                expr_example(mask->sizes.at[axes.rank - 2]) <= FEW_QUERIES) {
         ((Node **)copy.operands)[3] = hide_with_infinity(rewriter->to, copy.operands[3]);
     }

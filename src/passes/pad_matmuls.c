@@ -12,6 +12,48 @@ static Expr *padded(Expr *size, Dtype dtype) {
     return expr_mul(expr_ceil_div(size, unit), unit);
 }
 
+// Whether the matrices are a transposed view, whose columns lie along memory.
+static bool lies_down_columns(Node *matrix) {
+    const Expr *load = node_element(matrix);
+    int rows = matrix->sizes.rank - 2;
+    if (load->op != OP_LOAD || load->count < 3)
+        return false;
+    const Dims *strides = &load->node->strides;
+    bool turned = load->node->pinned && expr_is(strides->at[strides->rank - 2], 1);
+    return load->args[load->count - 1 - turned]->axes == 1U << rows;
+}
+
+static Node *transposed(Graph *graph, Node *matrix) {
+    int last = matrix->sizes.rank - 1;
+    Dims sizes = matrix->sizes;
+    sizes.at[last] = sizes.at[last - 1];
+    sizes.at[last - 1] = matrix->sizes.at[last];
+    Dims axes = dims_axes(&sizes), index = axes;
+    index.at[last] = axes.at[last - 1];
+    index.at[last - 1] = axes.at[last];
+    return graph_view(graph, matrix, &sizes, &index);
+}
+
+// A transposed view is padded as its source lies, so a gradient's two matmuls share one copy.
+static Node *pad_matrix(Rewriter *rewriter, Node *matrix, Expr *rows, Expr *columns) {
+    Graph *graph = rewriter->to;
+    int last = matrix->sizes.rank - 1;
+    if (rows == matrix->sizes.at[last - 1] && columns == matrix->sizes.at[last])
+        return matrix;
+    bool turned = lies_down_columns(matrix);
+    Expr *zero = expr_index(graph->pool, 0);
+    matrix = turned ? transposed(graph, matrix) : matrix;
+    matrix = graph_window(graph, matrix, last - 1, zero, turned ? columns : rows);
+    matrix = graph_window(graph, matrix, last, zero, turned ? rows : columns);
+    Node *copy = map_get(rewriter->context, matrix);
+    if (!copy) {
+        Dims strides = dims_contiguous_strides(&matrix->sizes);
+        copy = graph_pin(graph, matrix, &strides);
+        map_put(graph->arena, rewriter->context, matrix, copy);
+    }
+    return turned ? transposed(graph, copy) : copy;
+}
+
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     if (node->kind != NODE_MATMUL || dtype_bytes(node->operands[0]->dtype) != 2)
         return NULL;
@@ -21,23 +63,28 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Expr *rows = node->sizes.at[last - 1];
     Expr *columns = node->sizes.at[last];
     Expr *depth = node->operands[0]->sizes.at[last];
+    bool turned = lies_down_columns(node->operands[0]);
+    Expr *more_rows = turned ? padded(rows, dtype) : rows;
     Expr *more_columns = padded(columns, dtype);
-    Expr *more_depth = padded(depth, dtype);
+    Expr *more_depth = turned && !lies_down_columns(node->operands[1]) ? depth : padded(depth, dtype);
     if (expr_example(rows) < WORTH_A_COPY || expr_example(columns) < WORTH_A_COPY ||
-        expr_example(depth) < WORTH_A_COPY || (more_columns == columns && more_depth == depth))
+        expr_example(depth) < WORTH_A_COPY ||
+        (more_rows == rows && more_columns == columns && more_depth == depth))
         return NULL;
 
     Node copy = rewriter_prototype(rewriter, node);
     Node **operands = (Node **)copy.operands;
     Expr *zero = expr_index(graph->pool, 0);
-    operands[0] = graph_window(graph, operands[0], last, zero, more_depth);
-    operands[1] = graph_window(graph, operands[1], last - 1, zero, more_depth);
-    for (int i = 1; i < copy.operand_count; i++)
-        operands[i] = graph_window(graph, operands[i], operands[i]->sizes.rank - 1, zero, more_columns);
+    operands[0] = pad_matrix(rewriter, operands[0], more_rows, more_depth);
+    operands[1] = pad_matrix(rewriter, operands[1], more_depth, more_columns);
+    if (copy.operand_count > 2)
+        operands[2] = graph_window(graph, operands[2], operands[2]->sizes.rank - 1, zero, more_columns);
+    copy.sizes.at[last - 1] = more_rows;
     copy.sizes.at[last] = more_columns;
-    return graph_window(graph, graph_add(graph, &copy), last, zero, columns);
+    return graph_window(graph, graph_window(graph, graph_add(graph, &copy), last, zero, columns), last - 1,
+                        zero, rows);
 }
 
 Graph *pad_matmuls(const Graph *graph) {
-    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite});
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &(Map){0}});
 }

@@ -19,6 +19,9 @@ static void find_readers(Assigner *assigner) {
     FOR_EACH (at, schedule->kernels) {
         Kernel *kernel = *at;
         kernel->position = position++;
+        // A library writes its first result even if only a further one is read.
+        if (kernel->anchor && kernel->anchor->library)
+            assigner->needed[kernel->anchor->id] = true;
         NodeList sources = kernel_sources(kernel);
         FOR_EACH (source, sources) {
             assigner->needed[(*source)->id] |= schedule->values[(*source)->id].kernel != kernel;

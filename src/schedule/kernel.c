@@ -46,7 +46,7 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
         return (Port){{3, {one, one, one}},
                       .value = node_read(panels, expr_index(pool, 0), expr_bool(pool, true))};
     }
-    Dims indices = as_matrices(&node->sizes, routine->kind == NODE_CONVOLUTION, &port.domain);
+    Dims indices = as_matrices(&node->sizes, node_has_window(routine), &port.domain);
     const Value *value = &schedule->values[node->id];
     if (value->is_virtual)
         port.value = lower_loads(schedule, expr_substitute(node->loop.body, &indices, NULL));
@@ -104,7 +104,7 @@ Kernel *kernel_create(const Schedule *schedule, Node *node) {
     }
     kernel->anchor = node;
     if (node_is_routine(node)) {
-        Dims indices = as_matrices(&node->sizes, node->kind == NODE_CONVOLUTION, &kernel->domain);
+        Dims indices = as_matrices(&node->sizes, node_has_window(node), &kernel->domain);
         kernel->parallel = kernel->domain.rank;
         stage.offset = dims_dot(pool, &indices, strides);
         PUSH(arena, kernel->stages, stage);

@@ -1,5 +1,6 @@
 // Routines have the layout that suits them, such as channels-last for a convolution. Every other node
 // lies the way its main source does, so that a layout carries through a whole chain without a copy.
+#include "ir/gradients.h"
 #include "schedule/steps.h"
 
 int64_t example_stride(Expr *offset, const Dims *domain, int axis) {
@@ -86,15 +87,21 @@ static void move_dimension(int *order, int from, int to) {
     }
 }
 
+static bool is_made_of_heads(const Node *node) {
+    if (node->kind == NODE_RESULT)
+        return node->number == ROLE_KEY_GRADIENT || node->number == ROLE_VALUE_GRADIENT;
+    return node->kind == NODE_ATTENTION || node_is_training_attention(node);
+}
+
 // `reader` is the routine that has the node as an operand, or NULL.
 static Dims choose_strides(const Schedule *schedule, const Node *node, const Node *reader) {
     int rank = node->sizes.rank;
     int order[BRAZE_MAX_RANK];
     for (int i = 0; i < BRAZE_MAX_RANK; i++)
         order[i] = i;
-    if ((reader ? reader : node)->kind == NODE_CONVOLUTION)
+    if (node_has_window(reader ? reader : node))
         move_dimension(order, 1, rank - 1);
-    else if (node->kind == NODE_ATTENTION && rank > 3)
+    else if (is_made_of_heads(node) && rank > 3)
         move_dimension(order, rank - 2,
                        1); // the heads of one position side by side, as the next matmul wants
     else if (node_has_loop(node) && !reader)
@@ -120,9 +127,9 @@ static bool suits_library(const Node *routine, const Port *port) {
         return false;
     Expr *const *extents = port->domain.at;
     Expr *one = expr_index(port->value->pool, 1);
-    if (routine->kind == NODE_ATTENTION)
+    if (routine->kind == NODE_ATTENTION || node_is_training_attention(routine))
         return has_stride(port, AXIS_COLUMN, one);
-    if (routine->kind == NODE_CONVOLUTION)
+    if (node_has_window(routine))
         return has_stride(port, AXIS_COLUMN, one) && has_stride(port, AXIS_ROW, extents[AXIS_COLUMN]) &&
                has_stride(port, AXIS_BATCH, expr_mul(extents[AXIS_ROW], extents[AXIS_COLUMN]));
     const Expr *between = expr_stride(port->value->args[1], AXIS_BATCH);

@@ -133,13 +133,7 @@ static Origins kernel_origins(const Schedule *schedule, const Kernel *kernel) {
 }
 
 const char *kernel_kind(const Kernel *kernel) {
-    static const char *const kinds[] = {[NODE_MAP] = "loop",
-                                        [NODE_SORT] = "sort",
-                                        [NODE_MATMUL] = "matmul",
-                                        [NODE_CONVOLUTION] = "convolution",
-                                        [NODE_ATTENTION] = "attention",
-                                        [NODE_EXTERN] = "extern"};
-    return kinds[kernel->anchor ? kernel->anchor->kind : NODE_MAP];
+    return kernel->anchor ? node_kind_name(kernel->anchor->kind) : "loop";
 }
 
 static const char *kernel_shape(Arena *arena, const Kernel *kernel) {

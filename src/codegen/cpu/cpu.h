@@ -6,5 +6,6 @@
 
 void emit_loop_kernel(Emitter *emitter);
 void emit_routine_kernel(Emitter *emitter);
+void emit_training_attention(Emitter *emitter);
 
 #endif

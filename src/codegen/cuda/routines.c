@@ -1,26 +1,22 @@
 // Routines on a GPU: descriptions for NVIDIA's libraries, and the call of the sort kernel.
 #include "codegen/cuda/cuda.h"
+#include "codegen/cuda/views.h"
+#include "ir/gradients.h"
 #include "package/gpu_steps.h"
 
 // sort.cuh, which the build embeds.
 extern const char cuda_sort[];
 
-typedef struct View {
-    const Node *node;
-    Expr *offset;
-    Dims sizes, strides;
-} View;
-
 static void push_size(Emitter *emitter, Expr *size) {
     PUSH(emitter->arena, emitter->code->parameters, size);
 }
 
-static void push_number(Emitter *emitter, int64_t number) {
+void push_number(Emitter *emitter, int64_t number) {
     push_size(emitter, expr_index(emitter->schedule->graph->pool, number));
 }
 
 // As a GpuTensor. A view of no node is an absent tensor.
-static void push_view(Emitter *emitter, const View *view) {
+void push_view(Emitter *emitter, const View *view) {
     const Arguments *arguments = &emitter->code->arguments;
     int argument = view->node ? 0 : GPU_NO_ARGUMENT;
     while (view->node &&
@@ -53,11 +49,11 @@ static View view_of(const Node *node, Expr *offset, const Dims *sizes) {
     return view;
 }
 
-static View port_view(const Port *port) {
+View port_view(const Port *port) {
     return view_of(port->value->node, port->value->args[1], &port->domain);
 }
 
-static View node_view(const Emitter *emitter, const Node *node) {
+View node_view(const Emitter *emitter, const Node *node) {
     return (View){node, NULL, node->sizes, emitter->schedule->values[node->id].strides};
 }
 
@@ -79,7 +75,7 @@ static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
     push_number(emitter, kernel->anchor->activation == ACTIVATION_GELU_TANH ? GPU_GELU_TANH : GPU_IDENTITY);
 }
 
-static View channels_last(View view, Dims sizes) {
+View channels_last(View view, Dims sizes) {
     static const int order[] = {0, 2, 3, 4, 1};
     return (View){view.node, view.offset, sizes, dims_strides_in_order(&sizes, order)};
 }
@@ -107,7 +103,7 @@ static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
 // ---- attention ----
 
 // A port as [batch, heads, positions, depth], with one head for each `group` of the routine's.
-static View heads_view(const Port *port, Expr *offset, const Dims *result, Expr *group) {
+View heads_view(const Port *port, Expr *offset, const Dims *result, Expr *group) {
     Expr *heads = expr_exact_quotient(result->at[1], group);
     if (!heads)
         return (View){0};
@@ -198,6 +194,10 @@ void emit_gpu_routine(Emitter *emitter) {
     emitter->lanes = 1;
     if (kernel->anchor->kind == NODE_MATMUL)
         describe_matmul(emitter, kernel);
+    else if (kernel->anchor->kind == NODE_WEIGHT_GRADIENT)
+        describe_weight_gradient(emitter);
+    else if (node_is_training_attention(kernel->anchor))
+        emit_gpu_training_attention(emitter);
     else if (kernel->anchor->kind == NODE_CONVOLUTION)
         describe_convolution(emitter, kernel);
     else if (kernel->anchor->kind == NODE_ATTENTION)

@@ -1,5 +1,6 @@
 // Convolution through cuDNN. A transposed one is the gradient of a plain one with respect to its input.
-#include "runtime/cuda/cudnn_graph.h"
+#include "runtime/cuda/cudnn_convolution.h"
+
 #include "runtime/cuda/driver.h"
 
 #include <string.h>
@@ -61,9 +62,9 @@ static int64_t staging_bytes(const GpuTensor *input, const Geometry *geometry) {
     return round_up(bytes, WORKSPACE_ALIGNMENT);
 }
 
-// Leaves out the first `skipped` spatial dimensions. cuDNN tells the layout by the strides, even those of
+// cuDNN tells the layout by the strides, even those of
 // dimensions of size 1, so they are all worked out afresh.
-static Descriptor channels_last(DnnGraph *graph, int number, const int64_t *spatial_sizes, int skipped) {
+Descriptor dnn_channels_last(DnnGraph *graph, int number, const int64_t *spatial_sizes, int skipped) {
     DnnTensor tensor = dnn_operand(graph->problem, number, GPU_TENSOR_RANK - skipped);
     int64_t stride = tensor.sizes[1];
     tensor.strides[1] = 1;
@@ -76,27 +77,33 @@ static Descriptor channels_last(DnnGraph *graph, int number, const int64_t *spat
     return dnn_tensor(graph, &tensor);
 }
 
+Descriptor dnn_window(DnnGraph *graph, int skipped, const int64_t *before, const int64_t *after,
+                      const int64_t *dilation, const int64_t *stride) {
+    int rank = SPATIAL - skipped;
+    bool is_double = problem_tensors(graph->problem)->dtype == BRAZE_FLOAT64;
+    return DNN_MAKE(graph, CONVOLUTION,
+                    DNN_ENUM(CONVOLUTION_COMP_TYPE, DATA_TYPE, is_double ? DNN_DATA_DOUBLE : DNN_DATA_FLOAT),
+                    DNN_ENUM(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, DNN_CROSS_CORRELATION),
+                    DNN_INTEGER(CONVOLUTION_SPATIAL_DIMS, rank),
+                    DNN_INTEGERS(CONVOLUTION_PRE_PADDINGS, rank, before + skipped),
+                    DNN_INTEGERS(CONVOLUTION_POST_PADDINGS, rank, after + skipped),
+                    DNN_INTEGERS(CONVOLUTION_DILATIONS, rank, dilation + skipped),
+                    DNN_INTEGERS(CONVOLUTION_FILTER_STRIDES, rank, stride + skipped));
+}
+
 static braze_code propose_for(const Problem *problem, const Geometry *geometry, Search search,
                               Algorithms *found, braze_status *status) {
     const GpuConvolution *convolution = &problem->convolution;
     // cuDNN takes two or three spatial dimensions, and finds the groups from the sizes.
     int skipped = geometry->input_size[0] == 1 && convolution->result.sizes[2] == 1 &&
                   convolution->weights.sizes[2] == 1 && !geometry->before[0];
-    int rank = SPATIAL - skipped;
     bool is_double = convolution->result.dtype == BRAZE_FLOAT64;
     DnnGraph graph = {.problem = problem};
-    Descriptor result = channels_last(&graph, RESULT, convolution->result.sizes + 2, skipped);
-    Descriptor input = channels_last(&graph, INPUT, geometry->input_size, skipped);
-    Descriptor weights = channels_last(&graph, WEIGHTS, convolution->weights.sizes + 2, skipped);
-    Descriptor window =
-        DNN_MAKE(&graph, CONVOLUTION,
-                 DNN_ENUM(CONVOLUTION_COMP_TYPE, DATA_TYPE, is_double ? DNN_DATA_DOUBLE : DNN_DATA_FLOAT),
-                 DNN_ENUM(CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, DNN_CROSS_CORRELATION),
-                 DNN_INTEGER(CONVOLUTION_SPATIAL_DIMS, rank),
-                 DNN_INTEGERS(CONVOLUTION_PRE_PADDINGS, rank, geometry->before + skipped),
-                 DNN_INTEGERS(CONVOLUTION_POST_PADDINGS, rank, geometry->after + skipped),
-                 DNN_INTEGERS(CONVOLUTION_DILATIONS, rank, convolution->dilation + skipped),
-                 DNN_INTEGERS(CONVOLUTION_FILTER_STRIDES, rank, convolution->stride + skipped));
+    Descriptor result = dnn_channels_last(&graph, RESULT, convolution->result.sizes + 2, skipped);
+    Descriptor input = dnn_channels_last(&graph, INPUT, geometry->input_size, skipped);
+    Descriptor weights = dnn_channels_last(&graph, WEIGHTS, convolution->weights.sizes + 2, skipped);
+    Descriptor window = dnn_window(&graph, skipped, geometry->before, geometry->after, convolution->dilation,
+                                   convolution->stride);
     int factor_type = is_double ? DNN_TYPE_DOUBLE : DNN_TYPE_FLOAT;
     const void *one = is_double ? (void *)&(double){1} : &(float){1};
     const void *zero = is_double ? (void *)&(double){0} : &(float){0};

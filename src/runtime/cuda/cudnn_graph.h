@@ -5,7 +5,7 @@
 #include "runtime/cuda/cudnn_api.h"
 #include "runtime/cuda/libraries_problem.h"
 
-enum { DNN_MOST_DESCRIPTORS = 96, DNN_MOST_OPERATIONS = 24, DNN_MOST_ADDRESSES = MOST_TENSORS + 2 };
+enum { DNN_MOST_DESCRIPTORS = 128, DNN_MOST_OPERATIONS = 32, DNN_MOST_ADDRESSES = MOST_TENSORS + 5 };
 
 // The first error sticks: later calls do nothing. All zeros but for the problem is an empty one.
 typedef struct DnnGraph {

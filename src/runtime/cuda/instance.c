@@ -47,7 +47,7 @@ static void load(void *context) {
     }
     for (int i = 0; i < program->steps.count; i++) {
         const ProgramStep *step = &program->steps.items[i];
-        if (step->kind == STEP_KERNEL || step->kind == STEP_ATTENTION)
+        if (step_kind_has_kernel(step->kind))
             require(arena,
                     driver.find_function(&instance->functions[i], instance->modules.items[step->object],
                                          arena_format(arena, "kernel_%d", step->number)),

@@ -11,7 +11,7 @@ typedef struct LibraryPlan LibraryPlan;
 
 typedef struct LibraryRequest {
     StepKind kind;
-    // A GpuMatmul, GpuConvolution or GpuAttention.
+    // That kind's struct in package/gpu_steps.h.
     const void *parameters;
     // Its stream, device, settings and allocator. The device's primary context is current.
     const braze_gpu *gpu;

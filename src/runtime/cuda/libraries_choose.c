@@ -150,7 +150,7 @@ static double cost_of(const Need *need) {
 // Attention leads because its kernels are compiled, which takes longest.
 static int compare_urgency(const void *left, const void *right) {
     const Task *a = left, *b = right;
-    int order = (b->routine == &attention_routine) - (a->routine == &attention_routine);
+    int order = b->routine->optional - a->routine->optional;
     return order ? order : (a->cost < b->cost) - (a->cost > b->cost);
 }
 

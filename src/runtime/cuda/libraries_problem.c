@@ -3,9 +3,12 @@
 #include <string.h>
 
 const Routine *problem_routine(const Problem *problem) {
-    return problem->kind == STEP_MATMUL        ? &matmul_routine
-           : problem->kind == STEP_CONVOLUTION ? &convolution_routine
-                                               : &attention_routine;
+    static const Routine *const routines[] = {[STEP_MATMUL] = &matmul_routine,
+                                              [STEP_CONVOLUTION] = &convolution_routine,
+                                              [STEP_ATTENTION] = &attention_routine,
+                                              [STEP_ATTENTION_GRADIENT] = &attention_gradient_routine,
+                                              [STEP_WEIGHT_GRADIENT] = &weight_gradient_routine};
+    return routines[problem->kind];
 }
 
 const GpuTensor *problem_tensors(const Problem *problem) {
@@ -14,6 +17,9 @@ const GpuTensor *problem_tensors(const Problem *problem) {
 
 bool problem_is_empty(const Problem *problem) {
     const int64_t *sizes = problem_tensors(problem)->sizes;
+    // Without queries the keys still get a gradient, which the step's own kernel writes.
+    if (problem->kind == STEP_ATTENTION_GRADIENT)
+        return false;
     int rank = problem->kind == STEP_MATMUL ? 3 : problem->kind == STEP_ATTENTION ? 4 : 5;
     for (int i = 0; i < rank; i++)
         if (!sizes[i])
@@ -30,7 +36,7 @@ void problem_from_request(const LibraryRequest *request, Problem *problem, Place
     problem->deterministic = gpu->deterministic;
     const Routine *routine = problem_routine(problem);
     memcpy(&problem->matmul, request->parameters, routine->parameter_bytes);
-    if (request->kind == STEP_ATTENTION)
+    if (step_kind_has_kernel(request->kind))
         problem->attention.launch = (GpuLaunch){0};
 
     GpuTensor *tensors = (GpuTensor *)problem_tensors(problem);

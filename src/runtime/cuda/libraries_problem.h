@@ -4,7 +4,7 @@
 
 #include "runtime/cuda/libraries.h"
 
-enum { MOST_DEVICES = 64, MOST_TENSORS = 6, MOST_ALGORITHMS = 8, WORKSPACE_ALIGNMENT = 256 };
+enum { MOST_DEVICES = 64, MOST_TENSORS = 10, MOST_ALGORITHMS = 8, WORKSPACE_ALIGNMENT = 256 };
 
 // A step without all that cannot affect the choice of algorithm, compared byte by byte. A tensor's argument
 // only says whether it is there, and its offset is the least that has the same alignment.
@@ -14,6 +14,8 @@ typedef struct Problem {
         GpuMatmul matmul;
         GpuConvolution convolution;
         GpuAttention attention;
+        GpuAttentionGradient attention_gradient;
+        GpuWeightGradient weight_gradient;
     };
 } Problem;
 
@@ -65,7 +67,8 @@ typedef struct Routine {
     void (*destroy)(Algorithm *algorithm);
 } Routine;
 
-extern const Routine matmul_routine, convolution_routine, attention_routine;
+extern const Routine matmul_routine, convolution_routine, attention_routine, attention_gradient_routine,
+    weight_gradient_routine;
 
 // Where a step's tensors lie in its buffers.
 typedef struct Placement {
