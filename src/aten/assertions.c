@@ -1,7 +1,7 @@
 #include "aten/call.h"
 #include "aten/shapes.h"
 
-// Capture has already checked these.
+// Capture has already checked these, or used their answers.
 static void ignore(Call *call) {
     (void)call;
 }
@@ -20,7 +20,12 @@ static void assert_true(Call *call) {
 }
 
 const Lowering assertion_lowerings[] = {
-    {"_assert_tensor_metadata", .lower = ignore},        {"sym_constrain_range", .lower = ignore},
-    {"sym_constrain_range_for_size", .lower = ignore},   {"_assert_scalar", .lower = assert_true},
-    {"_assert_async.default,msg", .lower = assert_true}, {0},
+    {"promote_types", .lower = ignore},
+    {"result_type.Tensor,Scalar,Scalar_Tensor,Scalar_Scalar", .lower = ignore},
+    {"_assert_tensor_metadata", .lower = ignore},
+    {"sym_constrain_range", .lower = ignore},
+    {"sym_constrain_range_for_size", .lower = ignore},
+    {"_assert_scalar", .lower = assert_true},
+    {"_assert_async.default,msg", .lower = assert_true},
+    {0},
 };

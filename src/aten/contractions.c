@@ -54,6 +54,29 @@ static Expr *outer(Call *call) {
     return multiply(round_to(shape_element(column), call->dtype), call_operand(call, "vec2"));
 }
 
+// For a mixture of experts: runs of rows, which end at "offs", each times a matrix of its own. Each row reads
+// its matrix anew, which suits a few rows. Rows past the last run are zero.
+static Expr *grouped_product(Call *call) {
+    bool is_aten = call_has(call, "self");
+    Node *rows = call_node_of_rank(call, is_aten ? "self" : "input", 2, 2);
+    Node *matrices = call_node_of_rank(call, is_aten ? "mat2" : "weight", 3, 3);
+    Node *ends = call_node_of_rank(call, "offs", 1, 1);
+    call_require(call, call->sizes.rank == 2 && !call_has(call, "bias") && matrices->sizes.at[0]->low > 0,
+                 "it has a bias, or no matrices");
+    Dims search = {2, {rows->sizes.at[0], ends->sizes.at[0]}}, at = dims_axes(&search);
+    Expr *end = expr_cast(node_load(ends, &(Dims){1, {at.at[1]}}), DTYPE_I64);
+    Expr *is_past = at_most(end, expr_cast(at.at[0], DTYPE_I64));
+    Expr *group = shape_element(graph_reduce(call->graph, OP_ADD, &search, 1, expr_cast(is_past, DTYPE_I64)));
+
+    Dims domain = shape_insert(&call->sizes, 2, rows->sizes.at[1]), axes = dims_axes(&domain);
+    Dims left = {2, {axes.at[0], axes.at[2]}};
+    Dims right = {3, {expr_position(group, matrices->sizes.at[0]), axes.at[2], axes.at[1]}};
+    Expr *term = multiply(expr_cast(node_load(rows, &left), call->math),
+                          expr_cast(node_load(matrices, &right), call->math));
+    Expr *sum = shape_element(graph_reduce(call->graph, OP_ADD, &domain, 2, term));
+    return expr_select(less(group, expr_cast(matrices->sizes.at[0], DTYPE_I64)), sum, like(sum, 0));
+}
+
 // ---- Einstein notation ----
 
 // A label is a letter, or a dimension under the ellipsis.
@@ -279,6 +302,8 @@ const Lowering contraction_lowerings[] = {
     {"linalg_matmul", .lower = matmul},
     {"outer", .element = outer},
     {"ger", .element = outer},
+    // No overload of PyTorch's: under torch.compile its own kernel is faster for many rows.
+    {"_grouped_mm.by_rows", .element = grouped_product},
     {"einsum", .lower = einstein_sum},
     {"tensordot", .lower = tensor_product},
     {"inner", .lower = tensor_product},

@@ -2,6 +2,7 @@
 #include "aten/aliasing.h"
 #include "aten/shapes.h"
 #include "aten/storage.h"
+#include "ir/check.h"
 
 typedef struct Driver {
     const braze_graph *captured;
@@ -252,6 +253,7 @@ Graph *aten_lower(const braze_graph *captured, Arena *arena) {
 Survey aten_survey(const braze_graph *captured, Arena *arena) {
     Survey survey = {.written = NEW_ARRAY(arena, bool, captured->inputs.count)};
     const Graph *graph = lower_graph(captured, arena, &survey);
+    graph_check(graph);
     FOR_EACH (mutation, graph->mutations)
         survey.written[mutation->input->number] = true;
     return survey;

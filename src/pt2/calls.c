@@ -153,6 +153,9 @@ static void read_node(Scope *scope, json_t *node) {
     Step step = {.target = field_string(reader, node, "target"),
                  .outputs = field_array(reader, node, "outputs")};
     step.target += strncmp(step.target, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
+    if (strcmp(step.target, "aten._grouped_mm.default") == 0 ||
+        strcmp(step.target, "transformers.grouped_mm_fallback.default") == 0)
+        step.target = "aten._grouped_mm.by_rows";
     reader->source = source_line(
         reader->arena, json_string_value(json_object_get(json_object_get(node, "metadata"), "stack_trace")));
     json_t *inputs = field_array(reader, node, "inputs");
