@@ -84,9 +84,9 @@ def test_attention(dtype, queries, keys):
     assert_accurate(fn, sample(dtype, 2, queries, 4, 64), *sample(dtype, 2, 2, keys, 2, 64), mask)
 
 
-def test_attention_shares_a_kernel_among_lengths():
+def test_attention_at_changing_lengths():
     def fn(q, k, v):
-        return [F.scaled_dot_product_attention(q, k, v, is_causal=True)]
+        return [F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)))]
 
-    for length in (256, 333, 1000):
-        assert_accurate(fn, *sample(torch.float16, 3, 2, 4, length, 64), dynamic=True)
+    for length in (256, 197, 333, 1000):
+        assert_accurate(fn, *sample(torch.float16, 3, 2, length, 4, 64), dynamic=True)

@@ -1,10 +1,7 @@
 // Attention through cuDNN, which recognizes this graph of small operations and compiles one kernel for it.
 #include "runtime/cuda/cudnn_attention.h"
 
-#include "base/map.h"
-
 #include <math.h>
-#include <pthread.h>
 #include <string.h>
 
 // The batch and the heads each take one of the short dimensions of a grid.
@@ -146,58 +143,6 @@ static void build_forward(DnnGraph *graph) {
     attention_matmul(graph, weights, value, attention_tensor(graph, RESULT, false));
 }
 
-// ---- kernels for any size ----
-
-// Compiling a kernel takes half a second. The first problem of a family gets one made for its sizes, and the
-// later ones share one that takes its sizes as arguments.
-typedef struct Family {
-    int members;
-    Descriptor kernel_cache;
-} Family;
-
-static struct {
-    pthread_mutex_t lock;
-    Arena arena;
-    Map by_problem;
-} families = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-typedef struct Membership {
-    const Problem *problem;
-    Family *family;
-} Membership;
-
-// A family agrees in all but the batch, the positions and the strides. Sizes of 1 and broadcasts count.
-static void join_family(void *context) {
-    Membership *membership = context;
-    Problem outline = *membership->problem;
-    GpuTensor *tensors = (GpuTensor *)problem_tensors(&outline);
-    for (int address = 0; address < problem_routine(&outline)->tensor_count; address++)
-        for (int i = 0; i < RANK; i++) {
-            tensors[address].strides[i] = tensors[address].strides[i] != 0;
-            if (i == BATCH || i == POSITIONS || address == MASK || address == LOGSUMEXP)
-                tensors[address].sizes[i] = tensors[address].sizes[i] > 1;
-        }
-    void **family = map_intern(&families.arena, &families.by_problem, &outline, sizeof outline);
-    if (!*family)
-        *family = NEW(&families.arena, Family);
-    membership->family = *family;
-}
-
-static bool propose_shared(const Problem *problem, void (*build)(DnnGraph *graph), Search search,
-                           Algorithms *found) {
-    Membership membership = {.problem = problem};
-    braze_status ignored;
-    pthread_mutex_lock(&families.lock);
-    if (arena_try(&families.arena, &ignored, join_family, &membership) == BRAZE_OK &&
-        membership.family->members++) {
-        DnnGraph graph = {.problem = problem, .kernel_cache = &membership.family->kernel_cache};
-        build(&graph);
-        dnn_propose(&graph, search, found, &ignored);
-    }
-    pthread_mutex_unlock(&families.lock);
-    return found->count;
-}
-
 // ---- the routine ----
 
 float attention_scale(int64_t bits) {
@@ -243,8 +188,8 @@ static double work(const Problem *problem) {
 
 braze_code attention_propose(const Problem *problem, void (*build)(DnnGraph *graph), Search search,
                              Algorithms *found, braze_status *status) {
-    if (propose_shared(problem, build, search, found))
-        return BRAZE_OK;
+    // Each set of sizes gets a kernel of its own. One that cuDNN 9.19 reuses through its kernel cache gives
+    // wrong results.
     DnnGraph graph = {.problem = problem};
     build(&graph);
     return dnn_propose(&graph, search, found, status);

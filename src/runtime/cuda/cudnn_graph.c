@@ -179,15 +179,14 @@ static void search_pass(DnnGraph *graph, Descriptor whole, const Pass *pass, Sea
         capacity++;
     int64_t count =
         get(heuristics, DNN_ATTR_ENGINEHEUR_RESULTS, DNN_TYPE_BACKEND_DESCRIPTOR, capacity, configurations);
-    Descriptor cache = graph->kernel_cache ? *graph->kernel_cache : NULL;
+
     for (int i = 0; i < capacity; i++) {
         Algorithm algorithm = {.configuration = configurations[i]};
         Descriptor plan = NULL;
         if (i < count && found->count < search.wanted &&
             is_acceptable(graph->problem, pass, configurations[i]))
             CREATE(EXECUTION_PLAN, &plan, DNN_HANDLE(EXECUTION_PLAN_HANDLE, graph->problem),
-                   DNN_LINK(EXECUTION_PLAN_ENGINE_CONFIG, configurations[i]),
-                   DNN_LINK(EXECUTION_PLAN_KERNEL_CACHE, cache));
+                   DNN_LINK(EXECUTION_PLAN_ENGINE_CONFIG, configurations[i]));
         algorithm.plan = plan;
         if (plan && read_workspace(&algorithm) &&
             (pass->takes_any_workspace || algorithm.workspace_bytes <= search.workspace_bytes))
@@ -204,14 +203,9 @@ braze_code dnn_propose(DnnGraph *graph, Search search, Algorithms *found, braze_
         {DNN_HEUR_MODE_A, true, false},       {DNN_HEUR_MODE_A, true, true},
         {DNN_HEUR_MODE_FALLBACK, true, true},
     };
-    Descriptor whole = DNN_MAKE(
-        graph, OPERATIONGRAPH, DNN_HANDLE(OPERATIONGRAPH_HANDLE, graph->problem),
-        {DNN_ATTR_OPERATIONGRAPH_OPS, DNN_TYPE_BACKEND_DESCRIPTOR, graph->operation_count, graph->operations},
-        {DNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, DNN_TYPE_BOOLEAN, graph->kernel_cache != NULL,
-         &(bool){true}});
-    if (whole && graph->kernel_cache && !*graph->kernel_cache)
-        graph->error =
-            CREATE(KERNEL_CACHE, graph->kernel_cache, DNN_LINK(KERNEL_CACHE_OPERATION_GRAPH, whole));
+    Descriptor whole = DNN_MAKE(graph, OPERATIONGRAPH, DNN_HANDLE(OPERATIONGRAPH_HANDLE, graph->problem),
+                                {DNN_ATTR_OPERATIONGRAPH_OPS, DNN_TYPE_BACKEND_DESCRIPTOR,
+                                 graph->operation_count, graph->operations});
     for (int i = 0; !graph->error && !found->count && i < COUNT_OF(passes); i++) {
         // Every engine for a graph of several operations compiles its kernel.
         if (graph->operation_count > 1 && !passes[i].takes_any_engine)

@@ -13,9 +13,6 @@ typedef struct DnnGraph {
     int error;
     Descriptor owned[DNN_MOST_DESCRIPTORS], operations[DNN_MOST_OPERATIONS];
     int owned_count, operation_count;
-    // Unless NULL, the graph's kernels take their sizes as arguments, and are shared through this cache. If
-    // that is NULL in turn, dnn_propose makes it.
-    Descriptor *kernel_cache;
 } DnnGraph;
 
 typedef struct DnnAttribute {
