@@ -44,7 +44,8 @@ target_link_libraries(braze_runtime PUBLIC braze_archives OpenMP::OpenMP_C Threa
 include(src/runtime/cpu/routines.cmake OPTIONAL)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
-     src/ir/*.c src/aten/*.c src/pt2/*.c src/passes/*.c src/schedule/*.c src/codegen/*.c src/compiler/*.c)
+     src/ir/*.c src/aten/*.c src/pt2/*.c src/passes/*.c src/training/*.c
+     src/schedule/*.c src/codegen/*.c src/compiler/*.c)
 add_library(braze_compiler STATIC ${compiler_sources})
 target_link_libraries(braze_compiler PUBLIC braze_runtime)
 

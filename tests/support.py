@@ -115,6 +115,20 @@ def check(fn, *args, tolerance=None, dynamic=False, **options):
     return next(iter(braze.metrics()[earlier:]), None)
 
 
+def kept_bytes(forward, model):
+    """The memory that autograd holds after `forward()`, other than the model's own."""
+    own = {x.untyped_storage().data_ptr() for x in model.state_dict().values()}
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        forward()
+    return sum(storage.nbytes() for address, storage in storages.items() if address not in own)
+
+
 def call_until_reported(compiled, *args):
     """A GPU reports a bad value on the first call after its kernel has run."""
     compiled(*args)

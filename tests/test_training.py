@@ -85,3 +85,53 @@ def test_compiled_autograd(graphs):
         torch.compile(lambda x: model(x).sum().backward(), backend="braze")(x)
     assert_close(x.grad, torch.autograd.grad(model(x).sum(), x)[0])
     assert len(graphs()) > 1
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x: (x * x).sin().sum(), lambda x: (x * 2).exp().sum()], ids=["input", "hidden"]
+)
+def test_double_backward_is_refused(fn):
+    x = torch.randn(5, requires_grad=True)
+    loss = compile_whole(fn)(x)
+    with pytest.raises(RuntimeError, match="double backward"):
+        (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
+        (loss + gradient.square().sum()).backward()
+
+
+def test_graph_is_retained_after_a_step_that_freed_it():
+    model, x = perceptron(), torch.randn(7, 12)
+    compiled = compile_whole(model)
+    compiled(x).sum().backward()
+    once, loss = model[0].weight.grad.clone(), compiled(x).sum()
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert_close(model[0].weight.grad, 3 * once)
+
+
+def test_autocast_and_a_custom_function():
+    class Clipped(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.round()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * (ctx.saved_tensors[0].abs() < 1)
+
+    def fn(x, w):
+        with torch.autocast(x.device.type, torch.bfloat16):
+            return F.linear(Clipped.apply(x), w).relu()
+
+    check(fn, *(torch.randn(n, 16, requires_grad=True) for n in (7, 5)), tolerance=2e-2)
+
+
+def test_batch_norm_trains_at_any_size():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))
+    twin, compiled = copy.deepcopy(model), compile_whole(model, dynamic=True)
+    for shape in [(2, 3, 9, 10), (4, 3, 12, 7)]:
+        x = torch.randn(shape)
+        for fn in (compiled, twin):
+            fn(x).square().mean().backward()
+    assert_close(model.state_dict(), twin.state_dict())
+    assert_close([x.grad for x in model.parameters()], [x.grad for x in twin.parameters()])

@@ -36,6 +36,8 @@ class Value:
 
 @dataclass(slots=True)
 class Call:
+    # The FX node's name.
+    name: str
     target: Callable[..., Any]
     args: Any
     kwargs: Any
@@ -98,16 +100,17 @@ class Graph:
         self.constants: list[torch.Tensor] = []
         # Each is a Value, a symbolic number or a constant.
         self.outputs: list[object] = []
-        self._nodes: dict[Node, Any] = {}
+        # What each FX node has become.
+        self.nodes: dict[Node, Any] = {}
 
         self._add_arguments(module.graph.find_nodes(op="placeholder"), frozen)
         self._add_attributes(module)
         for node in module.graph.nodes:
             if node.op == "call_function":
-                self._nodes[node] = self._add_call(node)
+                self.nodes[node] = self._add_call(node)
             elif node.op == "output":
                 self._add_outputs(node)
-            elif node not in self._nodes:
+            elif node not in self.nodes:
                 raise UnsupportedError(f"the graph calls {node.target}, which is not an operator")
         self.is_seeded = makes_random_numbers(device, fallback) and _native.graph_seed(self.native)
 
@@ -116,9 +119,9 @@ class Graph:
         self.sizes.bind_arguments(fakes)
         for position, (node, fake) in enumerate(zip(nodes, fakes, strict=True)):
             if isinstance(fake, Symbolic | int | float):
-                self._nodes[node] = simplify(fake)
+                self.nodes[node] = simplify(fake)
             else:
-                self._nodes[node] = self.inputs[position] = self._add_input(fake, position in frozen)
+                self.nodes[node] = self.inputs[position] = self._add_input(fake, position in frozen)
 
     def _add_attributes(self, module: GraphModule) -> None:
         for node in module.graph.find_nodes(op="get_attr"):
@@ -126,7 +129,7 @@ class Graph:
             if isinstance(attribute, torch.Tensor):
                 self.constants.append(attribute)
                 attribute = self._add_input(attribute, True, node.meta.get("val"))
-            self._nodes[node] = attribute
+            self.nodes[node] = attribute
 
     def _add_input(self, tensor: Any, frozen: bool, fake: Any = None) -> Value:
         value = self._describe(tensor if fake is None else fake, ())
@@ -152,7 +155,7 @@ class Graph:
 
     def _resolve(self, argument: Any) -> Any:
         if isinstance(argument, Node):
-            return self._nodes[argument]
+            return self.nodes[argument]
         if isinstance(argument, list):
             return [self._resolve(item) for item in argument]
         if isinstance(argument, tuple):
@@ -217,7 +220,9 @@ class Graph:
             value.handle = handle
             value.base = handle if value.base < 0 else value.base
         self.origins.calls.append((schema.name, source))
-        self.calls.append(Call(target, args, kwargs, operands, values, [path for path, _ in leaves], stage))
+        self.calls.append(
+            Call(node.name, target, args, kwargs, operands, values, [path for path, _ in leaves], stage)
+        )
         return _replace_tensors(result, iter(values))
 
     def _add_outputs(self, node: Node) -> None:

@@ -76,6 +76,12 @@ class Metrics:
     prepared_bytes: int = 0
     cache_miss_reason: str | None = None
 
+    # What a forward graph keeps for its backward graph
+    saved_bytes: int = 0
+    quantized_tensors: int = 0
+    quantized_bytes_spared: int = 0
+    quantization_rewrites: int = 0
+
     # When
     start_time: float = field(default_factory=lambda: clock())
     total_seconds: float = 0.0

@@ -79,6 +79,16 @@ FORM_IR: int
 FORM_SCHEDULE: int
 FORM_SOURCE: int
 FORM_OBJECTS: int
+MARK_AFTER_FORWARD: int
+MARK_BACKWARD: int
+MARK_WANTED: int
+MARK_STATIC: int
+MARK_OVERWRITTEN: int
+MARK_SAVE: int
+MARK_RECOMPUTE: int
+FATE_UNUSED: int
+FATE_COMPUTED: int
+FATE_QUANTIZED: int
 INPUT_OPAQUE: int
 INPUT_MUTATED: int
 INPUT_FROZEN: int
@@ -119,6 +129,17 @@ def graph_seed(graph: Graph, /) -> bool:
     """Whether the graph has a use for a seed, which is then its last input."""
 
 def graph_output(graph: Graph, value: int, /) -> None: ...
+def graph_cut(
+    graph: Graph,
+    origins: Origins,
+    target: str | None,
+    marks: bytes,
+    quantization: tuple[int, int, bool, bool],
+    /,
+) -> tuple[bytes, bytes, bytes, int, int]:
+    """The arrays and the byte counts of a braze_cut."""
+
+def graph_release_inputs(graph: Graph, /) -> None: ...
 def graph_compile(
     graph: Graph,
     origins: Origins,

@@ -71,6 +71,8 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
         graph = Graph(module, device, arguments.frozen, options.fallback)
         if on_gpu:
             _upload_constants(graph)
+    if not record.is_forward:
+        _native.graph_release_inputs(graph.native)
     end_phase(record, "handover")
     if folder := os.environ.get("BRAZE_DUMP_DIR"):
         _dump(graph, target, deterministic, Path(folder))

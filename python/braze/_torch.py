@@ -14,7 +14,6 @@ from torch._decomp.decompositions import upsample_compute_output_size
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
@@ -259,6 +258,7 @@ def capture(
     inference: Compiler,
     forward: Compiler,
     backward: Compiler,
+    partition: Callable[..., tuple[GraphModule, GraphModule]],
 ) -> Callable[..., Any]:
     """Traces Dynamo's graph to functional ATen graphs and hands each to its compiler.
 
@@ -274,7 +274,7 @@ def capture(
             fw_compiler=_boxed(forward),
             # A backward pass may start inside a compiled function, where Dynamo would trace it.
             bw_compiler=_boxed(backward, torch.compiler.disable),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=partition,
             decompositions=decompositions,
             keep_inference_input_mutations=True,
         )

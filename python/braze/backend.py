@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _layout, _native, _recording, _torch
+from braze import _cut, _layout, _native, _recording, _torch, _torch_training
 from braze._errors import UnsupportedError
 from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
@@ -48,10 +48,13 @@ def _compile(
         compiled = _torch.capture(
             module,
             inputs,
-            _decompositions(),
+            _decompositions(
+                torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
+            ),
             inference=functools.partial(compilers.forward, freeze=options.freeze),
             forward=functools.partial(compilers.forward, freeze=False),
             backward=compilers.backward,
+            partition=compilers.partition,
         )
     depends_on_storage = compilers.merges_inputs or _names_storage_offset(module)
     if not compilers.mutates and not depends_on_storage:
@@ -61,8 +64,9 @@ def _compile(
 
 
 @functools.cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    return _torch.core_decompositions(_native.operator_is_native)
+def _decompositions(trains: bool) -> dict[Any, Callable[..., Any]]:
+    finer = _torch_training.finer_decompositions() if trains else {}
+    return _torch.core_decompositions(_native.operator_is_native) | finer
 
 
 @contextlib.contextmanager
@@ -91,15 +95,24 @@ class _Compilers:
 
     def forward(self, module: GraphModule, freeze: bool) -> _torch.Boxed:
         end_phase(self.record, "capture")
+        _torch_training.keep_saved_tensors()
         mutated = _torch.mutated_positions(module)
         self.merges_inputs = _torch.merges_inputs(module)
         self.mutates = bool(mutated) or self.merges_inputs
         frozen = self._frozen(module, mutated) if freeze else {}
         return compile_aten(module, Arguments(mutated, frozen), self._options, self.record)
 
+    def partition(
+        self, module: GraphModule, inputs: Any, *, num_fwd_outputs: int, **hints: Any
+    ) -> tuple[GraphModule, GraphModule]:
+        static = hints.get("static_lifetime_input_indices") or ()
+        joint = _torch_training.Joint(module, inputs, num_fwd_outputs, static)
+        return _cut.partition(joint, self._options, self.record)
+
     def backward(self, module: GraphModule) -> _torch.Boxed:
         with _recording.backward(self.record, module) as record:
-            return compile_aten(module, Arguments(guarded=False), self._options, record)
+            record.quantization_rewrites = self.record.quantization_rewrites
+            return _first_order(compile_aten(module, Arguments(guarded=False), self._options, record))
 
     def _frozen(self, module: GraphModule, mutated: set[int]) -> dict[int, bool]:
         statistics = _torch.batch_norm_statistics(module)
@@ -114,6 +127,20 @@ class _Compilers:
             and _layout.is_plain(node.meta["val"])
             and is_static(node.meta["val"])
         }
+
+
+def _first_order(backward: _torch.Boxed) -> _torch.Boxed:
+    """AOTAutograd refuses a second derivative only if a saved tensor requires a gradient, and then turns
+    gradients off for the call. Otherwise it would treat this pass's results as constants."""
+
+    def run(args: list[Any]) -> Sequence[Any]:
+        if torch.is_grad_enabled():
+            raise UnsupportedError(
+                "double backward (create_graph=True) through a compiled graph is unsupported"
+            )
+        return backward(args)
+
+    return run
 
 
 def _names_storage_offset(module: GraphModule) -> bool:

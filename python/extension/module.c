@@ -1,4 +1,5 @@
 // The module's table of functions and constants.
+#include "braze/training.h"
 #include "model.h"
 
 Names names;
@@ -33,6 +34,8 @@ static PyMethodDef functions[] = {
     {"graph_call", native_graph_call, METH_VARARGS, NULL},
     {"graph_seed", native_graph_seed, METH_VARARGS, NULL},
     {"graph_output", native_graph_output, METH_VARARGS, NULL},
+    {"graph_cut", native_graph_cut, METH_VARARGS, NULL},
+    {"graph_release_inputs", native_graph_release_inputs, METH_O, NULL},
     {"graph_compile", native_graph_compile, METH_VARARGS, NULL},
     {"graph_describe", native_graph_describe, METH_VARARGS, NULL},
     {"plan_create", native_plan_create, METH_VARARGS, NULL},
@@ -52,6 +55,9 @@ static const struct { const char *name; long value; } constants[] = {
     PUBLIC(SIZE_MINIMUM), PUBLIC(SIZE_MAXIMUM),
     PUBLIC(ARGUMENT_DTYPE), PUBLIC(ARGUMENT_SIZE), PUBLIC(ARGUMENT_TENSOR),
     PUBLIC(FORM_IR), PUBLIC(FORM_SCHEDULE), PUBLIC(FORM_SOURCE), PUBLIC(FORM_OBJECTS),
+    PUBLIC(MARK_AFTER_FORWARD), PUBLIC(MARK_BACKWARD), PUBLIC(MARK_WANTED), PUBLIC(MARK_STATIC),
+    PUBLIC(MARK_OVERWRITTEN), PUBLIC(MARK_SAVE), PUBLIC(MARK_RECOMPUTE),
+    PUBLIC(FATE_UNUSED), PUBLIC(FATE_COMPUTED), PUBLIC(FATE_QUANTIZED),
     OWN(INPUT_OPAQUE), OWN(INPUT_MUTATED), OWN(INPUT_FROZEN), OWN(INPUT_VERSIONED),
 };
 // clang-format on

@@ -44,6 +44,8 @@ Survey aten_survey(const braze_graph *captured, Arena *arena);
 // The symbols as declared.
 const braze_symbol *aten_symbols(const braze_graph *graph, int *count);
 
+bool aten_releases_inputs(const braze_graph *graph);
+
 // The name and source line of a call.
 const Origin *aten_origin(const braze_graph *graph, int32_t call);
 

@@ -344,3 +344,7 @@ const braze_symbol *aten_symbols(const braze_graph *graph, int *count) {
 const Origin *aten_origin(const braze_graph *graph, int32_t call) {
     return graph->calls.items[call].origin;
 }
+
+bool aten_releases_inputs(const braze_graph *graph) {
+    return graph->releases_inputs;
+}

@@ -99,6 +99,10 @@ struct Call {
     Dims sizes, index;
 };
 
+// As aten_lower, but shows `watch` the tensors after each call. It may give the call's results other nodes.
+typedef void Watcher(void *context, Tensor *tensors, const CapturedCall *call);
+Graph *aten_lower_watched(const braze_graph *captured, Arena *arena, Watcher *watch, void *context);
+
 // NULL if Braze does not lower the operator.
 const Lowering *lowering_find(const char *name);
 // Whether the operator changes the elements of its first operand, which it returns.

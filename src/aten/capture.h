@@ -47,6 +47,8 @@ struct braze_graph {
     LIST(CapturedInput) inputs;
     LIST(CapturedCall) calls;
     ValueList outputs;
+    // See braze_graph_release_inputs.
+    bool releases_inputs;
     braze_value condition;
     bool infers_sharing;
 };

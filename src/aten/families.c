@@ -12,6 +12,7 @@
     X(contraction)   \
     X(convolution)   \
     X(creation)      \
+    X(fp8)           \
     X(gradient)      \
     X(indexing)      \
     X(logic)         \

@@ -219,7 +219,8 @@ static void add_mutations(const Driver *driver) {
     }
 }
 
-static Graph *lower_graph(const braze_graph *captured, Arena *arena, Survey *survey) {
+static Graph *lower_graph(const braze_graph *captured, Arena *arena, Survey *survey, Watcher *watch,
+                          void *context) {
     ExprPool *pool = NEW(arena, ExprPool);
     pool->arena = arena;
     FOR_EACH (symbol, captured->symbols)
@@ -238,8 +239,11 @@ static Graph *lower_graph(const braze_graph *captured, Arena *arena, Survey *sur
         describe_tensor(&driver, &captured->types.items[i], &driver.tensors[i]);
 
     add_inputs(&driver);
-    FOR_EACH (call, captured->calls)
+    FOR_EACH (call, captured->calls) {
         lower_call(&driver, call);
+        if (watch)
+            watch(context, driver.tensors, call);
+    }
     add_mutations(&driver);
     storage_add_outputs(driver.graph, driver.tensors, &captured->outputs);
     driver.graph->origin = NULL;
@@ -247,12 +251,16 @@ static Graph *lower_graph(const braze_graph *captured, Arena *arena, Survey *sur
 }
 
 Graph *aten_lower(const braze_graph *captured, Arena *arena) {
-    return lower_graph(captured, arena, NULL);
+    return lower_graph(captured, arena, NULL, NULL, NULL);
+}
+
+Graph *aten_lower_watched(const braze_graph *captured, Arena *arena, Watcher *watch, void *context) {
+    return lower_graph(captured, arena, NULL, watch, context);
 }
 
 Survey aten_survey(const braze_graph *captured, Arena *arena) {
     Survey survey = {.written = NEW_ARRAY(arena, bool, captured->inputs.count)};
-    const Graph *graph = lower_graph(captured, arena, &survey);
+    const Graph *graph = lower_graph(captured, arena, &survey, NULL, NULL);
     graph_check(graph);
     FOR_EACH (mutation, graph->mutations)
         survey.written[mutation->input->number] = true;

@@ -13,6 +13,7 @@
 #include "ir/print.h"
 #include "passes/passes.h"
 #include "runtime/loaded.h"
+#include "training/pauses.h"
 
 typedef struct Compilation {
     Arena arena;
@@ -84,6 +85,7 @@ static void build(Compilation *compilation, Text *encoded) {
     record_phase(&compilation->recorder, "c_compiler");
 
     Program program = assemble_program(schedule, &code, objects, compilation->target);
+    add_pauses(&program, compilation->captured, schedule->graph);
     program_encode(&program, encoded);
     if (compilation->source)
         *compilation->source =

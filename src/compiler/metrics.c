@@ -30,6 +30,7 @@ static int64_t peak_hosted_bytes(Arena *arena, const Program *program, const int
     int *stretch_of = NEW_ARRAY(arena, int, steps + 1);
     for (int i = 1; i <= steps; i++)
         stretch_of[i] = stretch_of[i - 1] + (program->steps.items[i - 1].kind == STEP_EXTERN ||
+                                             program->steps.items[i - 1].releases_inputs ||
                                              (i < steps && program->steps.items[i].kind == STEP_EXTERN));
     // Sums wrap harmlessly: sizes that large cannot be run.
     uint64_t *changes = NEW_ARRAY(arena, uint64_t, stretch_of[steps] + 2);

@@ -73,6 +73,8 @@ typedef struct ProgramStep {
     Span faults;
     // On a GPU: in `words`, which there name sizes. See package/gpu_steps.h.
     Span parameters;
+    // Whether the run pauses after it, to release the inputs that no later step needs.
+    int32_t releases_inputs;
 } ProgramStep;
 
 typedef struct ProgramFault {

@@ -122,6 +122,14 @@ static void release_buffers(const Execution *execution, int begin, int end) {
     }
 }
 
+// Those whose last steps are in [begin, end).
+static void release_inputs(const Execution *execution, int begin, int end) {
+    const ProgramBuffer *buffers = execution->program->buffers.items;
+    for (int32_t i = 0; i < execution->program->buffers.count && buffers[i].storage == STORAGE_INPUT; i++)
+        if (buffers[i].last_step >= begin && buffers[i].last_step < end)
+            execution->run->host->release(execution->run->host->context, i);
+}
+
 static braze_code hand_over_outputs(const Execution *execution) {
     const Program *program = execution->program;
     for (int i = 0; i < program->outputs.count; i++) {
@@ -193,13 +201,20 @@ void braze_prepared_destroy(braze_prepared *prepared) {
 
 static braze_code run_steps(Execution *execution) {
     const Program *program = execution->program;
+    const ProgramStep *steps = program->steps.items;
+    int last_pause = 0;
     for (int first = program->header.prepare_steps, end = first; first < program->steps.count; first = end) {
-        while (end < program->steps.count && program->steps.items[end].kind != STEP_EXTERN)
+        while (end < program->steps.count && steps[end].kind != STEP_EXTERN &&
+               (end == first || !steps[end - 1].releases_inputs))
             end++;
         braze_code code = end > first ? run_kernels(execution, first, end) : run_extern(execution, end++);
         if (code != BRAZE_OK)
             return code;
         release_buffers(execution, first, end);
+        if (steps[end - 1].releases_inputs) {
+            release_inputs(execution, last_pause, end);
+            last_pause = end;
+        }
     }
     return BRAZE_OK;
 }

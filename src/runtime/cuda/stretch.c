@@ -47,7 +47,8 @@ Stretches stretches_find(Arena *arena, const Program *program) {
                      NEW_ARRAY(arena, int32_t, program->buffers.count)};
     for (int begin = 0, i = 0; i <= program->steps.count; i++) {
         bool is_extern = i < program->steps.count && program->steps.items[i].kind == STEP_EXTERN;
-        if (!is_extern && i != program->steps.count && i != program->header.prepare_steps)
+        bool paused = i > 0 && program->steps.items[i - 1].releases_inputs;
+        if (!is_extern && !paused && i != program->steps.count && i != program->header.prepare_steps)
             continue;
         if (i > begin)
             add_stretch(&finder, begin, i);

@@ -1,4 +1,4 @@
-// A stretch is the prepare program, or the steps between two externs. It is enqueued as a whole.
+// A stretch is the prepare program, or the steps between two externs or pauses. It is enqueued as a whole.
 #ifndef BRAZE_RUNTIME_CUDA_STRETCH_H
 #define BRAZE_RUNTIME_CUDA_STRETCH_H
 
