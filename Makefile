@@ -7,7 +7,7 @@ SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name 
 C_FILES := $(shell find examples include src python/extension tests -name '*.[ch]')
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
-.PHONY: demo install test test-c test-python test-sanitized test-checkpoints test-cuda-compile test-gpu lint format bench clean
+.PHONY: demo install test test-c test-python test-sanitized test-slow test-checkpoints test-cuda-compile test-gpu lint format bench clean
 .NOTPARALLEL:
 
 demo: install .venv/demo.group
@@ -28,6 +28,9 @@ test-python: install .venv/test.group
 test-sanitized: build/sanitize/build.ninja
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel $$(nproc)
+
+test-slow: install .venv/test.group
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto -m "slow and not checkpoints"
 
 test-checkpoints: install .venv/test.group
 	$(BIN)/python -m pytest -m checkpoints

@@ -6,6 +6,7 @@ from torch import nn
 
 import braze
 from decoders import prepared_buffers, prompts, schedules, small_decoder
+from packages import braze_command, export, packaged
 from support import assert_close, compile_whole, default_device
 
 
@@ -86,3 +87,48 @@ def test_torchao(group):
     assert actual.tolist() == expected.tolist()
     assert prepared_buffers(found[0]) == []
     assert braze.metrics()[-1].scratch_bytes < 64 * 32
+
+
+class Tied(nn.Module):
+    """A linear layer, a product with weights that are stored the other way, and a table tied to a head."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.linear = nn.Embedding(2048, 256), nn.Linear(256, 256)
+        self.sideways = nn.Parameter(torch.randn(256, 256) / 16)
+        self.head = nn.Linear(256, 2048, bias=False)
+        self.table.weight = self.head.weight
+
+    def forward(self, ids):
+        return self.head(self.linear(self.table(ids)).relu() @ self.sideways)
+
+
+def round_as_torchao(weight):
+    scale = (weight.abs().amax(1, keepdim=True) / 127.5).float().clamp(min=torch.finfo(torch.float32).eps)
+    weight.copy_((weight * (1 / scale)).round().clamp(-128, 127) * scale)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_command_quantizes_a_float_program(dtype, tmp_path):
+    model, ids = Tied().to(dtype), prompts(2, 3)
+    model.linear.weight[3] = 0
+    torch.export.save(export(model, ids), tmp_path / "model.pt2")
+    braze_command("compile", tmp_path / "model.pt2", "--quantize", "int8")
+    for weight in (model.head.weight, model.linear.weight, model.sideways.t()):
+        round_as_torchao(weight)
+    assert_close(
+        braze.load(tmp_path / "model.brz")(ids), model(ids), 1e-6 if dtype == torch.float32 else 1e-3
+    )
+    assert (tmp_path / "model.brz").stat().st_size < 1.3 * sum(x.numel() for x in model.parameters())
+
+
+def test_what_cannot_be_quantized():
+    model = nn.Linear(4, 4)
+    model.weight[1, 1] = torch.inf
+    program = export(model, torch.randn(2, 4))
+    with pytest.raises(ValueError, match="not to 'int4'"):
+        packaged(program, quantize="int4")
+    with pytest.raises(ValueError, match="left out cannot be quantized"):
+        packaged(program, quantize="int8", weights=False)
+    with pytest.raises(ValueError, match='"weight" cannot be quantized: it has an infinity'):
+        packaged(program, quantize="int8")

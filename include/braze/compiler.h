@@ -120,6 +120,8 @@ typedef struct braze_options {
     const char *target;
     // Give up atomic additions on a GPU, whose order varies from run to run.
     bool deterministic;
+    // Neither pack nor merge the frozen weights of a matmul, which would take a second copy of them.
+    bool single_copy;
     // Unless NULL, called on the compiling thread as each of the phases in braze_metrics ends.
     void (*phase_ended)(void *context, const char *name);
     void *context;
@@ -229,7 +231,11 @@ typedef struct braze_package_options {
     // Unless NULL, gets `context` and one line of JSON for each program, as docs/metrics.md describes it. It
     // is called on the calling thread when the work has ended, even by a failure.
     void (*record)(void *context, const char *json);
-    int64_t reserved[6];
+    // "int8" quantizes the weights of linear layers, with a scale for each output. NULL leaves them.
+    const char *quantize;
+    // As in braze_options, so that methods for any number of rows share their weights.
+    bool single_copy;
+    int64_t reserved[4];
 } braze_package_options;
 
 // Compiles each source into a method of a .brz package. The file appears whole or not at all, and equal

@@ -4,7 +4,7 @@ Importing this package does not import PyTorch.
 """
 
 from braze import aoti
-from braze._generation import compile_config
+from braze._generation import compile_config, package_decoder
 from braze._metrics import GraphBreak, Metrics, metrics, write_metrics, write_trace
 from braze._model import Model, load
 from braze._package import package
@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "metrics",
     "package",
+    "package_decoder",
     "profile",
     "report",
     "verify",

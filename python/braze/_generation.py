@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from braze._options import parse_options
+from braze._package import Destination, Project, Targets, package_programs
 
 if TYPE_CHECKING:
+    from torch.nn import Module
     from transformers import CompileConfig
 
 
@@ -26,3 +28,33 @@ def compile_config(
     # Otherwise transformers leaves a model on the CPU uncompiled.
     config._compile_all_devices = True  # type: ignore[assignment]
     return config
+
+
+def package_decoder(
+    hf_model: "Module",
+    path: Destination,
+    *,
+    max_length: int,
+    quantize: str | None = None,
+    metadata: Mapping[str, str] | None = None,
+    targets: Targets = None,
+    sources: bool = False,
+) -> Destination:
+    """Packages a causal language model for `Model.generate`, with a cache of `max_length` tokens. Returns `path`.
+
+    The other keywords are as in `package`.
+    """
+    from braze._decoder import export_methods
+
+    methods, limits = export_methods(hf_model, max_length)
+    project = Project() if sources else None
+    package_programs(
+        methods,
+        path,
+        targets,
+        {**(metadata or {}), **limits},
+        project=project,
+        quantize=quantize,
+        single_copy=True,
+    )
+    return path

@@ -5,11 +5,11 @@ import json
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
-from braze import _native
+from braze import _native, _tokens
 from braze._arrays import EXTENDED_DTYPES, Place, extended_dtype, is_tensor, view_array, view_scalar
 from braze._trees import Signature
 
@@ -109,6 +109,27 @@ class Model:
         for index, dtype in dtypes:
             outputs[index] = outputs[index].view(dtype)
         return outputs
+
+    def generate(
+        self,
+        ids: Any,
+        *,
+        max_new_tokens: int,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_ids: int | Iterable[int] | None = None,
+        on_token: Callable[[int], object] | None = None,
+    ) -> Any:
+        """Continues a prompt with a package from `package_decoder`, and returns the prompt and the new ids.
+
+        `ids` is a list, an array or a tensor, of one row or several, and so is the result. Unless `temperature`,
+        `top_k` or `top_p` is given, the likeliest token is picked. `stop_ids` replaces the model's end of text.
+        `on_token` gets each new id, and may return False to stop.
+        """
+        request = _tokens.Request(max_new_tokens, temperature, top_k, top_p, seed, stop_ids, on_token)
+        return _tokens.generate(self._handle, ids, request, self.metadata)
 
     def load_weights(self, mapping: Mapping[str, Any], *, strict: bool = True, borrow: bool = False) -> None:
         """Replaces weights by tensors or arrays, named as in a state_dict. A wrong one leaves all as they were.

@@ -178,12 +178,26 @@ def package(
     project: tuple[Any, ...] | None,
     deterministic: bool,
     record: Callable[[bytes], None],
+    quantize: str | None,
+    single_copy: bool,
     /,
 ) -> None:
     """A program is its method, path, targets and metadata. A project is as braze_project."""
 
 def model_open(source: bytes, is_path: bool, device: int, gpu: int, threads: int, /) -> Model: ...
 def model_clone(model: Model, /) -> Model: ...
+def model_generate(
+    model: Model,
+    prompt: bytes,
+    max_new_tokens: int,
+    temperature: float,
+    top_k: int,
+    top_p: float,
+    seed: int,
+    stop_ids: bytes | None,
+    on_token: Callable[[int], bool],
+    /,
+) -> None: ...
 def model_manifest(model: Model, /) -> bytes: ...
 def model_method(model: Model, name: str, /) -> tuple[Method, str, int]:
     """The method, which lives only as long as the model, with its target and its GPU or -1."""

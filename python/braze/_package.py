@@ -63,6 +63,8 @@ def write_package(
     *,
     weights: bool = True,
     project: Project | None = None,
+    quantize: str | None = None,
+    single_copy: bool = False,
 ) -> None:
     from braze._torch_export import wants_determinism
 
@@ -73,6 +75,8 @@ def write_package(
         project and astuple(project),
         wants_determinism(),
         add_package_record,
+        quantize,
+        single_copy,
     )
     if isinstance(destination, str | os.PathLike):
         if b"\0" in (path := os.fsencode(destination)):
@@ -128,13 +132,29 @@ def package(
     weights: bool = True,
     targets: Targets | Mapping[str, Targets] = None,
     sources: bool = False,
+    quantize: str | None = None,
 ) -> Destination:
     """Compiles an exported program, or several by method name, into a package. Returns `path_or_buffer`.
 
     `weights=False` leaves the state_dict out, for `Model.load_weights` to supply. `targets` lists what to compile
     for, or does so by method name; the default is this machine, on the device of each program. `sources=True`
-    adds a CMake project that builds the model as a library.
+    adds a CMake project that builds the model as a library. `quantize="int8"` does so to linear layers' weights.
     """
+    project = Project() if sources else None
+    package_programs(
+        program, path_or_buffer, targets, metadata or {}, weights=weights, project=project, quantize=quantize
+    )
+    return path_or_buffer
+
+
+def package_programs(
+    program: "ExportedProgram | Mapping[str, ExportedProgram]",
+    destination: Location,
+    targets: Targets | Mapping[str, Targets],
+    metadata: Mapping[str, str],
+    **options: Any,
+) -> None:
+    """The options are those of `write_package`."""
     from torch.export import ExportedProgram
 
     programs = dict(program) if isinstance(program, Mapping) else {"model": program}
@@ -150,7 +170,6 @@ def package(
     if isinstance(targets, Mapping) and (unknown := [name for name in targets if name not in programs]):
         raise ValueError(f"targets names the method {unknown[0]!r}, but the methods are {list(programs)}")
 
-    project = Project() if sources else None
     with tempfile.TemporaryDirectory(prefix="braze-") as folder:
         saved = [
             Source(name, Path(folder, f"{number}.pt2"), _targets_of(name, targets))
@@ -158,6 +177,5 @@ def package(
         ]
         save_until_accepted(
             [(programs[source.method], source.path) for source in saved],
-            lambda: write_package(saved, path_or_buffer, metadata or {}, weights=weights, project=project),
+            lambda: write_package(saved, destination, metadata, **options),
         )
-    return path_or_buffer

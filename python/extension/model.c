@@ -28,7 +28,7 @@ static PyObject *wrap_model(braze_code code, braze_model *model, const braze_sta
     return capsule;
 }
 
-static int parse_model(PyObject *object, void *model) {
+int parse_model(PyObject *object, void *model) {
     return (*(braze_model **)model = PyCapsule_GetPointer(object, MODEL_CAPSULE)) != NULL;
 }
 
@@ -258,6 +258,7 @@ bool add_package_functions(PyObject *module) {
         {"model_clone", model_clone, METH_O, NULL},
         {"model_manifest", model_manifest, METH_O, NULL},
         {"model_method", model_method, METH_VARARGS, NULL},
+        {"model_generate", native_model_generate, METH_VARARGS, NULL},
         {"method_call", method_call, METH_VARARGS, NULL},
         {"method_set_weights", method_set_weights, METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},

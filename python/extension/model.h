@@ -10,6 +10,9 @@
 bool add_package_functions(PyObject *module);
 
 PyObject *native_package(PyObject *module, PyObject *args);
+PyObject *native_model_generate(PyObject *module, PyObject *args);
+// A converter for "O&".
+int parse_model(PyObject *object, void *model);
 // Raises the exception for the status, unless a callback has raised one.
 PyObject *raise_package_status(const braze_status *status);
 

@@ -106,9 +106,9 @@ PyObject *native_package(PyObject *Py_UNUSED(module), PyObject *args) {
     Packaging packaging = {
         .options = {.progress = check_signals, .context = &packaging, .record = pass_record}};
     PyObject *programs, *metadata, *settings;
-    int weights, deterministic, is_static;
-    if (!PyArg_ParseTuple(args, "OOOpOpO", &programs, &packaging.write, &metadata, &weights, &settings,
-                          &deterministic, &packaging.record))
+    int weights, deterministic, single_copy, is_static;
+    if (!PyArg_ParseTuple(args, "OOOpOpOzp", &programs, &packaging.write, &metadata, &weights, &settings,
+                          &deterministic, &packaging.record, &packaging.options.quantize, &single_copy))
         return NULL;
     braze_project project = {0};
     if (settings != Py_None) {
@@ -119,6 +119,7 @@ PyObject *native_package(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     packaging.options.omit_weights = !weights;
     packaging.options.deterministic = deterministic;
+    packaging.options.single_copy = single_copy;
     packaging.blocks = PyList_New(0);
     PyObject *result = packaging.blocks ? package_with(&packaging, programs, metadata) : NULL;
     Py_XDECREF(packaging.blocks);

@@ -11,6 +11,9 @@ Arena *aten_arena(braze_graph *graph);
 braze_code aten_status(const braze_graph *graph, braze_status *status);
 // From now on the input, counted from 0, is not frozen.
 void aten_thaw(braze_graph *graph, int32_t input);
+// From now on the input, a float matrix that nothing writes, comes as int8 that is dense with `dimension`
+// outermost. Adds an input with a float32 scale for each position along that, and returns its number.
+int32_t aten_quantize(braze_graph *graph, int32_t input, int dimension);
 
 // Empties the graph.
 void aten_reset(braze_graph *graph);

@@ -330,6 +330,15 @@ void aten_thaw(braze_graph *graph, int32_t input) {
     graph->inputs.items[input].frozen = false;
 }
 
+int32_t aten_quantize(braze_graph *graph, int32_t input, int dimension) {
+    braze_size size = graph->types.items[graph->inputs.items[input].value].sizes[dimension];
+    braze_size one = braze_graph_constant(graph, 1), zero = braze_graph_constant(graph, 0);
+    graph->inputs.items[input].scales = graph->inputs.count;
+    graph->inputs.items[input].scaled_dimension = dimension;
+    braze_graph_input(graph, &(braze_type){BRAZE_FLOAT32, 1, &size, &one, zero, -1}, true);
+    return graph->inputs.items[input].scales;
+}
+
 braze_code aten_status(const braze_graph *graph, braze_status *status) {
     if (graph->status.code != BRAZE_OK)
         *status = graph->status;

@@ -16,6 +16,8 @@ typedef struct CapturedSize {
 typedef struct CapturedInput {
     braze_value value;
     bool frozen, is_seed;
+    // See aten_quantize: the input that holds its scales, or else 0, and the dimension that they run along.
+    int32_t scales, scaled_dimension;
 } CapturedInput;
 
 typedef LIST(braze_value) ValueList;

@@ -62,6 +62,8 @@ void aten_fingerprint(const braze_graph *graph, Text *text) {
         put_integer(text, input->value);
         put_integer(text, input->frozen);
         put_integer(text, input->is_seed);
+        put_integer(text, input->scales);
+        put_integer(text, input->scaled_dimension);
     }
     put_integer(text, graph->calls.count);
     FOR_EACH (call, graph->calls) {

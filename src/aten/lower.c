@@ -41,14 +41,32 @@ static void describe_tensor(const Driver *driver, const braze_type *type, Tensor
     tensor->root = tensor;
 }
 
+static Node *dequantized(Graph *graph, Node *integers, const CapturedInput *input, Dtype dtype) {
+    Dims axes = dims_axes(&integers->sizes), output = {1, {axes.at[input->scaled_dimension]}};
+    Expr *scale = node_load(graph->inputs.items[input->scales], &output);
+    return graph_map(graph, &integers->sizes,
+                     expr_cast(multiply(expr_cast(node_element(integers), DTYPE_F32), scale), dtype));
+}
+
 static void add_inputs(const Driver *driver) {
     FOR_EACH (input, driver->captured->inputs) {
         Tensor *tensor = &driver->tensors[input->value];
+        if (input->scales) {
+            const int order[] = {input->scaled_dimension, !input->scaled_dimension};
+            Dims strides = dims_strides_in_order(&tensor->sizes, order);
+            tensor->node = graph_input(driver->graph, DTYPE_I8, &tensor->sizes, &strides, false);
+            continue;
+        }
         tensor->node =
             graph_input(driver->graph, tensor->dtype, &tensor->sizes, &tensor->strides, input->frozen);
         tensor->input = tensor->pin = tensor->node;
         if (input->is_seed)
             driver->randomness->seed = tensor->node;
+    }
+    FOR_EACH (input, driver->captured->inputs) {
+        Tensor *tensor = &driver->tensors[input->value];
+        if (input->scales)
+            tensor->node = dequantized(driver->graph, tensor->node, input, tensor->dtype);
     }
 }
 

@@ -42,7 +42,7 @@ typedef struct Command {
     int (*run)(const Arguments *arguments);
 } Command;
 
-extern const Command compile_command, run_command, inspect_command, bench_command;
+extern const Command compile_command, run_command, inspect_command, bench_command, generate_command;
 
 // ---- arguments.c ----
 
@@ -91,8 +91,10 @@ void progress_clear(void);
 
 // For the table of a command that calls open_session.
 // clang-format off
-#define SESSION_OPTIONS                                                                              \
-    {"method", "NAME", "The method to call (default: the only one, or else 'model')", 'm'},          \
+#define SESSION_OPTIONS \
+    {"method", "NAME", "The method to call (default: the only one, or else 'model')", 'm'}, \
+    WEIGHT_OPTIONS
+#define WEIGHT_OPTIONS                                                                               \
     {"weights", "PATH", "Take weights from a safetensors file, index or folder; may be repeated", 'w'}, \
     {"device", "DEVICE", "cpu, cuda or cuda:N (default: the best target that runs here)", 'd'},      \
     {"threads", "N", "CPU threads (default: $OMP_NUM_THREADS, or every core)", 't'}

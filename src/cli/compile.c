@@ -86,6 +86,7 @@ static int compile(const Arguments *arguments) {
                                      .target_count = targets.count,
                                      .omit_weights = option_given(arguments, "no-weights"),
                                      .deterministic = option_given(arguments, "deterministic"),
+                                     .quantize = option_text(arguments, "quantize", NULL),
                                      .progress = show_stage,
                                      .project =
                                          option_given(arguments, "sources") ? &(braze_project){0} : NULL};
@@ -123,6 +124,7 @@ const Command compile_command = {
          "on; may be repeated (default: this machine, on the device of the export)",
          0},
         {"metadata", "KEY=VALUE", "Store a string in the package; may be repeated", 0},
+        {"quantize", "int8", "Store the weights of linear layers in 8 bits, with a scale for each output", 0},
         {"no-weights", NULL, "Leave the weights out, to be supplied when it runs", 0},
         {"sources", NULL, "Add a CMake project that builds the model as a library", 0},
         {"deterministic", NULL, "On a GPU, give the same bits on every run", 0},

@@ -5,7 +5,7 @@
 #include <string.h>
 
 static const Command *const commands[] = {
-    &compile_command, &run_command, &inspect_command, &bench_command, NULL,
+    &compile_command, &run_command, &inspect_command, &bench_command, &generate_command, NULL,
 };
 
 static void print_help(FILE *stream) {

@@ -50,11 +50,11 @@ static Graph *lower_and_optimize(Compilation *compilation) {
         graph = split_attention(graph);
         graph = choose_gpu_routines(graph, compilation->target);
         graph = fuse_library_epilogues(graph);
-        graph = merge_matmuls(graph);
+        graph = compilation->options.single_copy ? graph : merge_matmuls(graph);
         graph = pad_matmuls(graph);
     } else {
         graph = fold_query_heads(graph);
-        graph = pack_weights(graph, compilation->target);
+        graph = pack_weights(graph, compilation->target, compilation->options.single_copy);
     }
     graph = split_reductions(graph, compilation->target);
     graph = inline_maps(graph);
@@ -101,6 +101,7 @@ static CacheKey cache_key(Compilation *compilation) {
     key.ends[KEY_TARGET] = text->length;
     text_print(text, "forbid_fallback %d\ndeterministic %d\n", compilation->options.forbid_fallback,
                compilation->options.deterministic);
+    text_print(text, "single_copy %d\n", compilation->options.single_copy);
     key.ends[KEY_OPTIONS] = text->length;
     (is_for_gpu(compilation) ? nvrtc_fingerprint : toolchain_fingerprint)(compilation->target, text);
     key.ends[KEY_TOOLCHAIN] = text->length;

@@ -97,6 +97,7 @@ static void make_package(Packaging *packaging, FILE *stream, const char *label) 
         packaging_report(packaging, "reading", i, packaging->source_count);
         read_source(packaging, &packaging->sources[i]);
     }
+    packaging_quantize(packaging);
     packaging_gather_weights(packaging);
     packaging_report(packaging, "reading", packaging->source_count, packaging->source_count);
     records_end_phase(packaging, "read");

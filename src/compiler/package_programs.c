@@ -88,6 +88,7 @@ static Compiled compile(Compiler *compiler, const Draft *draft, const Target *ta
                              options->project && target->id != TARGET_CUDA ? NEW(arena, KernelSource) : NULL};
     const braze_options settings = {.forbid_fallback = true,
                                     .deterministic = options->deterministic,
+                                    .single_copy = options->single_copy,
                                     .phase_ended = records_end_phase,
                                     .context = compiler->packaging};
     const braze_metrics *metrics;

@@ -51,6 +51,8 @@ const char *packaging_store(Packaging *packaging, const char *folder, Content co
 // This and packaging_add_project do nothing unless the options ask for a project.
 void packaging_check_project(Packaging *packaging);
 void packaging_choose_targets(Packaging *packaging, Draft *draft);
+// Does nothing unless the options ask for it.
+void packaging_quantize(Packaging *packaging);
 // Fills in the manifest's storages, and makes the drafts' weights views of those.
 void packaging_gather_weights(Packaging *packaging);
 // Adds the drafts' programs, and notes what they write.

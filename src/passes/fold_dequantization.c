@@ -60,6 +60,24 @@ static Expr *dequantized_element(Node *operand) {
     return NULL;
 }
 
+// A scale that a whole column shares is cheaper to apply to the product, which also spares a rounding.
+// Returns it, and leaves the integer in `element`, if that is how the weights are made.
+static Expr *take_scale(Expr **element, int sum_axis) {
+    Expr *product = (*element)->op == OP_CAST ? (*element)->args[0] : *element;
+    if (product->op != OP_MUL || product->dtype != DTYPE_F32 ||
+        dtype_for_arithmetic((*element)->dtype) != DTYPE_F32 || dtype_bytes((*element)->dtype) < 2)
+        return NULL;
+    for (int i = 0; i < 2; i++) {
+        Expr *integer = product->args[i], *scale = product->args[!i];
+        if (integer->op == OP_CAST && integer->args[0]->dtype == DTYPE_I8 &&
+            !(scale->axes & 1U << sum_axis)) {
+            *element = expr_cast(integer->args[0], (*element)->dtype);
+            return scale;
+        }
+    }
+    return NULL;
+}
+
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Expr *element = node->kind == NODE_MATMUL ? dequantized_element(node->operands[1]) : NULL;
     if (!element)
@@ -68,9 +86,13 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     FOR_EACH (part, parts)
         if ((*part)->op == OP_LOAD && (*part)->dtype == DTYPE_I8)
             rewriter->mapped[(*part)->node->id]->frozen = false;
-    Node *weights =
-        graph_map(rewriter->to, &node->operands[1]->sizes, rewriter_expression(rewriter, element));
-    return graph_matmul(rewriter->to, rewriter->mapped[node->operands[0]->id], weights);
+    Graph *graph = rewriter->to;
+    const Dims *sizes = &node->operands[1]->sizes;
+    element = rewriter_expression(rewriter, element);
+    Expr *scale = take_scale(&element, sizes->rank - 2);
+    Node *product =
+        graph_matmul(graph, rewriter->mapped[node->operands[0]->id], graph_map(graph, sizes, element));
+    return scale ? graph_map(graph, &product->sizes, expr_mul(node_element(product), scale)) : product;
 }
 
 Graph *fold_dequantization(const Graph *graph) {

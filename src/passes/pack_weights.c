@@ -8,6 +8,7 @@ enum { THIN_ROWS = 4, LONG_SUM = 256 };
 
 typedef struct Packer {
     const Target *target;
+    bool never_panels;
     const bool *constant;
     // Weights that are used twice are packed once.
     Map packed, by_columns;
@@ -72,7 +73,7 @@ static Node *without_panels(Packer *packer, Graph *graph, const Node *matmul, No
     Node *stored = map_get(&packer->by_columns, weights);
     Node *narrow = before_widening(graph, weights);
     bool thin = matmul->sizes.at[0]->high <= THIN_ROWS && weights->sizes.at[0]->low >= LONG_SUM;
-    if (!thin && dtype_bytes(narrow->dtype) != 2)
+    if (!thin && !packer->never_panels && dtype_bytes(narrow->dtype) != 2)
         return NULL;
     if (!stored) {
         stored = has_contiguous_columns(narrow) ? narrow : graph_arrange(graph, narrow, (const int[]){1, 0});
@@ -112,7 +113,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     return graph_add(rewriter->to, &copy);
 }
 
-Graph *pack_weights(const Graph *graph, const Target *target) {
-    Packer packer = {.target = target, .constant = graph_constant_nodes(graph)};
+Graph *pack_weights(const Graph *graph, const Target *target, bool never_panels) {
+    Packer packer = {target, never_panels, .constant = graph_constant_nodes(graph)};
     return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &packer});
 }

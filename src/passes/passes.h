@@ -20,8 +20,9 @@ bool node_dequantizes(const Node *node, const ExprList *expressions);
 // Attention with one query and repeated keys and values becomes attention with a few queries.
 Graph *fold_query_heads(const Graph *graph);
 // Repacks the weights of convolutions, and those of matmuls if they are constant, into the target's panels.
-// Narrow weights, and those that meet only a few rows, are left with each column contiguous instead.
-Graph *pack_weights(const Graph *graph, const Target *target);
+// Narrow weights, and those that meet only a few rows, are left with each column contiguous instead; with
+// `never_panels`, so are those of every matmul.
+Graph *pack_weights(const Graph *graph, const Target *target, bool never_panels);
 // Reduces a few long rows in two steps, so that the first has enough rows for every thread.
 Graph *split_reductions(const Graph *graph, const Target *target);
 

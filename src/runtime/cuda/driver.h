@@ -80,6 +80,7 @@ typedef struct PoolProperties {
     X(allocate_from_pool, cuMemAllocFromPoolAsync, void **memory, size_t bytes, void *pool, void *stream) \
     X(free_to_pool, cuMemFreeAsync, void *memory, void *stream)                                           \
     X(download, cuMemcpyDtoHAsync_v2, void *to, const void *from, size_t bytes, void *stream)             \
+    X(free_on_host, cuMemFreeHost, void *memory)                                                          \
     X(count_memory, cuMemGetInfo_v2, size_t *available, size_t *total)                                    \
     X(fill, cuMemsetD8Async, void *to, unsigned char value, size_t bytes, void *stream)                   \
     X(upload, cuMemcpyHtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)               \
@@ -93,6 +94,7 @@ typedef struct PoolProperties {
     X(call_on_host, cuLaunchHostFunc, void *stream, void (*function)(void *context), void *context)       \
     X(create_event, cuEventCreate, void **event, unsigned flags)                                          \
     X(record_event, cuEventRecord, void *event, void *stream)                                             \
+    X(wait_for_event, cuEventSynchronize, void *event)                                                    \
     X(time_between, cuEventElapsedTime, float *milliseconds, void *start, void *end)                      \
     X(destroy_event, cuEventDestroy_v2, void *event)                                                      \
     X(is_capturing, cuStreamIsCapturing, void *stream, int *state)                                        \

@@ -37,6 +37,7 @@ static braze_code create(Package *package, const braze_model_options *options, b
     *model = (braze_model){package, *options, methods, .variables = variables, .supplies = supplies};
     create_lock(&model->lock);
     pthread_mutex_init(&model->lane_lock, NULL);
+    model->generating = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     for (int i = 0; i < manifest->methods.count; i++) {
         const ManifestMethod *stored = &manifest->methods.items[i];
         methods[i] = (braze_method){model, stored, &stored->signature, package->views[i], .gpu = ON_HOST};
@@ -124,6 +125,7 @@ void braze_model_destroy(braze_model *model) {
     if (!model)
         return;
     const Manifest *manifest = &model->package->manifest;
+    feed_close(&model->feed);
     Session session = {0};
     braze_status ignored;
     bool on_gpu = uses_gpu(model) && session_begin(&session, &(braze_gpu){.device = model->options.gpu_index},
@@ -140,6 +142,7 @@ void braze_model_destroy(braze_model *model) {
         memory_release(model->variables[i].value);
     pthread_rwlock_destroy(&model->lock);
     pthread_mutex_destroy(&model->lane_lock);
+    pthread_mutex_destroy(&model->generating);
     package_release(model->package);
     free(model->methods), free(model->variables), free(model->supplies), free(model);
 }

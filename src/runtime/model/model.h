@@ -2,6 +2,7 @@
 #ifndef BRAZE_RUNTIME_MODEL_MODEL_H
 #define BRAZE_RUNTIME_MODEL_MODEL_H
 
+#include "runtime/model/feed.h"
 #include "runtime/model/memory.h"
 #include "runtime/model/package.h"
 #include "runtime/workspace.h"
@@ -48,6 +49,10 @@ struct braze_model {
 
     pthread_mutex_t lane_lock;
     Lane *idle_lanes;
+
+    // Held for all the calls of one generation. It guards the feed.
+    pthread_mutex_t generating;
+    Feed feed;
 };
 
 // The size or integer that a symbol's value is read from: scale * symbol + shift.
