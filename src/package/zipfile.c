@@ -73,30 +73,66 @@ static bool is_clutter(const char *name) {
     return !*last || strcmp(last, ".DS_Store") == 0 || strncmp(name, "__MACOSX/", 9) == 0;
 }
 
+// A little-endian number, or all ones if it is not within the archive.
+static uint64_t number_at(const ZipFile *zip, uint64_t position, size_t bytes) {
+    uint64_t number = 0;
+    if (position > (uint64_t)zip->bytes || bytes > (uint64_t)zip->bytes - position)
+        return UINT64_MAX;
+    memcpy(&number, zip->data + position, bytes);
+    return number;
+}
+
+// In the order that the ZIP64 field has them.
+typedef struct Extent {
+    uint64_t bytes, stored_bytes, header;
+} Extent;
+
+// From the directory's record, because minizip 1.1 never reads the ZIP64 field where a long has 64 bits.
+static Extent read_extent(const ZipFile *zip, uint64_t record, const unz_file_info64 *about) {
+    enum { STORED_BYTES = 20, BYTES = 24, HEADER = 42, NAME = 46, ZIP64 = 1 };
+    uint64_t numbers[] = {number_at(zip, record + BYTES, 4), number_at(zip, record + STORED_BYTES, 4),
+                          number_at(zip, record + HEADER, 4)};
+    uint64_t field = record + NAME + about->size_filename, end = field + about->size_file_extra;
+    while (field + 4 <= end && end <= (uint64_t)zip->bytes && number_at(zip, field, 2) != ZIP64)
+        field += 4 + number_at(zip, field + 2, 2);
+    for (int i = 0; i < COUNT_OF(numbers); i++) {
+        if (numbers[i] != UINT32_MAX || field + 12 > end)
+            continue;
+        numbers[i] = number_at(zip, field + 4, 8);
+        field += 8;
+    }
+    return (Extent){numbers[0], numbers[1], numbers[2]};
+}
+
 static void add_entry(ZipFile *zip, unzFile reader, char *name) {
+    enum { HEADER_MARK = 0x04034b50, NAME_BYTES = 26, FIELD_BYTES = 28, HEADER_BYTES = 30 };
     unz_file_info64 about;
     if (unzGetCurrentFileInfo64(reader, &about, name, MOST_NAME_BYTES, NULL, 0, NULL, 0) != UNZ_OK)
         DAMAGED(zip, "entry %d of its directory cannot be read", zip->entries.count);
     if (is_clutter(name))
         return;
-    if (about.flag & ENCRYPTED || (about.compression_method && about.compression_method != Z_DEFLATED))
+    bool is_deflated = about.compression_method == Z_DEFLATED;
+    if (about.flag & ENCRYPTED || (about.compression_method && !is_deflated))
         arena_fail(
             zip->arena, BRAZE_UNSUPPORTED,
             "%s is damaged, or its entry %s is encrypted or compressed with something other than deflate",
             zip->label, name);
-    if (unzOpenCurrentFile2(reader, NULL, NULL, true) != UNZ_OK)
-        DAMAGED(zip, "the header of %s disagrees with the directory", name);
-    uint64_t offset = unzGetCurrentFileZStreamPos64(reader), end = (uint64_t)zip->bytes;
-    bool is_deflated = about.compression_method == Z_DEFLATED;
-    if (offset > end || about.compressed_size > end - offset ||
-        (is_deflated ? about.uncompressed_size / BEST_DEFLATE_RATIO > about.compressed_size
-                     : about.uncompressed_size != about.compressed_size))
+    Extent extent = read_extent(zip, unzGetOffset64(reader), &about);
+    uint64_t end = (uint64_t)zip->bytes, offset = extent.header + HEADER_BYTES;
+    if (number_at(zip, extent.header, 4) != HEADER_MARK || offset > end)
+        DAMAGED(zip, "%s is not where the directory says", name);
+    offset += number_at(zip, extent.header + NAME_BYTES, 2) + number_at(zip, extent.header + FIELD_BYTES, 2);
+    if (offset > end || extent.stored_bytes > end - offset ||
+        (is_deflated ? extent.bytes / BEST_DEFLATE_RATIO > extent.stored_bytes
+                     : extent.bytes != extent.stored_bytes))
         DAMAGED(zip, "the size of %s is impossible", name);
-    unzCloseCurrentFile(reader);
     PUSH(zip->arena, zip->entries,
-         (ZipEntry){arena_format(zip->arena, "%s", name), (int64_t)about.uncompressed_size,
-                    (uint32_t)about.crc, (int64_t)offset, (int64_t)about.compressed_size, is_deflated, NULL,
-                    NULL});
+         (ZipEntry){.name = arena_format(zip->arena, "%s", name),
+                    .bytes = (int64_t)extent.bytes,
+                    .crc = (uint32_t)about.crc,
+                    .offset = (int64_t)offset,
+                    .stored_bytes = (int64_t)extent.stored_bytes,
+                    .is_deflated = is_deflated});
 }
 
 // The length of the folder that all entries are in, with its slash.

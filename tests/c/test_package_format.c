@@ -1,5 +1,5 @@
 // The .brz file: how it is written, and what is said of one that is damaged, newer or for another machine.
-#include "package/zipfile.h"
+#include "package/zipfile_write.h"
 #include "package_harness.h"
 
 static Text read_whole(const char *path) {
@@ -149,6 +149,23 @@ static void a_manifest_must_agree_with_the_rest(void **state) {
         FAILS(load_edited(path, edits[i][0], edits[i][1]), BRAZE_INVALID_ARGUMENT, "damaged");
 }
 
+// The gap before them is a hole, which takes no room.
+static void entries_may_lie_past_four_gigabytes(void **state) {
+    (void)state;
+    ZipFile *near = zipfile_open(&arena, make_package(ONLY_READS, NULL));
+    FILE *stream = fopen(in_root("far.brz"), "w");
+    assert_int_equal(fseeko(stream, UINT32_MAX - 1000, SEEK_SET), 0);
+    ZipWriter writer;
+    assert_true(zipfile_begin(&writer, stream));
+    FOR_EACH (entry, near->entries)
+        assert_true(zipfile_begin_entry(&writer, entry->name, entry->bytes) &&
+                    zipfile_append(&writer, zipfile_read(near, entry), (uint32_t)entry->bytes));
+    assert_true(zipfile_end(&writer) && fclose(stream) == 0);
+    braze_model *model = open_model(in_root("far.brz"));
+    assert_true(answers_with(method_of(model, NULL), as_stored));
+    braze_model_destroy(model);
+}
+
 static void the_best_target_is_picked(void **state) {
     (void)state;
     braze_model *model = open_model(make_package(ONLY_READS, NULL));
@@ -193,6 +210,7 @@ int main(void) {
         cmocka_unit_test(a_truncated_file_is_refused),
         cmocka_unit_test(what_is_newer_is_refused_unless_it_can_be_ignored),
         cmocka_unit_test(a_manifest_must_agree_with_the_rest),
+        cmocka_unit_test(entries_may_lie_past_four_gigabytes),
         cmocka_unit_test(the_best_target_is_picked),
         cmocka_unit_test(other_files_are_named),
     };
