@@ -45,7 +45,7 @@ class State(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         self._generators = [(x, x.get_state()) for x in (torch.default_generator, *gpus)]
         self._made: set[int] = set()
@@ -133,7 +133,7 @@ def named_leaves(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, A
             yield from named_leaves(f"{name}[{key!r}]", item, depth + 1)
     else:
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-        for key in [field.name for field in fields] or getattr(value, "__dict__", ()):
+        for key in [field.name for field in fields] or list(getattr(value, "__dict__", ())):
             yield from named_leaves(f"{name}.{key}", getattr(value, key), depth + 1)
 
 

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import platform
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -177,7 +178,8 @@ def options_as_json(options: Mapping[str, object]) -> str:
 
 def title(record: Metrics) -> str:
     which = record.compile_id or record.target or "package"
-    return f"{record.co_name or 'graph'} [{which}]{'' if record.is_forward else ' backward'}"
+    name = re.sub(r"torch_dynamo_resume_in_(.*)_at_(\d+)", r"\1 from line \2", record.co_name or "graph")
+    return f"{name} [{which}]{'' if record.is_forward else ' backward'}"
 
 
 def spans(record: Metrics) -> Iterator[tuple[str, float, float]]:

@@ -54,7 +54,7 @@ def _is_unspecified(node: Node) -> bool:
     """Uninitialized memory, and what one attention kernel keeps for its own backward pass."""
     if node.target is operator.getitem:
         producer: Any = node.args[0]
-        return node.args[1] != 0 and "_scaled_dot_product" in str(producer.target)
+        return bool(node.args[1]) and "_scaled_dot_product" in str(producer.target)
     return "empty" in str(node.target)
 
 

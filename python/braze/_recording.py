@@ -60,6 +60,14 @@ def _take_facts(record: Metrics, frame: Frame) -> None:
         record.fail_reason = f"{(record.fail_reason or '').rstrip()}\nat {place}"
 
 
+def _in_words(reason: str) -> str:
+    return (
+        f"A branch depends on a tensor's value ({reason})"
+        if reason.startswith("generic_jump Tensor")
+        else reason
+    )
+
+
 class _Dynamo:
     """Follows what Dynamo does before and after it calls the backend."""
 
@@ -91,7 +99,7 @@ class _Dynamo:
                 if (at.filename, at.lineno) not in self._break_places:
                     self._break_places.add((at.filename, at.lineno))
                     record.graph_breaks.append(
-                        GraphBreak(reason.reason, at.filename, at.lineno, at.line or "")
+                        GraphBreak(_in_words(reason.reason), at.filename, at.lineno, at.line or "")
                     )
         self._breaks_read = len(reasons)
         record.num_graph_breaks = max(record.num_graph_breaks, len(self._break_places))

@@ -1,7 +1,6 @@
 """One HTML page about all that this process has compiled."""
 
 import dataclasses
-import importlib.resources
 import json
 import linecache
 import os
@@ -96,7 +95,11 @@ def _events(records: list[Metrics]) -> Iterator[Html]:
             reason = _long_text(f"{record.fail_type}: {record.fail_reason}")
             rows.append(("Failure", link, _place(filename and f"{filename}:{lineno}"), reason))
     yield tag("h2", "Graph breaks, recompiles and failures")
-    yield table(("What", "Graph", "Where", "Why"), rows) if rows else tag("p", "None.", class_="faint")
+    yield (
+        table(("What", "Graph", "Where", "Why"), rows, "events")
+        if rows
+        else tag("p", "None.", class_="faint")
+    )
 
 
 def _profile_table(profile: _profile.Profile) -> Iterator[Html]:
@@ -260,7 +263,7 @@ def _body(records: list[Metrics]) -> Iterator[Html]:
 
 def report(path: str | os.PathLike[str]) -> None:
     """Writes one self-contained HTML page about this process's compiles, with the latest `braze.profile`."""
-    style = Html(importlib.resources.files("braze").joinpath("_report.css").read_text())
+    style = Html(Path(__file__).with_name("_report.css").read_text())
     head = tag("head", _HEAD, tag("title", "Braze report"), tag("style", style))
     page = tag("html", head, tag("body", _body(_metrics.metrics())), lang="en")
     # A file name that is not UTF-8 holds surrogates.

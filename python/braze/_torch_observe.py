@@ -92,7 +92,8 @@ def is_compiled(function: object) -> bool:
 
 def autograd_time(node: Any = None) -> int:
     """When this thread made that node of an autograd graph, or else now."""
-    return int(torch.autograd._get_sequence_nr() if node is None else node._sequence_nr())
+    native: Any = torch._C._autograd
+    return int(native._get_sequence_nr() if node is None else node._sequence_nr())
 
 
 @contextlib.contextmanager

@@ -13,7 +13,6 @@ from braze._accuracy import Float64, Results, State, first_difference, in_float6
 from braze._minify import inspecting, minify
 from braze._verify import Verification
 
-
 # Gives the tensor that a run used in place of this one.
 Twin = Callable[[torch.Tensor], torch.Tensor]
 
@@ -146,8 +145,8 @@ def _explain(trial: _Trial, compiled: Callable[..., Any], failure: Verification)
         )
         return dataclasses.replace(failure, note=note)
     finding = minify(suspects[0], _departs)
-    note = None if suspects[0].is_forward else "That operator is in the backward pass of that line."
-    return dataclasses.replace(failure, **finding._asdict(), note=note)
+    remark = None if suspects[0].is_forward else "That operator is in the backward pass of that line."
+    return dataclasses.replace(failure, **finding._asdict(), note=remark)
 
 
 def verify(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Verification:

@@ -33,7 +33,7 @@ class Verification:
             self.reproducer and f"Reproducer: {self.reproducer}",
             self.note,
         ]
-        return "\n".join(filter(None, lines))
+        return "\n".join(str(line) for line in lines if line)
 
 
 def verify(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Verification:

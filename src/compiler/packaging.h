@@ -61,9 +61,10 @@ void packaging_add_project(Packaging *packaging);
 // The stream can seek. `label` is what messages call it.
 void packaging_write(Packaging *packaging, FILE *stream, const char *label);
 
-// These do nothing unless the caller wants records. A phase goes to the latest program.
+// These do nothing unless the caller wants records. A phase goes to the latest program, and its `context` is
+// the packaging.
 void records_start(Packaging *packaging);
-void records_end_phase(void *packaging, const char *name);
+void records_end_phase(void *context, const char *name);
 void records_begin_program(Packaging *packaging, const Draft *draft, const Target *target);
 void records_end_program(Packaging *packaging, const braze_metrics *metrics);
 // Needs no arena_try. `failure` is NULL after a success.
