@@ -5,7 +5,7 @@
 #define MOST_FEW (REGISTERS / 8)
 
 enum {
-    PREFETCH_BYTES = 768,
+    PREFETCH_BYTES = 448,
     // Each lane sums 256 terms at most before its block is added to the rest.
     BLOCK_DEPTH = MOST_POSITIONS,
 };

@@ -13,7 +13,7 @@ enum {
     FETCHED_ELEMENTS = 16384 / REAL_BYTES,
     TASK_ROWS = 1024,
     // A task waits about as long for its first lines as it takes to read this many bytes.
-    START_BYTES = 16384,
+    START_BYTES = 65536,
 };
 
 typedef struct Thin {
