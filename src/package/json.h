@@ -10,7 +10,9 @@ enum { JSON_MOST_BYTES = 1 << 30 };
 
 // Hands the caller's reference to the arena. NULL counts as running out of memory.
 json_t *json_keep(Arena *arena, json_t *value);
-// Parses an entry, after checking its CRC.
+// NULL if the text is not JSON. What these two return lies in the arena, and must only be read.
+json_t *json_parse(Arena *arena, const char *text, size_t length, json_error_t *error);
+// Checks the entry's CRC first.
 json_t *json_from_entry(ZipFile *zip, ZipEntry *entry);
 
 #endif

@@ -32,6 +32,8 @@ static void unpack(const ZipFile *zip, json_t *value, const char *format, ...) {
     va_start(arguments, format);
     int failed = json_vunpack_ex(value, &error, 0, format, arguments);
     va_end(arguments);
+    if (failed && json_error_code(&error) == json_error_out_of_memory)
+        json_keep(zip->arena, NULL);
     if (failed)
         arena_fail(zip->arena, BRAZE_INVALID_ARGUMENT, "%s is damaged: in its manifest: %s", zip->label,
                    error.text);

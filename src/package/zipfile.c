@@ -155,7 +155,10 @@ static ZipFile *list_entries(ZipFile *zip) {
     Cursor *cursor = arena_copy(arena, &(Cursor){zip, 0}, sizeof(Cursor));
     zlib_filefunc64_def access = {open_cursor, read_cursor, NULL,       tell_cursor,
                                   seek_cursor, succeed,     has_failed, cursor};
+    errno = 0;
     unzFile reader = zip->bytes ? unzOpen2_64("", &access) : NULL;
+    if (!reader && errno == ENOMEM)
+        arena_fail(arena, BRAZE_OUT_OF_MEMORY, "out of memory while opening %s", zip->label);
     if (!reader)
         arena_fail(arena, BRAZE_INVALID_ARGUMENT, "%s is %s", zip->label,
                    !zip->bytes ? "empty"

@@ -7,8 +7,7 @@ enum { MAX_TREE_DEPTH = 64, MAX_NAME_BYTES = 1024 };
 
 // NULL if it is not JSON.
 static json_t *parse(const Reader *reader, const char *text) {
-    json_t *value = text ? json_loads(text, 0, NULL) : NULL;
-    return value ? json_keep(reader->arena, value) : NULL;
+    return text ? json_parse(reader->arena, text, strlen(text), NULL) : NULL;
 }
 
 // The keys of a node's children, if it has any. A dataclass lists the fields that are None after the others.
