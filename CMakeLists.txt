@@ -38,7 +38,7 @@ function(braze_generate target script symbol)
 endfunction()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.c src/package/*.c src/package/tensors/*.c
-     src/runtime/*.c src/runtime/cuda/*.c src/runtime/model/*.c src/runtime/profile/*.c)
+     src/runtime/*.c src/runtime/cuda/*.c src/runtime/model/*.c src/runtime/profile/*.c src/runtime/stream/*.c)
 add_library(braze_runtime STATIC ${runtime_sources})
 target_link_libraries(braze_runtime PUBLIC braze_archives OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
 include(src/runtime/cpu/routines.cmake OPTIONAL)

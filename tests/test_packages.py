@@ -402,7 +402,7 @@ def test_wrong_arguments(program, content, tmp_path):
         (lambda: braze.package(program, tmp_path / "no/model.brz"), OSError, "no/model.brz"),
         (lambda: braze.package(program, Full()), OSError, "no room"),
         (lambda: braze.load(tmp_path / "missing.brz"), FileNotFoundError, "missing.brz"),
-        (lambda: braze.load(content, weight_budget="1GiB"), NotImplementedError, "weight_budget"),
+        (lambda: braze.load(content, weight_budget="a lot"), ValueError, "number of bytes"),
         (lambda: braze.load(content, device="mps"), ValueError, "'mps'"),
     ]:
         with pytest.raises(error, match=message):

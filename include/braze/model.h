@@ -36,7 +36,11 @@ typedef struct braze_model_options {
     // For braze_model_open: the path may also be a shared library that a package's CMake project built.
     // Opening that runs its code.
     bool accept_library;
-    int64_t reserved[8];
+    // Unless zero, the bytes of the device's memory that all methods' weights may take. The rest are
+    // streamed: to a GPU from pinned host memory, and on the CPU from the file, which must then stay as it
+    // is.
+    int64_t weight_budget;
+    int64_t reserved[7];
 } braze_model_options;
 
 // Reads the package's manifest and no more, so it works whatever the package's targets are. The file may

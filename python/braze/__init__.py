@@ -7,6 +7,7 @@ from braze import aoti
 from braze._generation import compile_config, package_decoder
 from braze._metrics import GraphBreak, Metrics, metrics, write_metrics, write_trace
 from braze._model import Model, load
+from braze._offload import offload
 from braze._package import package
 from braze._profile import Profile, StepProfile, profile
 from braze._report import report
@@ -23,6 +24,7 @@ __all__ = [
     "compile_config",
     "load",
     "metrics",
+    "offload",
     "package",
     "package_decoder",
     "profile",

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from braze import _native, _tokens
 from braze._arrays import EXTENDED_DTYPES, Place, extended_dtype, is_tensor, view_array, view_scalar
+from braze._offload import parse_budget
 from braze._trees import Signature
 
 if TYPE_CHECKING:
@@ -184,13 +185,15 @@ def _read_all(buffer: Any) -> bytes:
     return content
 
 
-def open_model(source: Location | bytes, method: str, device: int, gpu: int, threads: int) -> Model:
+def open_model(
+    source: Location | bytes, method: str, device: int, gpu: int, threads: int, budget: int = 0
+) -> Model:
     if isinstance(source, str | os.PathLike):
         # For Python's own FileNotFoundError and its kin.
         with open(source, "rb"):
-            handle = _native.model_open(os.fsencode(source), True, device, gpu, threads)
+            handle = _native.model_open(os.fsencode(source), True, device, gpu, threads, budget)
     else:
-        handle = _native.model_open(_read_all(source), False, device, gpu, threads)
+        handle = _native.model_open(_read_all(source), False, device, gpu, threads, budget)
     return Model(handle, method, threads)
 
 
@@ -215,9 +218,9 @@ def load(
 
     `device` is "cpu", "cuda" or "cuda:N", and by default wherever the best target runs. `threads` is the
     number of CPU threads for each call, by default PyTorch's for its tensors and otherwise OpenMP's.
+    With a `weight_budget`, in bytes or as text such as "2GiB", the weights that do not fit it are streamed.
     """
-    if weight_budget is not None:
-        raise NotImplementedError("weight_budget must be None: this release keeps all weights on the device")
+    budget = 0 if weight_budget is None else parse_budget(weight_budget)
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
-    return open_model(path_or_buffer, method, *_parse_device(device), threads or 0)
+    return open_model(path_or_buffer, method, *_parse_device(device), threads or 0, budget)

@@ -21,6 +21,9 @@ class Prepared: ...
 class Plan: ...
 
 @final
+class Offload: ...
+
+@final
 class Model: ...
 
 @final
@@ -170,6 +173,12 @@ def plan_run(
 def gpu_use_allocator(allocate: Callable[[int, int], int], free: Callable[[int], None], /) -> None:
     """Comes before any run on a GPU. `allocate` takes bytes and a stream, and returns an address."""
 
+def offload_create(gpu: int, budget: int, /) -> Offload:
+    """While it lives, every run streams the inputs that lie in its memory."""
+
+def offload_allocate(offload: Offload, size: int, /) -> int: ...
+def offload_measure(offload: Offload, /) -> tuple[int, int, int]: ...
+def parse_bytes(text: str, /) -> int: ...
 def package(
     programs: tuple[tuple[str, bytes, tuple[str, ...], Pairs], ...],
     destination: bytes | Callable[[bytes], None],
@@ -184,7 +193,9 @@ def package(
 ) -> None:
     """A program is its method, path, targets and metadata. A project is as braze_project."""
 
-def model_open(source: bytes, is_path: bool, device: int, gpu: int, threads: int, /) -> Model: ...
+def model_open(
+    source: bytes, is_path: bool, device: int, gpu: int, threads: int, budget: int, /
+) -> Model: ...
 def model_clone(model: Model, /) -> Model: ...
 def model_generate(
     model: Model,

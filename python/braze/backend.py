@@ -15,6 +15,7 @@ from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
 from braze._program import Arguments, compile_aten
 from braze._sizes import is_static
+from braze._torch_offload import is_offloaded
 
 __all__ = ["compile_graph"]
 
@@ -89,6 +90,12 @@ class _Compilers:
         self.mutates = self.merges_inputs = False
         self._options = options
         self._parameters = {i for i, x in enumerate(inputs) if isinstance(x, torch.nn.Parameter)}
+        # Packing would make them resident.
+        self._offloaded = {
+            i
+            for i, x in enumerate(inputs)
+            if options.freeze and isinstance(x, torch.Tensor) and is_offloaded(x)
+        }
         self._versioned = {
             i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and not x.is_inference()
         }
@@ -124,6 +131,7 @@ class _Compilers:
             )
             if (origin in self._parameters or position in statistics)
             and position not in mutated
+            and origin not in self._offloaded
             and _layout.is_plain(node.meta["val"])
             and is_static(node.meta["val"])
         }

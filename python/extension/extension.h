@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include "braze/compiler.h"
+#include "braze/offload.h"
 
 // Native objects cross to Python as capsules with these names.
 #define GRAPH_CAPSULE "braze.graph"
@@ -67,6 +68,9 @@ typedef struct Frame {
     // NULL on the CPU.
     const braze_gpu *gpu;
     Slot *slots;
+    // Those that hold any of its inputs.
+    braze_offload **offloads;
+    int32_t offload_count;
     PyThreadState *thread;
 } Frame;
 
@@ -106,6 +110,13 @@ bool read_address(PyObject *tensor, void **address);
 bool read_symbols(const Frame *frame, int64_t *symbols);
 // Asks the host about each mutated input whose bytes may also be another input's.
 bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses);
+
+// Sets the frame's offloads, and tells them of weights that have changed.
+bool find_offloads(Frame *frame, PyObject *inputs, void *const *addresses);
+bool add_offload_functions(PyObject *module);
+
+// The tensor's version counter, or -1 if it has none.
+int64_t read_version(PyObject *tensor);
 
 braze_host frame_host(Frame *frame);
 

@@ -39,13 +39,16 @@ static int parse_method(PyObject *object, void *method) {
 static PyObject *model_open(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *source;
     int is_path, device;
+    long long budget;
     braze_model_options options = {.accept_library = true};
     char *bytes;
     Py_ssize_t length;
-    if (!PyArg_ParseTuple(args, "Spiii", &source, &is_path, &device, &options.gpu_index, &options.threads) ||
+    if (!PyArg_ParseTuple(args, "SpiiiL", &source, &is_path, &device, &options.gpu_index, &options.threads,
+                          &budget) ||
         PyBytes_AsStringAndSize(source, &bytes, &length) < 0)
         return NULL;
     options.device = (braze_device)device;
+    options.weight_budget = budget;
     braze_model *model = NULL;
     braze_status status;
     PyThreadState *thread = PyEval_SaveThread();

@@ -73,7 +73,7 @@ static bool initialize(PyObject *module) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             return false;
     return PyModule_AddStringConstant(module, "BRAZE_VERSION", braze_version()) == 0 &&
-           add_package_functions(module);
+           add_package_functions(module) && add_offload_functions(module);
 }
 
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): Python picks the name

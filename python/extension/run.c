@@ -48,7 +48,7 @@ typedef struct Stamp {
     int64_t version;
 } Stamp;
 
-static int64_t read_version(PyObject *tensor) {
+int64_t read_version(PyObject *tensor) {
     PyObject *number = PyObject_GetAttr(tensor, names._version);
     int64_t version = number ? PyLong_AsLongLong(number) : -1;
     Py_XDECREF(number);
@@ -134,7 +134,8 @@ static bool execute(Frame *frame, PyObject *inputs, const braze_prepared *prepar
     PyList_SetSlice(inputs, 0, plan->input_count, NULL);
     braze_status status;
     frame->thread = PyEval_SaveThread();
-    braze_code code = prepared ? braze_program_run(plan->program, prepared, workspace, run, &status)
+    braze_code code = prepared ? braze_program_run_offloaded(plan->program, prepared, workspace, run,
+                                                             frame->offloads, frame->offload_count, &status)
                                : braze_graph_interpret(plan->graph, &plan->options, run, &status);
     PyEval_RestoreThread(frame->thread);
     clear_slots(frame);
@@ -178,7 +179,7 @@ static bool read_addresses(const Plan *plan, PyObject *inputs, void **addresses)
 
 static bool run_frame(Frame *frame, PyObject *inputs, void **addresses, int64_t *symbols) {
     const Plan *plan = frame->plan;
-    if (!read_addresses(plan, inputs, addresses))
+    if (!read_addresses(plan, inputs, addresses) || !find_offloads(frame, inputs, addresses))
         return false;
     if (plan->mutates && !check_overlap(frame, inputs, addresses))
         return false;
@@ -214,6 +215,7 @@ PyObject *native_plan_run(PyObject *Py_UNUSED(module), PyObject *args) {
         Py_CLEAR(frame.outputs);
     PyMem_Free(symbols);
     PyMem_Free(addresses);
+    PyMem_Free((void *)frame.offloads);
     PyMem_Free(frame.slots);
     return frame.outputs;
 }

@@ -97,6 +97,7 @@ void progress_clear(void);
 #define WEIGHT_OPTIONS                                                                               \
     {"weights", "PATH", "Take weights from a safetensors file, index or folder; may be repeated", 'w'}, \
     {"device", "DEVICE", "cpu, cuda or cuda:N (default: the best target that runs here)", 'd'},      \
+    {"weight-budget", "SIZE", "Keep this much of the weights in memory, such as 2GiB, and stream the rest", 0}, \
     {"threads", "N", "CPU threads (default: $OMP_NUM_THREADS, or every core)", 't'}
 // clang-format on
 

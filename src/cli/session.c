@@ -1,4 +1,5 @@
 // A package that is loaded as the options say.
+#include "braze/offload.h"
 #include "braze/tensors.h"
 #include "cli/cli.h"
 
@@ -22,12 +23,25 @@ static void choose_device(const Arguments *arguments, braze_model_options *optio
     options->gpu_index = (int32_t)strtol(number, NULL, 10);
 }
 
+static int64_t read_budget(const Arguments *arguments) {
+    const char *text = option_text(arguments, "weight-budget", NULL);
+    int64_t bytes;
+    braze_status status;
+    if (!text)
+        return 0;
+    if (braze_parse_bytes(text, &bytes, &status) != BRAZE_OK)
+        fail_usage(arguments, "--weight-budget: %s", status.message);
+    // Zero would mean no budget.
+    return bytes ? bytes : 1;
+}
+
 braze_model *open_model(const Arguments *arguments, bool to_run) {
     if (arguments->operands.count == 0)
         fail_usage(arguments, "name a package");
     braze_model_options options = {.threads =
                                        (int32_t)option_integer(arguments, "threads", 0, 1, MOST_THREADS),
-                                   .accept_library = to_run};
+                                   .accept_library = to_run,
+                                   .weight_budget = read_budget(arguments)};
     choose_device(arguments, &options);
     braze_model *model;
     braze_status status;

@@ -198,6 +198,7 @@ static int map_file(ZipFile *zip, int file) {
         return errno;
     if (!S_ISREG(about.st_mode))
         return S_ISDIR(about.st_mode) ? EISDIR : ESPIPE;
+    zip->as_opened = about;
     zip->bytes = about.st_size;
     if (!zip->bytes)
         return 0;

@@ -6,6 +6,8 @@
 #include "base/map.h"
 #include "braze/model.h"
 
+#include <sys/stat.h>
+
 enum { ZIP_ALIGNMENT = 64, ZIP_MOST_ENTRIES = 1 << 20 };
 
 typedef struct ZipEntry {
@@ -29,6 +31,7 @@ typedef struct ZipFile {
     const char *data;
     int64_t bytes;
     bool is_mapped;
+    struct stat as_opened;
     // Whether its entries lie in a library instead of an archive, with no CRC.
     bool is_linked;
     // Its files. Folders, and what macOS adds when it zips one, are left out.

@@ -37,6 +37,10 @@ typedef struct Execution {
     void *state;
     // NULL unless the run is being profiled or observed.
     struct Watch *watch;
+    // What brings offloaded inputs to the device, and whether any arrive while the steps run.
+    struct Feeder *feeders;
+    int feeder_count;
+    bool is_streaming;
 } Execution;
 
 struct Device {

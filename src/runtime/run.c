@@ -1,6 +1,7 @@
 // One run of a program: finds each buffer's memory, and alternates between kernels and the host.
 #include "runtime/execution.h"
 #include "runtime/profile/watch.h"
+#include "runtime/stream/streamer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -219,19 +220,37 @@ static braze_code run_steps(Execution *execution) {
     return BRAZE_OK;
 }
 
-braze_code braze_program_run(const braze_program *program, const braze_prepared *prepared,
-                             braze_workspace *workspace, const braze_run *run, braze_status *status) {
+static braze_code feed_and_run(Execution *execution) {
+    if (!execution->feeder_count)
+        return run_steps(execution);
+    braze_code code = feeders_begin(execution);
+    if (code == BRAZE_OK)
+        code = run_steps(execution);
+    feeders_end(execution);
+    return code;
+}
+
+braze_code program_run_fed(const braze_program *program, const braze_prepared *prepared,
+                           braze_workspace *workspace, const braze_run *run, Feeder *feeders, int count,
+                           braze_status *status) {
     Execution execution = {.loaded = program,
                            .run = run,
                            .workspace = workspace,
                            .status = status,
-                           .prepared = (braze_prepared *)prepared};
+                           .prepared = (braze_prepared *)prepared,
+                           .feeders = feeders,
+                           .feeder_count = count};
     if (atomic_load_explicit(&watchers, memory_order_relaxed))
         execution.watch = watch_create(&program->program);
     braze_code code = begin(&execution);
     if (code == BRAZE_OK)
-        code = program->device->end(&execution, run_steps(&execution));
+        code = program->device->end(&execution, feed_and_run(&execution));
     if (execution.watch)
         watch_finish(&execution, code);
     return code == BRAZE_OK ? hand_over_outputs(&execution) : code;
+}
+
+braze_code braze_program_run(const braze_program *program, const braze_prepared *prepared,
+                             braze_workspace *workspace, const braze_run *run, braze_status *status) {
+    return program_run_fed(program, prepared, workspace, run, NULL, 0, status);
 }

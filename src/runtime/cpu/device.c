@@ -2,6 +2,7 @@
 #include "runtime/cpu/routines.h"
 #include "runtime/cpu/team.h"
 #include "runtime/profile/watch.h"
+#include "runtime/stream/streamer.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -113,7 +114,7 @@ static braze_code run_watched(const Execution *execution, int begin, int end) {
     return code;
 }
 
-static braze_code run(Execution *execution, int begin, int end) {
+static braze_code run_in_place(Execution *execution, int begin, int end) {
     const Program *program = execution->program;
     Team *team = execution->state;
     for (int i = begin; i < end; i++) {
@@ -128,6 +129,20 @@ static braze_code run(Execution *execution, int begin, int end) {
     }
     return execution->watch ? run_watched(execution, begin, end)
                             : team_run(team, begin, end, execution->status);
+}
+
+static braze_code run(Execution *execution, int begin, int end) {
+    if (!execution->is_streaming)
+        return run_in_place(execution, begin, end);
+    braze_code code = BRAZE_OK;
+    for (int i = begin; code == BRAZE_OK && i < end; i++) {
+        code = feeders_before(execution, i);
+        if (code == BRAZE_OK)
+            code = run_in_place(execution, i, i + 1);
+        if (code == BRAZE_OK)
+            code = feeders_after(execution, i);
+    }
+    return code;
 }
 
 static braze_code end(Execution *execution, braze_code code) {

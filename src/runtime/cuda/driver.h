@@ -73,6 +73,7 @@ typedef struct PoolProperties {
     X(allocate, cuMemAlloc_v2, void **memory, size_t bytes)                                               \
     X(free, cuMemFree_v2, void *memory)                                                                   \
     X(allocate_on_host, cuMemHostAlloc, void **memory, size_t bytes, unsigned flags)                      \
+    X(free_on_host, cuMemFreeHost, void *memory)                                                          \
     X(inspect_device, cuDeviceGetAttribute, int *value, int attribute, int device)                        \
     X(create_pool, cuMemPoolCreate, void **pool, const PoolProperties *properties)                        \
     X(configure_pool, cuMemPoolSetAttribute, void *pool, int attribute, void *value)                      \
@@ -80,7 +81,6 @@ typedef struct PoolProperties {
     X(allocate_from_pool, cuMemAllocFromPoolAsync, void **memory, size_t bytes, void *pool, void *stream) \
     X(free_to_pool, cuMemFreeAsync, void *memory, void *stream)                                           \
     X(download, cuMemcpyDtoHAsync_v2, void *to, const void *from, size_t bytes, void *stream)             \
-    X(free_on_host, cuMemFreeHost, void *memory)                                                          \
     X(count_memory, cuMemGetInfo_v2, size_t *available, size_t *total)                                    \
     X(fill, cuMemsetD8Async, void *to, unsigned char value, size_t bytes, void *stream)                   \
     X(upload, cuMemcpyHtoDAsync_v2, void *to, const void *from, size_t bytes, void *stream)               \
@@ -95,6 +95,7 @@ typedef struct PoolProperties {
     X(create_event, cuEventCreate, void **event, unsigned flags)                                          \
     X(record_event, cuEventRecord, void *event, void *stream)                                             \
     X(wait_for_event, cuEventSynchronize, void *event)                                                    \
+    X(await_event, cuStreamWaitEvent, void *stream, void *event, unsigned flags)                          \
     X(time_between, cuEventElapsedTime, float *milliseconds, void *start, void *end)                      \
     X(destroy_event, cuEventDestroy_v2, void *event)                                                      \
     X(is_capturing, cuStreamIsCapturing, void *stream, int *state)                                        \

@@ -1,5 +1,7 @@
 #include "runtime/cuda/launch.h"
 
+#include "runtime/stream/streamer.h"
+
 braze_code gpu_allocate(const GpuRun *run, int64_t bytes, Block *block) {
     const braze_gpu *gpu = run->gpu;
     *block = (Block){0};
@@ -56,7 +58,7 @@ static braze_code launch_step(const GpuRun *run, int step, void *stream, braze_s
     if (step_launches_kernel(run, step)) {
         KernelLaunch launch = step_kernel(run, step);
         bool early = run->execution->program->header.capability >= GPU_FIRST_WITH_OVERLAP &&
-                     step > run->stretch->begin;
+                     step > run->stretch->begin && !run->execution->is_streaming;
         return driver_launch(&launch, early, stream, status);
     }
     if (!step_plan(run, step))
@@ -67,9 +69,24 @@ static braze_code launch_step(const GpuRun *run, int step, void *stream, braze_s
     return library_launch(run->plans[step], run->parameters, run->library_workspace.data, stream, status);
 }
 
+// A buffer that is not aligned has a copy in its place.
+static braze_code launch_fed_step(const GpuRun *run, int step, void *stream, braze_status *status) {
+    const Execution *execution = run->execution;
+    braze_code code = feeders_before(execution, step);
+    Span reads = execution->program->steps.items[step].reads;
+    for (int word = reads.first; word < reads.first + reads.count; word++) {
+        char *address = execution->addresses[execution->program->words.items[word]];
+        if ((uintptr_t)address % GPU_ALIGNMENT == 0)
+            run->addresses[run->stretches->places[word]] = address;
+    }
+    if (code == BRAZE_OK)
+        code = launch_step(run, step, stream, status);
+    return code == BRAZE_OK ? feeders_after(execution, step) : code;
+}
+
 braze_code steps_launch(const GpuRun *run, int begin, int end, void *stream, braze_status *status) {
     braze_code code = BRAZE_OK;
     for (int step = begin; code == BRAZE_OK && step < end; step++)
-        code = launch_step(run, step, stream, status);
+        code = (run->execution->is_streaming ? launch_fed_step : launch_step)(run, step, stream, status);
     return code;
 }

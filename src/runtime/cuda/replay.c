@@ -153,7 +153,8 @@ braze_code replay_stretch(const GpuRun *run) {
     Instance *instance = run->instance;
     int next = stretch->begin, steps = stretch->graph_end - stretch->begin;
     braze_code code = BRAZE_OK;
-    if (steps >= FEWEST_STEPS && !run->is_capturing && !run->execution->is_preparing) {
+    if (steps >= FEWEST_STEPS && !run->is_capturing && !run->execution->is_preparing &&
+        !run->execution->is_streaming) {
         pthread_mutex_lock(&instance->lock);
         Replay **replay = &instance->replays.items[stretch - run->stretches->all.items];
         if (!*replay)

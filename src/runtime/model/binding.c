@@ -28,6 +28,10 @@ static int list_missing(const braze_method *method, Phrase *names) {
 static braze_code choose_program(const braze_method *method, const PackageProgram **code,
                                  braze_status *status) {
     *code = method->frozen;
+    // Packed weights would all have to be resident.
+    if (method->model->options.weight_budget && method->target->live_entry)
+        return package_load(method->model->package, method->signature, method->target->live_entry, code,
+                            status);
     FOR_EACH (weight, method->signature->weights) {
         if (!supply_of(method, weight)->is_borrowed || !(uses_of(method->frozen, weight) & USED_TO_PREPARE))
             continue;
@@ -67,6 +71,7 @@ static void bind_weights(void *context) {
             PUSH(arena, binding->copied, weight);
         }
     }
+    budget_bind(method, binding);
     binding_prepare(method, binding);
 }
 
@@ -105,6 +110,8 @@ braze_code method_bind(braze_method *method, bool required, braze_status *status
 void binding_destroy(Binding *binding) {
     if (!binding)
         return;
+    if (binding->feeder.streamer)
+        streamer_forget(binding->feeder.streamer);
     for (int i = 0; binding->held && i < binding->code->program->buffers.count; i++)
         memory_release(binding->held[i]);
     arena_free(&binding->arena);

@@ -110,8 +110,10 @@ static braze_code run_program(Call *call) {
                            .threads = model_threads(call->method->model, call->options->threads),
                            .host = &host,
                            .gpu = call->session.card ? &call->session.gpu : NULL};
-    braze_code code = braze_program_run(call->binding->code->loaded, call->binding->prepared,
-                                        call->lane->workspace, &run, call->status);
+    Feeder feeder = call->binding->feeder;
+    braze_code code =
+        program_run_fed(call->binding->code->loaded, call->binding->prepared, call->lane->workspace, &run,
+                        &feeder, feeder.streamer != NULL, call->status);
     return code == BRAZE_HOST_FAILED ? status_set(call->status, BRAZE_OUT_OF_MEMORY,
                                                   "out of memory: could not allocate the outputs")
                                      : code;

@@ -1,9 +1,11 @@
 #include "runtime/model/memory.h"
 
+#include "runtime/stream/carrier.h"
 #include "runtime/workspace.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -67,10 +69,26 @@ static braze_code allocate_on_gpu(const Session *session, int64_t bytes, Memory 
     return driver_check(result, "allocate memory for weights", status);
 }
 
+static braze_code allocate_pinned(int32_t place, const int64_t *bytes, int count, Memory **pieces,
+                                  braze_status *status) {
+    for (int i = 0; i < count; i++) {
+        void *data;
+        if (!(pieces[i] = describe(place, bytes[i])))
+            return refuse(bytes[i], status);
+        braze_code code = pinned_allocate(pinned_for(place), bytes[i], &data, status);
+        if (code != BRAZE_OK)
+            return code;
+        pieces[i]->data = memset(data, 0, (size_t)bytes[i]);
+    }
+    return BRAZE_OK;
+}
+
 braze_code memory_allocate(int32_t gpu, const int64_t *bytes, int count, Memory **pieces,
                            braze_status *status) {
     if (gpu == ON_HOST)
         return count ? allocate_on_host(bytes, count, pieces, status) : BRAZE_OK;
+    if (gpu < ON_HOST)
+        return allocate_pinned(gpu, bytes, count, pieces, status);
     Session session;
     braze_code code = session_begin(&session, &(braze_gpu){.device = gpu}, status);
     for (int i = 0; code == BRAZE_OK && i < count; i++)
@@ -133,6 +151,8 @@ void memory_release(Memory *memory) {
         return;
     if (memory->gpu == ON_HOST)
         (void)munmap(memory->data, (size_t)whole_pages(memory->bytes));
+    else if (memory->data && memory->gpu < ON_HOST)
+        pinned_free(pinned_for(memory->gpu), memory->data);
     else if (memory->data)
         free_on_gpu(memory);
     free(memory);

@@ -8,10 +8,15 @@
 
 enum { ON_HOST = -1 };
 
+// Stands for host memory that is pinned for this GPU, and the other way round.
+static inline int32_t pinned_for(int32_t gpu) {
+    return ON_HOST - 1 - gpu;
+}
+
 typedef struct Memory {
     char *data;
     int64_t bytes;
-    // A GPU's number, or ON_HOST.
+    // A GPU's number, ON_HOST, or a result of pinned_for.
     int32_t gpu;
     // Unique, unless it is published.
     Hash key;

@@ -111,6 +111,7 @@ static void load(void *context) {
     Package *package = method->model->package;
     choose_target(method);
     describe(method);
+    budget_check_file(&method->arena, method);
     braze_status status;
     if (package_check(package, method->stored, model_threads(method->model, 0), &status) != BRAZE_OK ||
         package_load(package, method->signature, method->target->entry, &method->frozen, &status) !=

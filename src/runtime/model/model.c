@@ -55,6 +55,8 @@ static braze_code open_model(PackageOrigin origin, const braze_model_options *gi
         return status_set(status, BRAZE_INVALID_ARGUMENT,
                           "the options name device %d and GPU %d, which cannot be", options.device,
                           options.gpu_index);
+    if (options.weight_budget < 0)
+        return status_set(status, BRAZE_INVALID_ARGUMENT, "the weight budget is negative");
     Package *package;
     braze_code code = check_reserved(options.reserved, COUNT_OF(options.reserved), status);
     if (code == BRAZE_OK)
@@ -138,6 +140,8 @@ void braze_model_destroy(braze_model *model) {
         binding_destroy(model->methods[i].binding);
         arena_free(&model->methods[i].arena);
     }
+    for (int i = 0; i < COUNT_OF(model->streamers); i++)
+        streamer_destroy(model->streamers[i]);
     for (int i = 0; i < manifest->storages.count; i++)
         memory_release(model->variables[i].value);
     pthread_rwlock_destroy(&model->lock);

@@ -5,6 +5,7 @@
 #include "runtime/model/feed.h"
 #include "runtime/model/memory.h"
 #include "runtime/model/package.h"
+#include "runtime/stream/streamer.h"
 #include "runtime/workspace.h"
 
 // What a storage holds now.
@@ -46,6 +47,8 @@ struct braze_model {
     // Whether a call that did not wait may still be using state, and its stream.
     bool state_is_busy;
     void *state_stream;
+    // With a weight budget: for the methods on the CPU, and for those on the GPU.
+    Streamer *streamers[2];
 
     pthread_mutex_t lane_lock;
     Lane *idle_lanes;
@@ -73,6 +76,8 @@ typedef struct Binding {
     braze_prepared *prepared;
     // Borrowed weights that the program cannot read as they lie, so that each call copies them.
     LIST(const MethodWeight *) copied;
+    // It has no streamer unless weights are streamed.
+    Feeder feeder;
 } Binding;
 
 struct braze_method {
@@ -130,6 +135,15 @@ void binding_destroy(Binding *binding);
 void binding_prepare(braze_method *method, Binding *binding);
 // Whether a program on this device can use the tensor where it wants one laid out as `wanted`.
 bool lies_as_wanted(Placed given, const braze_tensor *wanted, int32_t gpu);
+
+// ---- budget.c ----
+
+// Where the method wants a storage: its device, or with a budget perhaps pinned memory.
+int32_t budget_place(const braze_method *method, int32_t storage);
+// These two run under arena_try, and need the model's lock for writing. The first comes before any reading of
+// the file's mapping. The second sets the feeder of a binding that has its addresses.
+void budget_check_file(Arena *arena, const braze_method *method);
+void budget_bind(const braze_method *method, Binding *binding);
 
 // ---- weights.c ----
 

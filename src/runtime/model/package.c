@@ -2,8 +2,11 @@
 
 #include "base/target.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // ---- opening ----
 
@@ -57,11 +60,27 @@ static ZipFile *open_entries(Arena *arena, PackageOrigin origin, const braze_mod
     return zipfile_open_memory(arena, origin.bytes, origin.length, "the buffer");
 }
 
+static void close_file(void *file) {
+    close(((MappedFile *)file)->descriptor);
+}
+
+static void keep_file_open(Package *package, const char *path) {
+    const ZipFile *zip = package->zip;
+    MappedFile *file = &package->file;
+    *file =
+        (MappedFile){open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), zip->data, zip->label, zip->as_opened};
+    if (file->descriptor < 0)
+        arena_fail(&package->arena, BRAZE_IO_FAILED, "cannot read %s: %s", path, strerror(errno));
+    arena_defer(&package->arena, close_file, file);
+}
+
 static void read_package(void *context) {
     const Opening *opening = context;
     Package *package = opening->package;
     Arena *arena = &package->arena;
     ZipFile *zip = package->zip = open_entries(arena, opening->origin, opening->options);
+    if (opening->options->weight_budget && zip->is_mapped)
+        keep_file_open(package, opening->origin.path);
     package->manifest = manifest_read(zip);
     const ZipEntry *entry = zipfile_find(zip, MANIFEST_ENTRY);
     package->manifest_text = arena_format(arena, "%.*s", (int)entry->bytes, entry->data);

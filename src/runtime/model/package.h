@@ -4,6 +4,7 @@
 
 #include "package/manifest.h"
 #include "runtime/loaded.h"
+#include "runtime/stream/carrier.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -26,6 +27,8 @@ typedef struct PackageProgram {
 typedef struct Package {
     atomic_int references;
     ZipFile *zip;
+    // No data unless it is a mapped file, and there is a weight budget.
+    MappedFile file;
     Manifest manifest;
     const char *manifest_text;
     // By the manifest's storage.

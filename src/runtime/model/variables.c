@@ -18,8 +18,8 @@ braze_code variable_copy(const braze_model *model, int32_t storage, int32_t gpu,
     if (code == BRAZE_OK && (value || entry)) {
         braze_tensor to = braze_tensor_contiguous((*copy)->data, BRAZE_UINT8, 1, &bytes), from = to;
         from.data = value ? value->data : (char *)entry->data;
-        code = memory_copy(model->options.gpu_index, (Placed){&to, gpu != ON_HOST},
-                           (Placed){&from, value && value->gpu != ON_HOST}, status);
+        code = memory_copy(model->options.gpu_index, (Placed){&to, gpu > ON_HOST},
+                           (Placed){&from, value && value->gpu > ON_HOST}, status);
         zipfile_drop_pages(package->zip, from.data, bytes);
     }
     if (code != BRAZE_OK) {
@@ -62,13 +62,14 @@ braze_code variable_bind(braze_method *method, Binding *binding, const MethodWei
     braze_model *model = method->model;
     const PackageStorage *storage = &model->package->storages[weight->storage];
     Memory *value = model->variables[weight->storage].value, **held = &binding->held[weight->slot];
+    int32_t place = budget_place(method, weight->storage);
     braze_code code = BRAZE_OK;
     if (storage->is_state)
         code = hold_state(model, weight->storage, method->gpu, held, status);
-    else if (value && value->gpu == method->gpu)
+    else if (value && value->gpu == place)
         *held = memory_retain(value);
     else if (value || !storage->entry || method->gpu != ON_HOST)
-        code = hold_copy(model, weight->storage, method->gpu, held, status);
+        code = hold_copy(model, weight->storage, place, held, status);
     if (code == BRAZE_OK)
         binding->addresses[weight->slot] = (*held ? (*held)->data : (char *)storage->entry->data) +
                                            weight->offset * braze_dtype_bytes(weight->view.dtype);

@@ -76,17 +76,17 @@ static braze_code copy_weight(const Update *update, const Change *change, braze_
     const braze_model *model = method->model;
     const MethodWeight *weight = change->weight;
     Memory **fresh = &update->fresh[weight->storage];
+    int32_t place = budget_place(method, weight->storage);
     braze_code code = BRAZE_OK;
     if (!*fresh && fills_storage(model->package, weight))
-        code = memory_allocate(method->gpu, &(int64_t){tensor_bytes(&weight->view)}, 1, fresh, status);
+        code = memory_allocate(place, &(int64_t){tensor_bytes(&weight->view)}, 1, fresh, status);
     else if (!*fresh)
-        code = variable_copy(model, weight->storage, method->gpu, fresh, status);
+        code = variable_copy(model, weight->storage, place, fresh, status);
     if (code != BRAZE_OK)
         return code;
     braze_tensor to = weight->view;
     to.data = (*fresh)->data + weight->offset * braze_dtype_bytes(to.dtype);
-    return memory_copy(model->options.gpu_index, (Placed){&to, method->gpu != ON_HOST}, change->value,
-                       status);
+    return memory_copy(model->options.gpu_index, (Placed){&to, place > ON_HOST}, change->value, status);
 }
 
 static void put_in_place(const Update *update, const Change *change) {
@@ -129,6 +129,7 @@ static void set_weights(void *context) {
         PUSH(&update->arena, update->changes, check_weight(update, &update->given[i]));
     if (update->flags & BRAZE_WEIGHTS_COMPLETE)
         check_complete(update);
+    budget_check_file(&update->arena, update->method);
     apply(update);
 }
 
