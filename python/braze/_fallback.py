@@ -44,6 +44,8 @@ class Fallback:
         self._kwargs = _builder(call.kwargs, positions)
         self._result_paths = call.result_paths
         self._stage = call.stage
+        # A wait returns the result of its collective, which nothing else reads.
+        self._may_return_operand = str(call.target).startswith("_c10d_functional.wait_tensor")
         self._layouts = [
             (position, value.fake.device, layout_of(value.fake))
             for position, value in enumerate(call.operands)
@@ -67,7 +69,11 @@ class Fallback:
                 self._stage.run(results, values)
 
             # The program may overwrite an operand or a result once it has read it for the last time.
-            taken = {_torch.storage_identity(x) for x in operands if _layout.is_strided(x)}
+            taken = {
+                _torch.storage_identity(x)
+                for x in operands
+                if _layout.is_strided(x) and not self._may_return_operand
+            }
             for index, is_wanted in enumerate(wanted):
                 if is_wanted and _layout.is_strided(results[index]):
                     if _torch.storage_identity(results[index]) in taken:

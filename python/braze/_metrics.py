@@ -147,7 +147,8 @@ def unrecorded() -> Iterator[None]:
 
 
 def note_fallback(record: Metrics, name: str) -> None:
-    if name not in record.fallback_ops:
+    # A collective is a step like any other: only PyTorch has the process groups.
+    if name not in record.fallback_ops and not name.startswith("_c10d_functional."):
         record.fallback_ops.append(name)
 
 

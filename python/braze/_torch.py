@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._decomp.decompositions import upsample_compute_output_size
-from torch._dynamo.utils import flatten_graph_inputs
+from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
@@ -266,6 +266,8 @@ def capture(
     """
     for part in graph_modules(module):
         _keep_attention_whole(part)
+    # Dynamo's splitter for DistributedDataParallel tells by this count that AOTAutograd took a part.
+    counters["aot_autograd"]["total"] += 1
     with _whole_interpolation():
         return aot_module_simplified(
             module,

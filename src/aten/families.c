@@ -12,6 +12,7 @@
     X(contraction)   \
     X(convolution)   \
     X(creation)      \
+    X(foreach)       \
     X(fp8)           \
     X(gradient)      \
     X(indexing)      \
@@ -69,6 +70,9 @@ static const Lowering *find_exactly(const char *name) {
 // NULL for an operator of another library.
 static const char *without_prefix(const char *name) {
     static const char prefix[] = "aten.", own_prefix[] = "braze.";
+    // Dynamo spells some of an optimizer's updates with it.
+    if (strcmp(name, "prims.fma.default") == 0)
+        return "fma.default";
     if (strncmp(name, own_prefix, strlen(own_prefix)) == 0)
         return name + strlen(own_prefix);
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;

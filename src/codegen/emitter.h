@@ -35,6 +35,8 @@ typedef struct Emitter {
     // On a GPU each kernel has its own, and they are one thread's.
     int lanes;
     KernelCode *code;
+    // Whether the kernel is one of a gang's.
+    bool is_part;
     // The functions that are finished.
     Text text;
 
@@ -106,6 +108,13 @@ void emit_write(Emitter *emitter, const Node *node, Expr *offset, Expr *guard, c
 int arrange_loops(Kernel *kernel, int lanes);
 // The reads and writes of a stage that touch memory, as OP_READs.
 ExprList stage_accesses(const Kernel *kernel, const Stage *stage);
+
+// ---- gang.c ----
+
+// What all the parts of a gang have on a GPU.
+enum { PART_LANES = 4, PART_THREADS = 128 };
+
+void emit_gang(Emitter *emitter);
 
 static inline bool on_gpu(const Emitter *emitter) {
     return emitter->target->id == TARGET_CUDA;

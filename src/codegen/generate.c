@@ -24,7 +24,9 @@ static Text emit_kernel(Emitter emitter, const Kernel *kernel, KernelCode *code)
         return emitter.text;
     }
     code->arguments = kernel_arguments(emitter.schedule, kernel);
-    if (on_gpu(&emitter))
+    if (kernel->parts.count)
+        emit_gang(&emitter);
+    else if (on_gpu(&emitter))
         (kernel->anchor ? emit_gpu_routine : emit_gpu_loop_kernel)(&emitter);
     else if (kernel->anchor && node_is_training_attention(kernel->anchor))
         emit_training_attention(&emitter);

@@ -42,6 +42,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
         fallback_forbid(graph);
     record_phase(&compilation->recorder, "lower");
 
+    graph = delay_waits(graph);
     graph = simplify_attention_masks(graph);
     graph = choose_gradient_routines(graph, compilation->target);
     graph = convolutions_to_matmuls(graph);

@@ -91,6 +91,19 @@ bool node_has_window(const Node *node) {
     return node->kind == NODE_CONVOLUTION || node->kind == NODE_WEIGHT_GRADIENT;
 }
 
+static bool calls_operator(const Node *node, const char *prefix) {
+    return node->kind == NODE_EXTERN && node->origin &&
+           strncmp(node->origin->name, prefix, strlen(prefix)) == 0;
+}
+
+bool node_is_collective(const Node *node) {
+    return calls_operator(node, "_c10d_functional.");
+}
+
+bool node_is_wait(const Node *node) {
+    return calls_operator(node, "_c10d_functional.wait_tensor");
+}
+
 bool node_is_view(const Node *node) {
     const Expr *body = node->loop.body;
     if (node->kind != NODE_MAP || node->pinned || node->distinct || body->op != OP_LOAD ||

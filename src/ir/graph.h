@@ -182,6 +182,9 @@ bool node_has_loop(const Node *node);
 bool node_is_routine(const Node *node);
 // Whether it is a routine on tensors of [images, channels, d, h, w].
 bool node_has_window(const Node *node);
+// An extern that starts, or waits for, an exchange among processes. It is no fallback.
+bool node_is_collective(const Node *node);
+bool node_is_wait(const Node *node);
 bool node_is_view(const Node *node);
 // The distinct subexpressions of a node's body, index and guard, arguments first.
 ExprList node_expressions(const Node *node);

@@ -9,6 +9,8 @@
 Graph *remove_dead_nodes(const Graph *graph);
 // Drops a mask that hides nothing, and turns one that hides just the later keys into the causal flag.
 Graph *simplify_attention_masks(const Graph *graph);
+// Puts each wait for a collective after all the work that can do without it.
+Graph *delay_waits(Graph *graph);
 // Leaves only those routines of ir/gradients.h that the target has, in dtypes that it takes.
 Graph *choose_gradient_routines(const Graph *graph, const Target *target);
 // A convolution whose windows do not overlap (1x1, or patches) is a matmul, which needs no packed weights.

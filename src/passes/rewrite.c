@@ -42,7 +42,8 @@ Graph *rewriter_run(Rewriter *rewriter) {
     FOR_EACH (input, from->inputs)
         mapped[(*input)->id] = graph_add(to, *input);
     const bool *live = graph_live_nodes(from);
-    FOR_EACH (at, from->nodes) {
+    const NodeList *order = rewriter->order.count ? &rewriter->order : &from->nodes;
+    FOR_EACH (at, *order) {
         const Node *node = *at;
         if (!live[node->id] || mapped[node->id])
             continue;

@@ -16,6 +16,8 @@ struct Rewriter {
     // Returns what a load becomes, or NULL for a load of the mapped node. Its indices are already rewritten.
     Expr *(*rewrite_load)(Rewriter *rewriter, Expr *load);
     void *context;
+    // Unless empty: the nodes of `from` in the order to copy them in.
+    NodeList order;
 };
 
 // Needs `from`; either callback may be NULL. Dead nodes are left out.

@@ -3,7 +3,7 @@
 // it repeats its last row and stores nothing. Buffers are assigned by now, so they tell what is independent.
 #include "schedule/steps.h"
 
-enum { SMALL_POINTS = 1 << 14, MIN_ROW_LENGTH = 8, MAX_PADDING = 8, LOOK_BACK = 4 };
+enum { SMALL_POINTS = 1 << 14, MIN_ROW_LENGTH = 8, MAX_PADDING = 8, LOOK_BACK = 4, GANG_LOOK_BACK = 16 };
 
 typedef struct Bundler {
     Schedule *schedule;
@@ -20,7 +20,7 @@ typedef struct Shape {
 
 // No points if the kernel cannot be part of a bundle.
 static Shape shape_of(const Kernel *kernel) {
-    if (kernel->anchor || kernel->constant)
+    if (kernel->anchor || kernel->constant || kernel->parts.count)
         return (Shape){0};
     ExprPool *pool = kernel->stages.items->offset->pool;
     Dims rows = dims_slice(&kernel->domain, 0, kernel->parallel);
@@ -122,7 +122,12 @@ static void note_accesses(const Bundler *bundler, const Arguments *arguments, in
     }
 }
 
-void schedule_bundle(Schedule *schedule, bool on_gpu) {
+static bool try_gang(const Bundler *bundler, Kernel *host, Kernel *guest) {
+    return gang_join(bundler->schedule, host, guest);
+}
+
+static void merge_kernels(Schedule *schedule, bool on_gpu,
+                          bool (*try_merge)(const Bundler *, Kernel *, Kernel *), int look_back) {
     Arena *arena = schedule->graph->arena;
     Bundler bundler = {schedule, on_gpu, NEW_ARRAY(arena, int, schedule->buffers.count),
                        NEW_ARRAY(arena, int, schedule->buffers.count)};
@@ -132,9 +137,9 @@ void schedule_bundle(Schedule *schedule, bool on_gpu) {
         Kernel *kernel = kernels[i];
         Arguments arguments = kernel_arguments(schedule, kernel);
         int earliest = earliest_place(&bundler, &arguments,
-                                      after_extern > kept - LOOK_BACK ? after_extern : kept - LOOK_BACK);
+                                      after_extern > kept - look_back ? after_extern : kept - look_back);
         int place = earliest;
-        while (place < kept && !try_bundle(&bundler, kernels[place], kernel))
+        while (place < kept && !try_merge(&bundler, kernels[place], kernel))
             place++;
         if (place == kept) {
             kernel->position = kept;
@@ -145,4 +150,9 @@ void schedule_bundle(Schedule *schedule, bool on_gpu) {
             after_extern = kept;
     }
     schedule->kernels.count = kept;
+}
+
+void schedule_bundle(Schedule *schedule, bool on_gpu) {
+    merge_kernels(schedule, on_gpu, try_gang, GANG_LOOK_BACK);
+    merge_kernels(schedule, on_gpu, try_bundle, LOOK_BACK);
 }

@@ -13,6 +13,8 @@ typedef struct Fuser {
     Schedule *schedule;
     // By node id: the last kernel that read it.
     Kernel **last_reader;
+    // By node id: whether it replaces an input, and so takes no memory however early it is made.
+    bool *replaces_input;
     int next_position;
     // No work moves before the last extern that defined a size.
     int sizes_known_at;
@@ -32,14 +34,16 @@ static int compare_places(const void *left, const void *right) {
 }
 
 // Siblings, then producers, each in order: the best come last.
-static KernelList find_candidates(const Fuser *fuser, const NodeList *sources, bool constant) {
+static KernelList find_candidates(const Fuser *fuser, const NodeList *sources, const Kernel *newcomer) {
+    bool constant = newcomer->constant,
+         any_distance = fuser->replaces_input[newcomer->stages.items->node->id];
     KernelList candidates = {0};
     for (int producers = 0; producers < 2; producers++) {
         int first = candidates.count;
         FOR_EACH (source, *sources) {
             Kernel *kernel = producers ? producer(fuser, *source) : fuser->last_reader[(*source)->id];
             if (kernel && kernel->constant == constant &&
-                (producers || fuser->next_position - kernel->position <= SIBLING_DISTANCE))
+                (producers || any_distance || fuser->next_position - kernel->position <= SIBLING_DISTANCE))
                 PUSH(fuser->schedule->graph->arena, candidates, kernel);
         }
         if (candidates.count > first)
@@ -59,7 +63,7 @@ static bool runs_after_sources(const Fuser *fuser, const Kernel *kernel, const N
 }
 
 static Kernel *find_host(Fuser *fuser, const Kernel *newcomer, const NodeList *sources) {
-    KernelList candidates = find_candidates(fuser, sources, newcomer->constant);
+    KernelList candidates = find_candidates(fuser, sources, newcomer);
     int tried = 0;
     for (int i = candidates.count - 1; i >= 0 && tried < MAX_CANDIDATES; i--) {
         Kernel *kernel = candidates.items[i];
@@ -102,7 +106,10 @@ static void place(Fuser *fuser, Node *node, bool constant) {
 void fuse_kernels(Schedule *schedule) {
     const Graph *graph = schedule->graph;
     const bool *constant = graph_constant_nodes(graph);
-    Fuser fuser = {schedule, NEW_ARRAY(graph->arena, Kernel *, graph->nodes.count), 0, -1};
+    Fuser fuser = {schedule, NEW_ARRAY(graph->arena, Kernel *, graph->nodes.count),
+                   NEW_ARRAY(graph->arena, bool, graph->nodes.count), 0, -1};
+    FOR_EACH (mutation, graph->mutations)
+        fuser.replaces_input[mutation->value->id] = true;
     FOR_EACH (at, graph->nodes) {
         Node *node = *at;
         Value *value = &schedule->values[node->id];

@@ -59,6 +59,10 @@ struct Kernel {
     LIST(Port) ports;
     // The anchor's NODE_RESULTs.
     NodeList results;
+    // A gang's loops, which are independent. Its stages are all of theirs, and its domain counts their
+    // points.
+    LIST(const Kernel *) parts;
+    int part_buffers;
     // Part of the prepare program.
     bool constant;
 

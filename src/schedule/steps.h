@@ -23,6 +23,8 @@ Kernel *kernel_create(const Schedule *schedule, Node *node);
 void split_divided_axes(Kernel *kernel);
 // Tries to restate one kernel in the other's axes and move its only stage there.
 bool kernel_absorb(Kernel *kernel, const Kernel *newcomer);
+// Tries to make the two, which are independent, one gang. Buffers are assigned by now.
+bool gang_join(const Schedule *schedule, Kernel *host, const Kernel *guest);
 
 // How far an offset moves for the first step along an axis, at the example sizes. Never negative.
 int64_t example_stride(Expr *offset, const Dims *domain, int axis);

@@ -91,6 +91,16 @@ static Expr *bytes_of(const Node *node, Expr *elements) {
 static void count_work(const Schedule *schedule, const Kernel *kernel, Summary *summary) {
     ExprPool *pool = schedule->graph->pool;
     const Node *anchor = kernel->anchor;
+    if (kernel->parts.count) {
+        summary->flops = summary->traffic = expr_index(pool, 0);
+        FOR_EACH (part, kernel->parts) {
+            Summary own;
+            count_work(schedule, *part, &own);
+            summary->flops = expr_add(summary->flops, own.flops);
+            summary->traffic = expr_add(summary->traffic, own.traffic);
+        }
+        return;
+    }
     Tally tally = {.pool = pool, .kernel = kernel, .flops = expr_index(pool, 0)};
     Expr *traffic = expr_index(pool, 0);
     if (anchor && anchor->kind == NODE_SORT)

@@ -16,8 +16,9 @@ void await_earlier_kernels(Emitter *emitter) {
 
 void end_gpu_kernel(Emitter *emitter, Block block, Expr *blocks, const char *support) {
     KernelCode *code = emitter->code;
-    PUSH(emitter->arena, emitter->preamble, "start_next_kernel();");
-    if (!emitter->awaits)
+    if (!emitter->is_part)
+        PUSH(emitter->arena, emitter->preamble, "start_next_kernel();");
+    if (!emitter->is_part && !emitter->awaits)
         PUSH(emitter->arena, emitter->preamble, await_line(emitter));
     Text signature = text_create(emitter->arena);
     text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(THREADS) " KERNEL_NAME "(");
@@ -26,7 +27,7 @@ void end_gpu_kernel(Emitter *emitter, Block block, Expr *blocks, const char *sup
                    element_type(code->arguments.buffers.items[i]->node->dtype), i);
     for (int i = 0; i < blocks->pool->symbols.count; i++)
         text_print(&signature, "int64_t symbol%d, ", i);
-    text_print(&signature, "volatile int32_t *fault)");
+    text_print(&signature, "%s)", emitter->is_part ? "uint32_t block" : "volatile int32_t *fault");
 
     text_print(&emitter->text,
                "#define LANES %d\n#define THREADS %d\n#define TEAM %d\n#define TEAM_STRIDE %d\n" PRELUDE_MARK

@@ -41,7 +41,7 @@ static bool sums_in_one_sweep(const Kernel *kernel) {
 static void choose_lanes(Emitter *emitter) {
     const Kernel *kernel = emitter->kernel;
     int axis = emitter->vector_axis;
-    emitter->lanes = 1;
+    emitter->lanes = emitter->is_part ? PART_LANES : 1;
     if (axis == NO_AXIS)
         return;
     ExprList contiguous = {0};
@@ -59,11 +59,13 @@ static void choose_lanes(Emitter *emitter) {
     int64_t extent = expr_example(kernel->domain.at[axis]);
     // A sweep that only sums holds so little that it can take 16 bytes of int8.
     int most = axis >= kernel->parallel && sums_in_one_sweep(kernel) ? 2 * MAX_LANES : MAX_LANES;
+    if (emitter->is_part)
+        lanes = PART_LANES;
     for (lanes = lanes > most ? most : lanes; lanes > 1; lanes /= 2) {
         bool aligned = extent >= lanes;
         FOR_EACH (offset, contiguous)
             aligned &= is_aligned(*offset, &kernel->domain, axis, lanes);
-        if (aligned || extent >= 4L * WARP * lanes) {
+        if (aligned || emitter->is_part || extent >= 4L * WARP * lanes) {
             emitter->lanes = lanes;
             emitter->lane_step = aligned ? 1 : WARP;
             return;
@@ -272,20 +274,25 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     }
     Block block =
         kernel_is_sequential(&kernel) && !team_scan ? (Block){BLOCK_THREADS, 1, 1} : choose_block(&nest);
+    if (emitter->is_part)
+        block = (Block){PART_THREADS, 1, 1};
     nest.team = block.team;
     nest.sweep_trips = expr_ceil_div(all_sweep_trips(&nest), expr_index(pool, block.team));
     if (indices_fit_narrow(&nest))
         emitter->index_type = "int32_t";
 
     Expr *tasks = product_of_axes(&nest, 0, kernel.parallel);
-    LINE(emitter, "u%s task = team_number<u%s>();", emitter->index_type, emitter->index_type);
+    LINE(emitter, "u%s task = team_number<u%s>(%s);", emitter->index_type, emitter->index_type,
+         emitter->is_part ? "block" : "blockIdx.x");
     if (kernel.parallel < kernel.domain.rank)
         LINE(emitter, "int member = team_member();");
     LINE(emitter, "if (task >= %s) return;", emit_scalar(emitter, tasks));
     if (define_axes(&nest, "task", 0, kernel.parallel))
         LINE(emitter, "if (n <= 0) return;");
-    prefetch_weights(&nest);
-    await_earlier_kernels(emitter);
+    if (!emitter->is_part) {
+        prefetch_weights(&nest);
+        await_earlier_kernels(emitter);
+    }
     keep_rows_in_registers(&nest);
     emit_row(&nest);
     end_gpu_kernel(emitter, block, expr_ceil_div(tasks, expr_index(pool, block.threads / block.team)), "");

@@ -2,8 +2,8 @@
 // whole block. Otherwise they are that far apart, and neighbouring threads have neighbouring rows.
 constexpr int WARP = 32, TEAM_WARPS = (TEAM + WARP - 1) / WARP;
 
-template <class Index> DEVICE Index team_number() {
-    return (Index)blockIdx.x * (THREADS / TEAM) +
+template <class Index> DEVICE Index team_number(Index block) {
+    return block * (THREADS / TEAM) +
            (TEAM_STRIDE == 1 ? threadIdx.x / TEAM : threadIdx.x % TEAM_STRIDE);
 }
 
