@@ -74,6 +74,7 @@ DAMAGE = {
     'field "nodes" is missing': lambda f: graph(f).pop("nodes"),
     '"linear" is used before': lambda f: graph(f)["nodes"].clear(),
     "not consistent": lambda f: weight(f)["tensor_meta"].update(sizes=[{"as_int": 2}] * 2),
+    "reaches outside a tensor": lambda f: graph(f)["tensor_values"]["linear"]["sizes"][1].update(as_int=5),
     "limit of 32 deep": nest_regions,
     "cannot check this condition": lambda f: f[MODEL].update(guards_code=["(" * 5000 + "1" + ")" * 5000]),
 }

@@ -40,7 +40,8 @@ def test_family(name, form):
     }
     program = torch.export.export(module, (), inputs, dynamic_shapes=shapes, strict=form == "strict")
     model = load(program.run_decompositions() if form == "decomposed" else program)
-    for batch, length in [(3, 9), (1, 21)]:
+    # Some releases of PyTorch guard on the remainders of an image's sizes.
+    for batch, length in [(3, 9), (1, 21)] if name != "resnet" else [(3, 48), (1, 16)]:
         inputs = family.inputs(module.config, batch, length)
         actual, expected = next(iter(model(**inputs).values())), module(**inputs)[0]
         scale = expected.abs().max()

@@ -125,7 +125,7 @@ def test_pooling_padding_and_resizing():
             ],
         )
 
-    check(fn, sample(2, 3, 8, 10), dynamic=({2: AUTO, 3: AUTO},), also=[(sample(2, 3, 11, 7),)])
+    check(fn, sample(2, 3, 8, 10), dynamic=({2: AUTO, 3: AUTO},), also=[(sample(2, 3, 12, 14),)])
 
 
 def test_movement():

@@ -88,8 +88,8 @@ torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="tests.Pair"
 
 
 class Nested(nn.Module):
-    def forward(self, items, *rest, flag, **options):
-        x, y, z = items["a"][1].right, rest[1], options["z"]
+    def forward(self, items, *rest, flag, z):
+        x, y = items["a"][1].right, rest[1]
         if x.shape[0] % 3 == 0 and y.shape[0] > z.shape[0] and flag:
             return {"sum": x.sum() + y.sum() + z.sum(), "parts": (x * rest[0], None, 3)}
         return None
@@ -103,9 +103,8 @@ def test_guards_on_nested_arguments(strict):
         return fn({"a": [torch.ones(1), Pair(None, x)]}, 2, y, flag=True, z=z)
 
     def trace(*args, **kwargs):
-        shapes = torch.export.ShapesCollection()
-        for x in (args[0]["a"][1].right, args[2], kwargs["z"]):
-            shapes[x] = {0: AUTO}
+        free = {0: AUTO}
+        shapes = {"items": {"a": [None, Pair(None, free)]}, "rest": (None, free), "flag": None, "z": free}
         return torch.export.export(Nested(), args, kwargs, dynamic_shapes=shapes, strict=strict)
 
     model = load(call(trace, 6, 5, 4))

@@ -280,6 +280,7 @@ Survey aten_survey(const braze_graph *captured, Arena *arena) {
     Survey survey = {.written = NEW_ARRAY(arena, bool, captured->inputs.count)};
     const Graph *graph = lower_graph(captured, arena, &survey, NULL, NULL);
     graph_check(graph);
+    graph_check_corners(graph);
     FOR_EACH (mutation, graph->mutations)
         survey.written[mutation->input->number] = true;
     return survey;

@@ -15,7 +15,8 @@ typedef struct Pool {
 } Pool;
 
 static Pool pool_create(const Call *call) {
-    Node *input = call_node_of_rank(call, "self", call->variant + 1, call->sizes.rank);
+    Node *input = call_node_of_rank(call, "self", call->sizes.rank, call->sizes.rank);
+    call_require(call, call->sizes.rank > call->variant, "it has too few dimensions");
     Expr *one = expr_index(call->pool, 1);
     return (Pool){input, call->sizes, call->index, expr_bool(call->pool, true), one, one};
 }

@@ -20,6 +20,8 @@ static Expr *sort_key(Expr *x) {
 static void return_sorted(Call *call, bool descending) {
     Node *self = shape_at_least_1d(call_node(call, "self"));
     int last = self->sizes.rank - 1, dimension = call_dimension(call, "dim", self->sizes.rank, -1);
+    call_require(call, call->sizes.rank == call_node(call, "self")->sizes.rank,
+                 "its result has an unexpected rank");
     Expr *keep = (call->sizes.rank ? call->sizes : self->sizes).at[dimension];
     self = shape_transpose(self, dimension, last);
     Expr *key = sort_key(widen(shape_element(self)));
