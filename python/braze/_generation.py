@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from braze._options import parse_options
 from braze._package import Destination, Project, Targets, package_programs
 
 if TYPE_CHECKING:
@@ -19,6 +18,8 @@ def compile_config(
     The keywords are torch.compile's own.
     """
     from transformers import CompileConfig
+
+    from braze._options import parse_options
 
     parse_options(None, options)
     config = CompileConfig(fullgraph=fullgraph, dynamic=dynamic, backend="braze")
