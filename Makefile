@@ -68,7 +68,7 @@ clean:
 
 .venv/created:
 	sh scripts/system-packages.sh build-essential cmake ninja-build libxxhash-dev libjansson-dev \
-	    libminizip-dev zlib1g-dev python3-dev python3-venv
+	    libminizip-dev zlib1g-dev pkg-config python3-dev python3-venv
 	$(PYTHON) -m venv .venv
 	$(PIP) install --quiet 'pip>=25.1'
 	touch $@

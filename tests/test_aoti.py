@@ -50,7 +50,7 @@ def test_several_methods_keep_their_ranges_and_metadata(program, eager, tmp_path
         "join": aoti.aot_compile(export(join, *args, dynamic_shapes=shapes).module(), args, options=options),
         "mlp": aoti.aot_compile(
             program.module(),
-            (torch.randn(4, 6),),
+            (torch.randn(1, 6),),
             options=options | {"aot_inductor.metadata": {"kind": "mlp"}},
         ),
     }

@@ -1,4 +1,4 @@
-"""Model families as packages, from Python and from the command line. `make test-checkpoints` has the real ones."""
+"""Models as packages, from Python and from the command line. `make test-checkpoints` has the real ones."""
 
 import numpy as np
 import pytest

@@ -151,6 +151,7 @@ class Box:
     label: torch.Tensor | None = None
 
 
+Best = collections.namedtuple("Best", "value index")
 torch.export.register_dataclass(Box, serialized_type_name="tests.Box")
 
 
@@ -160,13 +161,15 @@ def test_registered_classes_and_their_stand_ins_without_torch(tmp_path):
 
     def function(box):
         ordered = collections.OrderedDict(z=box.low * 3)
-        return CausalLMOutput(logits=box.high - box.low), Box(-box.high, -box.low), box.low.max(0), ordered
+        best = Best(*box.low.max(0))
+        return CausalLMOutput(logits=box.high - box.low), Box(-box.high, -box.low), best, ordered
 
     box = Box(torch.ones(3), torch.full((3,), 5.0))
-    path = braze.package(export(function, box), tmp_path / "model.brz")
+    program = export(function, box)
+    path = braze.package(program, tmp_path / "model.brz")
     result = braze.load(path)(box)
     assert list(map(type, result)) == list(map(type, function(box)))
-    assert_close(result, function(box))
+    assert_close(result, program.module()(box))
     script = """
 import braze, numpy as np
 output, box, best, ordered = braze.load(sys.argv[1])({"low": np.ones(3, "f4"), "high": np.full(3, 5, "f4")})
@@ -192,7 +195,10 @@ def test_sizes_that_depend_on_each_other_and_tensors_made_from_them():
 
 
 def test_every_dtype_comes_back():
-    dtypes = [getattr(torch, name) for name in braze._native.DTYPE_NAMES]
+    # Older releases of PyTorch cannot save the two widest unsigned types.
+    unsaved = () if torch.__version__ >= "2.13" else ("uint32", "uint64")
+    names = [name for name in braze._native.DTYPE_NAMES if name not in unsaved]
+    dtypes = [getattr(torch, name) for name in names]
 
     def function(x):
         return [x.to(dtype) for dtype in dtypes], x[:0] + 1, x.t() * 2
@@ -203,7 +209,7 @@ def test_every_dtype_comes_back():
     assert model(x)[2].stride() == function(x)[2].stride()
     ml_dtypes = pytest.importorskip("ml_dtypes")
     arrays = model(host(x))[0]
-    assert [array.dtype.name for array in arrays] == braze._native.DTYPE_NAMES
+    assert [array.dtype.name for array in arrays] == names
     assert arrays[dtypes.index(torch.bfloat16)][1, 2] == ml_dtypes.bfloat16(5)
 
 
@@ -256,7 +262,11 @@ def test_buffers_keep_state_and_a_deep_copy_has_its_own():
     assert braze.load(buffer)(torch.ones(2)).tolist() == [1, 1]
 
 
-def test_weights_left_out_and_supplied(program, eager):
+def test_weights_left_out_and_supplied(eager):
+    with torch.device("meta"):
+        program = export_mlp(mlp())
+    with pytest.raises(ValueError, match=r"0\.weight.*meta"):
+        packaged(program)
     model, x = packaged(program, weights=False), torch.randn(4, 6)
     assert model.weight_names == list(eager.state_dict())
     with pytest.raises(ValueError, match=r"0\.weight"):
@@ -371,7 +381,10 @@ def test_weights_of_a_tensor_subclass():
             return (self.weight * x).get_elem_a()
 
     eager, x = Pair(), torch.randn(3)
-    assert_close(packaged(export(eager, x))(x), eager(x))
+    model, other = packaged(export(eager, x)), Pair()
+    assert_close(model(x), eager(x))
+    model.load_weights(other.state_dict())
+    assert_close(model(x), other(x))
 
 
 def test_missing_operators_are_all_listed_and_the_old_package_stays(tmp_path):

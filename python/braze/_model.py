@@ -1,16 +1,18 @@
 """braze.load, and the model that it returns. Nothing here imports PyTorch unless the user has."""
 
+import difflib
 import functools
 import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
 from braze import _native, _tokens
 from braze._arrays import EXTENDED_DTYPES, Place, extended_dtype, is_tensor, view_array, view_scalar
+from braze._errors import InvalidArgumentError
 from braze._offload import parse_budget
 from braze._trees import Signature
 
@@ -132,15 +134,25 @@ class Model:
         request = _tokens.Request(max_new_tokens, temperature, top_k, top_p, seed, stop_ids, on_token)
         return _tokens.generate(self._handle, ids, request, self.metadata)
 
-    def load_weights(self, mapping: Mapping[str, Any], *, strict: bool = True, borrow: bool = False) -> None:
-        """Replaces weights by tensors or arrays, named as in a state_dict. A wrong one leaves all as they were.
+    def _plain_weights(self, mapping: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for given, whole in mapping.items():
+            parts = _torch_side().take_apart(given, whole) if is_tensor(whole) else {}
+            for name, value in (parts or {given: whole}).items():
+                if name not in self._weights:
+                    nearest = difflib.get_close_matches(str(name), self._weights, 1)
+                    hint = f'; the nearest is "{nearest[0]}"' if nearest else ""
+                    raise InvalidArgumentError(f'the method "{self._name}" has no weight "{given}"{hint}')
+                yield name, value
 
-        With `strict`, every parameter must be given. An unknown name is always an error. With `borrow` nothing
-        is copied: each call reads the given memory, so the owner's in-place edits show.
+    def load_weights(self, mapping: Mapping[str, Any], *, strict: bool = True, borrow: bool = False) -> None:
+        """Replaces weights by tensors or arrays, named as in a state_dict. After an error none has changed.
+
+        With `strict`, every parameter must be given. An unknown name is always an error. With `borrow`
+        nothing is copied: each call reads the given memory, so the owner's in-place edits show.
         """
         pairs, owners = [], {}
-        for name, value in mapping.items():
-            weight = self._weights.get(name, {"dtype": "a known weight"})
+        for name, value in self._plain_weights(mapping):
+            weight = self._weights[name]
             place = Place(
                 f'the weight "{name}"', weight["dtype"], borrow, borrow and weight.get("state", False)
             )

@@ -72,7 +72,7 @@ def write_package(
     settings = (
         _text_pairs(metadata),
         weights,
-        project and astuple(project),
+        astuple(project) if project else None,
         wants_determinism(),
         add_package_record,
         quantize,
@@ -100,7 +100,12 @@ def save_until_accepted(programs: list[tuple["ExportedProgram", Path]], build: C
     attempts = [_torch_export.ever_simpler(program) for program, _ in programs]
     refusal = None
     while True:
-        forms = [next(attempt, None) for attempt in attempts]
+        try:
+            forms = [next(attempt, None) for attempt in attempts]
+        except Exception as error:
+            if refusal:
+                raise refusal from error
+            raise
         if refusal and not any(forms):
             raise refusal
         for form, (_, path) in zip(forms, programs, strict=True):
@@ -136,9 +141,10 @@ def package(
 ) -> Destination:
     """Compiles an exported program, or several by method name, into a package. Returns `path_or_buffer`.
 
-    `weights=False` leaves the state_dict out, for `Model.load_weights` to supply. `targets` lists what to compile
-    for, or does so by method name; the default is this machine, on the device of each program. `sources=True`
-    adds a CMake project that builds the model as a library. `quantize="int8"` does so to linear layers' weights.
+    `weights=False` leaves the state_dict out, for `Model.load_weights` to supply. `targets` lists what to
+    compile for, or does so by method name; the default is this machine, on the device of each program.
+    `sources=True` adds a CMake project that builds the model as a library.
+    `quantize="int8"` stores the weights of linear layers in that dtype.
     """
     project = Project() if sources else None
     package_programs(
@@ -157,6 +163,8 @@ def package_programs(
     """The options are those of `write_package`."""
     from torch.export import ExportedProgram
 
+    from braze._torch_export import require_values
+
     programs = dict(program) if isinstance(program, Mapping) else {"model": program}
     for name, value in programs.items():
         if not isinstance(name, str):
@@ -165,6 +173,7 @@ def package_programs(
             raise TypeError(
                 f"braze.package takes what torch.export.export returns, not a {type(value).__name__}"
             )
+        require_values(value, options.get("weights", True))
     if not programs:
         raise ValueError("a package needs at least one method")
     if isinstance(targets, Mapping) and (unknown := [name for name in targets if name not in programs]):

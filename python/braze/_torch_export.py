@@ -1,11 +1,13 @@
 """What packaging asks of torch.export, and the private names that this takes."""
 
+import collections
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
@@ -17,8 +19,27 @@ def wants_determinism() -> bool:
     return torch.are_deterministic_algorithms_enabled()
 
 
+def _name_named_tuples(spec: Any) -> None:
+    """PyTorch exports any namedtuple, but saves only those that have been given a name."""
+    if spec.type is collections.namedtuple and spec.context not in pytree.SUPPORTED_SERIALIZED_TYPES:
+        name = f"{spec.context.__module__}.{spec.context.__qualname__}"
+        pytree._register_namedtuple(spec.context, serialized_type_name=name)
+    for child in spec.children():
+        _name_named_tuples(child)
+
+
+def require_values(program: ExportedProgram, weights: bool) -> None:
+    """PyTorch saves a tensor that has no values as if it were all zeros."""
+    for name, value in {**(program.state_dict if weights else {}), **program.constants}.items():
+        if isinstance(value, FakeTensor) or (isinstance(value, torch.Tensor) and value.is_meta):
+            remedy = "" if name in program.constants else ", or leave the weights out and supply them later"
+            raise ValueError(f"{name!r} is a meta or fake tensor. Export the model with its values{remedy}")
+
+
 def save(program: ExportedProgram, path: Path) -> None:
     """Leaves out the example inputs, which PyTorch would pickle and nothing reads."""
+    for spec in (program.call_spec.in_spec, program.call_spec.out_spec):
+        _name_named_tuples(spec)
     bare = copy.copy(program)
     bare.example_inputs = None
     with path.open("wb") as file:
@@ -46,13 +67,17 @@ def ever_simpler(program: ExportedProgram) -> Iterator[ExportedProgram]:
 def _size_hint(size: int | torch.SymInt) -> Any:
     """What makes torch.export leave a size as free as it was, within the same bounds."""
     if not isinstance(size, torch.SymInt) or size.node.expr.is_number:
-        return None
+        return Dim.STATIC
     shape_env: Any = size.node.shape_env
     bounds = shape_env.bound_sympy(size.node.expr)
     return Dim.AUTO(
         min=max(int(bounds.lower), 0) if bounds.lower.is_Integer else None,
         max=int(bounds.upper) if bounds.upper.is_Integer else None,
     )
+
+
+def _examples(sizes: Sequence[Any]) -> list[Any]:
+    return [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]
 
 
 def export_again(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
@@ -64,8 +89,10 @@ def export_again(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[st
     for index, (leaf, node) in enumerate(zip(leaves, nodes, strict=False)):
         example = node.meta.get("val")
         if isinstance(leaf, torch.Tensor) and isinstance(example, torch.Tensor):
-            # Each is an object of its own, since sizes are declared by identity.
-            leaves[index] = leaf = leaf.detach()
+            # As at the first export: a size of 1 would become fixed, and sizes are declared by identity.
+            leaves[index] = leaf = leaf.new_empty_strided(
+                _examples(example.shape), _examples(example.stride())
+            )
             shapes[leaf] = dict(enumerate(map(_size_hint, example.shape)))
     args, kwargs = pytree.tree_unflatten(leaves, spec)
     return torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)

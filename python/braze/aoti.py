@@ -77,9 +77,10 @@ class _Recipe:
 def _make_recipe(program: "ExportedProgram", options: dict[str, Any]) -> _Recipe:
     import torch
 
-    from braze._torch_export import gpu_of
+    from braze._torch_export import gpu_of, require_values
 
     recipe = _Recipe(dict(options["metadata"]), bool(options["package_constants_in_so"]))
+    require_values(program, recipe.weights)
     recipe.static = bool(options["compile_standalone"])
     if options["package_cpp_only"] or recipe.static:
         recipe.library = options["model_name_for_generated_files"] or "aoti_model"
@@ -178,7 +179,7 @@ def _read_files(files: Sequence[str]) -> tuple[Path, _Recipe]:
     ]
     if [len(paths) for paths in found] != [1, 1]:
         raise ValueError(
-            f"package_aoti takes what braze.aoti.aot_compile returns under aot_inductor.package, not {files!r}"
+            f"package_aoti takes what Braze's aot_compile returns under aot_inductor.package, not {files!r}"
         )
     return found[0][0], _Recipe(**json.loads(found[1][0].read_text()))
 
@@ -193,7 +194,7 @@ def package_aoti(
 
 
 class AOTICompiledModel:
-    """A loaded model that returns PyTorch's tensors. Unlike AOTInductor's, it checks every input and weight."""
+    """Returns PyTorch's tensors. Unlike AOTInductor's, it checks every input and weight."""
 
     def __init__(self, model: Model) -> None:
         self._model = model

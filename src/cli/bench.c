@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/resource.h>
+#include <string.h>
 
 enum { MOST_CALLS = 1000 * 1000, LEAST_CALLS = 3, DEFAULT_SECONDS = 2, MOST_SECONDS = 24 * 60 * 60 };
 
@@ -15,6 +15,20 @@ static double time_call(Session *session) {
     double start = seconds_now();
     call_session(session);
     return seconds_now() - start;
+}
+
+// getrusage would count the process that started this one too.
+static int64_t peak_resident_bytes(void) {
+    static const char label[] = "VmHWM:";
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status)
+        return 0;
+    int64_t kibibytes = 0;
+    for (char line[BUFSIZ]; fgets(line, sizeof line, status);)
+        if (strncmp(line, label, strlen(label)) == 0)
+            kibibytes = strtoll(line + strlen(label), NULL, 10);
+    (void)fclose(status);
+    return kibibytes * 1024;
 }
 
 static int by_value(const void *left, const void *right) {
@@ -74,9 +88,7 @@ static int bench(const Arguments *arguments) {
     progress_show("running", -1);
     timings.first_call = time_call(&session);
     // Before the samples add to it.
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    timings.peak_bytes = usage.ru_maxrss * 1024;
+    timings.peak_bytes = peak_resident_bytes();
     time_steady_calls(&session, calls, seconds, &timings);
     json_t *profile =
         option_given(arguments, "profile") ? profile_session(&session, timings.calls, seconds) : NULL;
