@@ -41,6 +41,8 @@ file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.c src/package/*.c src/pac
      src/runtime/*.c src/runtime/cuda/*.c src/runtime/model/*.c src/runtime/profile/*.c src/runtime/stream/*.c)
 add_library(braze_runtime STATIC ${runtime_sources})
 target_link_libraries(braze_runtime PUBLIC braze_archives OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+# The routines have flags of their own. For the rest, -O3 only adds to a library that must stay under 1 MB.
+target_compile_options(braze_runtime PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-O2>)
 include(src/runtime/cpu/routines.cmake OPTIONAL)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS

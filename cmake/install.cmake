@@ -15,10 +15,12 @@ include(CMakePackageConfigHelpers)
 # One object holds the runtime and what it uses of Jansson, minizip and zlib. Only the public functions stay
 # global, so that even the static library clashes with nothing in a user's program.
 # The definition of stdin does what archives.cmake has --wrap do, which crashes GNU ld in a partial link.
+# Sections stay apart, so that the last link can drop what only the compiler calls.
 set(whole_runtime ${PROJECT_BINARY_DIR}/braze_runtime.o)
 add_custom_command(
     OUTPUT ${whole_runtime} DEPENDS braze_runtime VERBATIM COMMAND_EXPAND_LISTS
     COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${whole_runtime} -Wl,--defsym=stdin=__wrap_stdin
+            -Wl,--unique=.text* -Wl,--unique=.rodata* -Wl,--unique=.data.rel*
             -Wl,--whole-archive $<TARGET_FILE:braze_runtime> -Wl,--no-whole-archive
             $<TARGET_PROPERTY:braze_archives,INTERFACE_LINK_LIBRARIES>
     COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=braze_* ${whole_runtime})
@@ -33,7 +35,7 @@ foreach(library runtime runtime_static)
 endforeach()
 set(system_libraries ${OpenMP_C_LIB_NAMES} m ${CMAKE_DL_LIBS})
 target_link_libraries(runtime PRIVATE OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
-target_link_options(runtime PRIVATE LINKER:--as-needed LINKER:--no-undefined LINKER:-Bsymbolic-functions)
+target_link_options(runtime PRIVATE LINKER:--gc-sections LINKER:--as-needed LINKER:--no-undefined LINKER:-Bsymbolic-functions)
 target_link_libraries(runtime_static INTERFACE ${system_libraries})
 
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Braze)

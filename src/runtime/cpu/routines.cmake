@@ -10,9 +10,10 @@ function(braze_add_routines instruction_set)
         add_library(routines_${variant} OBJECT ${variant_sources})
         target_compile_definitions(routines_${variant} PRIVATE FOR_${upper} REAL_BITS=${bits} VARIANT=${variant})
         # Register tiles exist only once their loops are unrolled, so every build type optimizes. Line
-        # tables serve a profiler; tracking each unrolled variable would double the build time.
+        # tables serve a profiler; tracking each unrolled variable would double the build time. Nothing unwinds
+        # through a routine, and the tables for that would be 3% of the library.
         target_compile_options(routines_${variant} PRIVATE -O2 -ffp-contract=fast ${ARGN}
-                               $<$<CONFIG:Debug,RelWithDebInfo>:-g1>)
+                               $<$<CONFIG:Debug,RelWithDebInfo>:-g1> $<$<CONFIG:Release>:-fno-asynchronous-unwind-tables>)
         target_sources(braze_runtime PRIVATE $<TARGET_OBJECTS:routines_${variant}>)
     endforeach()
 endfunction()
