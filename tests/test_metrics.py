@@ -28,7 +28,7 @@ def test_record_agrees_with_dynamo(graphs):
     def fn(x, y):
         return (x @ y).relu()
 
-    torch.compile(fn, backend="braze")(torch.randn(64, 64), torch.randn(64, 64))
+    torch.compile(fn, backend="braze")(torch.randn(256, 512), torch.randn(512, 384))
     (record,), theirs = graphs(), utils.get_compilation_metrics()[-1]
     for name in (
         *("compile_id", "is_forward", "co_name", "co_filename", "co_firstlineno", "guard_count", "ir_count"),
@@ -38,7 +38,7 @@ def test_record_agrees_with_dynamo(graphs):
     assert (record.num_graph_breaks, record.recompile_reason, record.fail_type) == (0, None, None)
     assert record.pytorch_version == torch.__version__ and record.braze_version
     assert record.library_calls == (default_device().type == "cuda")
-    assert record.peak_bytes == record.scratch_bytes + 64 * 64 * 4
+    assert record.peak_bytes == record.scratch_bytes + 256 * 384 * 4
     assert record.total_seconds == sum(record.phase_seconds.values()) < record.entire_frame_compile_time_s
     assert "braze.load" in utils.compile_times()
 

@@ -52,13 +52,13 @@ class Profile:
         total = sum(step.seconds * step.runs for step in self.steps)
         lines = [
             f"{duration(self.seconds)} a call; {duration(total)} in {len(self.steps)} compiled steps",
-            f"{'time':>9} {'share':>6} {'steps':>5} {'GFLOP/s':>15} {'GB/s':>13} {'ceiling':>7}  step",
+            f"{'time':>9} {'share':>6} {'steps':>5} {'GFLOP/s':>16} {'GB/s':>13} {'ceiling':>7}  step",
         ]
         groups = alike(self.steps)
         for step, count in groups[:_TABLE_ROWS]:
             lines.append(
                 f"{duration(step.seconds):>9} {step.seconds / (total or 1):6.1%} {count:5} "
-                f"{step.gflops:7.1f}/{step.ceiling_gflops:<7.0f} {step.gbps:7.1f}/{step.ceiling_gbps:<5.0f} "
+                f"{step.gflops:8.1f}/{step.ceiling_gflops:<7.0f} {step.gbps:7.1f}/{step.ceiling_gbps:<5.0f} "
                 f"{step.efficiency:7.0%}  {step.kind} {step.shape}: {short_names(step.operators)}"
                 + (f"  {os.path.basename(step.sources[0])}" if step.sources else "")
             )

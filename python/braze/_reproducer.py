@@ -58,8 +58,9 @@ class Reproducer:
         return all(isinstance(x, torch.Tensor | int | float) for x in self.inputs)
 
     def _definitions(self) -> str:
-        defaults = dataclasses.asdict(Options())
-        options = {key: x for key, x in dataclasses.asdict(self.options).items() if x != defaults[key]}
+        # A reproducer saves no activations.
+        given = vars(dataclasses.replace(self.options, activation_quantization=None))
+        options = {key: x for key, x in given.items() if x != getattr(Options(), key)}
         forward = textwrap.indent(self.module.code.strip(), "    ")
         return _DEFINITIONS.format(forward=forward, dynamic=self.is_dynamic, options=options)
 

@@ -83,10 +83,10 @@ static void print_program(const json_t *program) {
     }
     json_decref(row_of);
     qsort(rows, count, sizeof *rows, longest_first);
-    printf("\n%9s %6s %5s %15s %13s %7s  step\n", "time", "share", "steps", "GFLOP/s", "GB/s", "ceiling");
+    printf("\n%9s %6s %5s %16s %13s %7s  step\n", "time", "share", "steps", "GFLOP/s", "GB/s", "ceiling");
     for (const Row *row = rows; row < rows + count; row++) {
         double rate = row->seconds > 0 ? 1 / row->seconds : 0;
-        printf("%9s %5.1f%% %5d %7.1f/%-7.0f %7.1f/%-5.0f %6.0f%%  %s\n", format_seconds(row->seconds),
+        printf("%9s %5.1f%% %5d %8.1f/%-7.0f %7.1f/%-5.0f %6.0f%%  %s\n", format_seconds(row->seconds),
                total > 0 ? 100 * row->seconds / total : 0, row->steps, 1e-9 * row->flops * rate,
                row->ceiling_gflops, 1e-9 * row->bytes * rate, row->ceiling_gbps,
                100 * row->busy_seconds * rate, printable(row->label));
