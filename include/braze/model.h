@@ -133,6 +133,7 @@ typedef struct braze_call_options {
     // For a method on a GPU: the caller's stream and precision and, unless `allocate` is NULL, its allocator.
     // If no tensor is in the host's memory, the call then returns without waiting, and an error inside a
     // kernel may be reported by a later call. With NULL the call uses a stream of its own, and waits for it.
+    // Outputs that stay on the GPU are freed in the order of this stream, which must outlive them.
     const braze_gpu *gpu;
     int64_t reserved[4];
 } braze_call_options;
@@ -140,7 +141,8 @@ typedef struct braze_call_options {
 // `inputs` has an item for each input, or for each that is not fixed. All are checked before anything runs.
 // `outputs` gets an item for each output, laid out as eager PyTorch would, in memory that no input or weight
 // shares; after a failure there is nothing to release. Calls that use state take turns, and all others
-// run side by side. `options` may be NULL.
+// run side by side. An error inside a kernel, such as a bad index, may leave state partly written. `options`
+// may be NULL.
 braze_code braze_method_call(braze_method *method, const braze_item *inputs, int32_t input_count,
                              braze_item *outputs, int32_t output_count, const braze_call_options *options,
                              braze_status *status);

@@ -151,8 +151,10 @@ static bool equals_fixed_value(const braze_item *item, const MethodPort *port) {
 static braze_code check_kind(const Checker *checker, int32_t input) {
     const MethodPort *port = &checker->signature->inputs.items[input];
     const braze_item *item = checker->arguments->inputs[input];
+    if (!item)
+        return BRAZE_OK;
     if (port_is_fixed(port))
-        return !item || equals_fixed_value(item, port)
+        return equals_fixed_value(item, port)
                    ? BRAZE_OK
                    : refuse(checker, input, "%s, which was fixed at export",
                             phrase_of_item(&checker->method->ports[BRAZE_INPUTS][input].example).text);

@@ -62,17 +62,21 @@ braze_code variable_bind(braze_method *method, Binding *binding, const MethodWei
     braze_model *model = method->model;
     const PackageStorage *storage = &model->package->storages[weight->storage];
     Memory *value = model->variables[weight->storage].value, **held = &binding->held[weight->slot];
+    int64_t first = weight->offset * braze_dtype_bytes(weight->view.dtype);
+    if (!storage->is_state && !value && storage->entry && method->gpu == ON_HOST) {
+        binding->addresses[weight->slot] = (char *)storage->entry->data + first;
+        return BRAZE_OK;
+    }
     int32_t place = budget_place(method, weight->storage);
     braze_code code = BRAZE_OK;
     if (storage->is_state)
         code = hold_state(model, weight->storage, method->gpu, held, status);
     else if (value && value->gpu == place)
         *held = memory_retain(value);
-    else if (value || !storage->entry || method->gpu != ON_HOST)
+    else
         code = hold_copy(model, weight->storage, place, held, status);
     if (code == BRAZE_OK)
-        binding->addresses[weight->slot] = (*held ? (*held)->data : (char *)storage->entry->data) +
-                                           weight->offset * braze_dtype_bytes(weight->view.dtype);
+        binding->addresses[weight->slot] = (*held)->data + first;
     return code;
 }
 
