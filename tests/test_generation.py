@@ -95,6 +95,18 @@ def test_one_query_over_shared_heads(keys, mask_heads):
     assert record.scratch_bytes < key.nbytes / 2
 
 
+def test_full_windows_are_shifted_one_at_a_time():
+    def fn(caches, x):
+        for cache in caches:
+            rolled = cache.roll(-1, 0)
+            rolled[-1] = x
+            x = cache.copy_(rolled).mean(0)
+        return x
+
+    caches = [torch.randn(512, 64) for _ in range(4)]
+    assert check(fn, caches, torch.randn(64)).scratch_bytes < 1.5 * caches[0].nbytes
+
+
 def test_independent_small_kernels_share_a_step():
     def fn(cache, counters, position, row, x):
         cache.index_copy_(1, position, row * 2)

@@ -136,7 +136,7 @@ def _declare(position: int, value: Value, arguments: Arguments) -> tuple[int, in
     if value.storage is None:
         # An opaque tensor that has an address can still overlap another.
         if arguments.mutated and _layout.is_strided(value.fake):
-            return flags, -1
+            return flags, -2
         return _native.INPUT_OPAQUE, 0
     if position in arguments.frozen:
         flags |= _native.INPUT_FROZEN | (_native.INPUT_VERSIONED if arguments.frozen[position] else 0)

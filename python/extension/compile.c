@@ -85,6 +85,7 @@ PyObject *native_graph_describe(PyObject *Py_UNUSED(module), PyObject *args) {
 static void free_plan(Plan *plan) {
     Py_DECREF(plan->owner);
     Py_DECREF(plan->symbol_names);
+    PyMem_Free(plan->disjoint_call);
     PyMem_Free(plan);
 }
 

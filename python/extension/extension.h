@@ -38,7 +38,8 @@ enum InputFlag {
 
 typedef struct Input {
     int flags;
-    // Bytes from its first element to the end of its last, or -1 if that varies.
+    // Bytes from its first element to the end of its last, or -1 if that varies with the symbols, or -2 if
+    // it may vary without them.
     int64_t extent;
 } Input;
 
@@ -52,6 +53,8 @@ typedef struct Plan {
     PyObject *symbol_names;
     int32_t input_count, output_count, slot_count, symbol_count, frozen_count;
     bool mutates;
+    // The addresses and symbols of the last call whose inputs did not overlap, or NULL. The GIL guards it.
+    char *disjoint_call;
     Input inputs[];
 } Plan;
 
@@ -109,7 +112,7 @@ bool read_address(PyObject *tensor, void **address);
 // Copies the symbols that have a value so far out of the frame's `values`.
 bool read_symbols(const Frame *frame, int64_t *symbols);
 // Asks the host about each mutated input whose bytes may also be another input's.
-bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses);
+bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses, const int64_t *symbols);
 
 // Sets the frame's offloads, and tells them of weights that have changed.
 bool find_offloads(Frame *frame, PyObject *inputs, void *const *addresses);

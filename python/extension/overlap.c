@@ -38,7 +38,7 @@ static bool check_ranges(const Frame *frame, PyObject *inputs, const Range *rang
     return true;
 }
 
-bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses) {
+static bool check_all(const Frame *frame, PyObject *inputs, void *const *addresses) {
     const Plan *plan = frame->plan;
     Range *ranges = PyMem_Malloc((size_t)plan->input_count * sizeof *ranges);
     if (!ranges) {
@@ -57,4 +57,24 @@ bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses)
     bool ok = extent >= 0 && check_ranges(frame, inputs, ranges, count);
     PyMem_Free(ranges);
     return ok;
+}
+
+// A decoder brings the same hundreds of tensors for every token.
+bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses, const int64_t *symbols) {
+    Plan *plan = (Plan *)frame->plan;
+    size_t first = (size_t)plan->input_count * sizeof *addresses,
+           rest = (size_t)plan->symbol_count * sizeof *symbols;
+    if (plan->disjoint_call && memcmp(plan->disjoint_call, addresses, first) == 0 &&
+        memcmp(plan->disjoint_call + first, symbols, rest) == 0)
+        return true;
+    if (!check_all(frame, inputs, addresses))
+        return false;
+    for (int32_t i = 0; i < plan->input_count; i++)
+        if (plan->inputs[i].extent < -1)
+            return true;
+    if (plan->disjoint_call || (plan->disjoint_call = PyMem_Malloc(first + rest))) {
+        memcpy(plan->disjoint_call, addresses, first);
+        memcpy(plan->disjoint_call + first, symbols, rest);
+    }
+    return true;
 }

@@ -181,11 +181,11 @@ static bool run_frame(Frame *frame, PyObject *inputs, void **addresses, int64_t 
     const Plan *plan = frame->plan;
     if (!read_addresses(plan, inputs, addresses) || !find_offloads(frame, inputs, addresses))
         return false;
-    if (plan->mutates && !check_overlap(frame, inputs, addresses))
+    if (!read_symbols(frame, symbols) || (plan->mutates && !check_overlap(frame, inputs, addresses, symbols)))
         return false;
     braze_host host = frame_host(frame);
     braze_run run = {.inputs = addresses, .symbols = symbols, .host = &host, .gpu = frame->gpu};
-    if (!read_symbols(frame, symbols) || (!run.gpu && !read_threads(frame, &run.threads)))
+    if (!run.gpu && !read_threads(frame, &run.threads))
         return false;
     return plan->program ? run_program(frame, inputs, &run) : execute(frame, inputs, NULL, NULL, &run);
 }

@@ -66,15 +66,24 @@ static bool can_write_in_place(const Assigner *assigner, const Mutation *mutatio
     return reader != kernel || reads_only_before_write(kernel, writer, mutation->input);
 }
 
-// The fallback: a last kernel that copies the value into the input.
-static void append_copy(Assigner *assigner, const Mutation *mutation) {
+// The fallback: a kernel that copies the value into the input as soon as the old one has been read, so that
+// the sliding windows of all layers are not in scratch memory at once.
+static void add_copy(Assigner *assigner, const Mutation *mutation) {
     Schedule *schedule = assigner->schedule;
     schedule->graph->origin = mutation->value->origin;
     Node *copy = graph_pin(schedule->graph, mutation->value, &mutation->input->strides);
     Value *value = &schedule->values[copy->id];
     value->strides = copy->strides;
     value->kernel = kernel_create(schedule, copy);
+    const Kernel *maker = schedule->values[mutation->value->id].kernel;
+    const Kernel *reader = assigner->last_reader[mutation->input->id];
+    int made = maker ? maker->position : schedule->kernels.count;
+    value->kernel->position = reader && reader->position > made ? reader->position : made;
     PUSH(schedule->graph->arena, schedule->kernels, value->kernel);
+    Kernel **place = &schedule->kernels.items[schedule->kernels.count - 1];
+    for (; place > schedule->kernels.items && place[-1]->position > value->kernel->position; place--)
+        place[0] = place[-1];
+    *place = value->kernel;
     assigner->needed[copy->id] = true;
     assigner->owner[copy->id] = mutation->input;
 }
@@ -183,7 +192,7 @@ void assign_buffers(Schedule *schedule) {
         if (!taken && can_write_in_place(&assigner, mutation))
             assigner.owner[first->id] = mutation->input;
         else
-            append_copy(&assigner, mutation);
+            add_copy(&assigner, mutation);
     }
     create_buffers(&assigner);
     mark_stores(schedule);
