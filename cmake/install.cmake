@@ -50,7 +50,7 @@ install(EXPORT Braze NAMESPACE Braze:: FILE BrazeConfig.cmake DESTINATION ${cmak
 install(FILES ${PROJECT_BINARY_DIR}/BrazeConfigVersion.cmake DESTINATION ${cmake_folder})
 install(FILES ${PROJECT_BINARY_DIR}/braze.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 # The compiler is no library of its own.
-install(DIRECTORY include/braze TYPE INCLUDE PATTERN compiler.h EXCLUDE PATTERN training.h EXCLUDE)
+install(DIRECTORY include/braze TYPE INCLUDE PATTERN compiler.h EXCLUDE PATTERN compare.h EXCLUDE PATTERN training.h EXCLUDE)
 install(TARGETS braze COMPONENT command)
 
 # Gives python/braze the layout that it has in a wheel, for the tests.

@@ -93,7 +93,7 @@ def test_one_output_as_npy_and_all_as_text(eager):
     assert list(map(float, scores.split()[4:12])) == pytest.approx(expected.tolist(), abs=1e-4)
 
 
-def test_a_renamed_and_rezipped_program_with_sharded_weights(tmp_path):
+def test_a_renamed_and_rezipped_program_with_sharded_weights(eager, tmp_path):
     with zipfile.ZipFile("model.pt2") as old, zipfile.ZipFile("copy.zip", "w", zipfile.ZIP_DEFLATED) as new:
         for name in reversed(old.namelist()):
             new.writestr(name, old.read(name))
@@ -112,6 +112,10 @@ def test_a_renamed_and_rezipped_program_with_sharded_weights(tmp_path):
     assert_answers(other, *words, "--weights", tmp_path)
     assert_answers(other, *words, "-w", tmp_path / "head.safetensors", "-w", tmp_path / "tabl.safetensors")
     assert "table.weight" in braze_command("run", *words, "-w", tmp_path / "head.safetensors", status=1)
+    words = ("run", "model.brz", "ids.npy", "offset.npy", "-w", tmp_path / "head.safetensors")
+    assert "table.weight" in braze_command(*words, status=1)
+    other.table = eager.table
+    assert_answers(other, *words[1:], "--partial")
     assert "3 are left out" in braze_command("inspect", "bare.brz")
 
 

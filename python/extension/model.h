@@ -22,7 +22,7 @@ bool import_numpy(void);
 bool read_array(PyObject *object, bool written, braze_tensor *tensor);
 // These take over the output, even when they fail. A dtype that NumPy lacks, or float8 in DLPack, appears as
 // the unsigned integer of its width.
-PyObject *output_as_array(braze_item *output);
-PyObject *output_as_dlpack(braze_item *output, int32_t gpu);
+PyObject *output_as_array(braze_item *item);
+PyObject *output_as_dlpack(braze_item *item, int32_t gpu);
 
 #endif

@@ -96,6 +96,7 @@ void progress_clear(void);
     WEIGHT_OPTIONS
 #define WEIGHT_OPTIONS                                                                               \
     {"weights", "PATH", "Take weights from a safetensors file, index or folder; may be repeated", 'w'}, \
+    {"partial", NULL, "Allow --weights to replace only some of the package's", 0},                   \
     {"device", "DEVICE", "cpu, cuda or cuda:N (default: the best target that runs here)", 'd'},      \
     {"weight-budget", "SIZE", "Keep this much of the weights in memory, such as 2GiB, and stream the rest", 0}, \
     {"threads", "N", "CPU threads (default: $OMP_NUM_THREADS, or every core)", 't'}

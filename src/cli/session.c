@@ -49,19 +49,40 @@ braze_model *open_model(const Arguments *arguments, bool to_run) {
     return model;
 }
 
-static void supply_weights(braze_method *method, const char *path) {
-    progress_show(format_text("reading %s", path), -1);
-    braze_tensor_file *file;
+// Where files have a name in common, the last one's tensor counts.
+static int32_t merge_weights(braze_tensor_file *const *files, int file_count, braze_weight *weights) {
+    json_t *taken = json_object();
+    int32_t count = 0;
+    for (int which = file_count - 1; which >= 0; which--)
+        for (int32_t i = 0; i < files[which]->count; i++) {
+            const char *name = files[which]->names[i];
+            if (!json_object_get(taken, name))
+                weights[count++] = (braze_weight){.name = name, .tensor = files[which]->tensors[i]};
+            json_object_set_new(taken, name, json_true());
+        }
+    json_decref(taken);
+    return count;
+}
+
+// A checkpoint that lacks a weight must not be mixed with the package's own unasked.
+static void supply_weights(braze_method *method, Strings paths, bool partial) {
+    braze_tensor_file **files = allocate((size_t)paths.count, sizeof *files);
     braze_status status;
-    check(braze_tensor_file_open(path, &file, &status), &status);
-    if (file->count == 1 && !file->names[0][0])
-        fail("%s: weights go by name, so they must be in safetensors", path);
-    braze_weight *weights = allocate((size_t)file->count, sizeof *weights);
-    for (int32_t i = 0; i < file->count; i++)
-        weights[i] = (braze_weight){.name = file->names[i], .tensor = file->tensors[i]};
-    if (braze_method_set_weights(method, weights, file->count, 0, &status) != BRAZE_OK)
-        fail("%s: %s", path, status.message);
-    braze_tensor_file_close(file);
+    size_t most = 0;
+    for (int i = 0; i < paths.count; i++) {
+        progress_show(format_text("reading %s", paths.items[i]), -1);
+        check(braze_tensor_file_open(paths.items[i], &files[i], &status), &status);
+        if (files[i]->count == 1 && !files[i]->names[0][0])
+            fail("%s: weights go by name, so they must be in safetensors", paths.items[i]);
+        most += (size_t)files[i]->count;
+    }
+    braze_weight *weights = allocate(most, sizeof *weights);
+    int32_t count = merge_weights(files, paths.count, weights);
+    if (braze_method_set_weights(method, weights, count, partial ? 0 : BRAZE_WEIGHTS_COMPLETE, &status) !=
+        BRAZE_OK)
+        fail("--weights: %s", status.message);
+    for (int i = 0; i < paths.count; i++)
+        braze_tensor_file_close(files[i]);
 }
 
 Session open_session(const Arguments *arguments) {
@@ -70,9 +91,9 @@ Session open_session(const Arguments *arguments) {
     braze_status status;
     check(braze_model_method(session.model, option_text(arguments, "method", NULL), &session.method, &status),
           &status);
-    Strings weights = option_values(arguments, "weights");
-    for (int i = 0; i < weights.count; i++)
-        supply_weights(session.method, weights.items[i]);
+    if (option_given(arguments, "weights"))
+        supply_weights(session.method, option_values(arguments, "weights"),
+                       option_given(arguments, "partial"));
     session.input_count = braze_method_count(session.method, BRAZE_INPUTS);
     session.output_count = braze_method_count(session.method, BRAZE_OUTPUTS);
     session.inputs = allocate((size_t)session.input_count, sizeof(braze_item));
