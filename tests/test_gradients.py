@@ -26,7 +26,7 @@ def test_norms_and_softmax(path):
             F.rms_norm(x * 3, x.shape[-1:], w),
             F.group_norm(x, 2, channel, shift),
             F.batch_norm(x, None, None, channel, shift, training=True),
-            F.batch_norm(x, shift.detach(), channel.detach().exp(), None, shift),
+            F.batch_norm(x, shift.detach(), channel.detach().exp(), channel, shift),
             x.softmax(1),
             x.log_softmax(-1),
         )

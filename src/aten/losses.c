@@ -4,6 +4,33 @@
 #include "aten/shapes.h"
 
 enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
+enum { MAX_ADJUSTMENTS = 4 };
+
+// A map that only adjusts one tensor of its own size, as the last steps of log_softmax do.
+static bool is_adjustment(const Node *node) {
+    if (node->kind != NODE_MAP || node->pinned)
+        return false;
+    NodeList sources = node_sources(node);
+    Expr *elements = dims_product(node->graph->pool, &node->sizes);
+    int whole = 0;
+    FOR_EACH (source, sources) {
+        if (node_is_routine(*source))
+            return false;
+        whole += dims_product(node->graph->pool, &(*source)->sizes) == elements;
+    }
+    return whole == 1;
+}
+
+// Makes such adjustments for the one class that is picked, so that they never reach memory for all.
+static Expr *adjust_picked(Expr *expr, void *context) {
+    int *budget = context;
+    if (expr->op != OP_LOAD || !(expr->args[expr->count - 1]->uses & USES_MEMORY) ||
+        !is_adjustment(expr->node) || --*budget < 0)
+        return expr;
+    Dims index = load_indices(expr);
+    return expr_rewrite(expr_substitute(expr->node->loop.body, &index, expr->args[0]), &(Map){0},
+                        adjust_picked, budget);
+}
 
 // Gives the loss and the total weight of the targets that are not ignored.
 static void return_likelihood(Call *call, Node *self) {
@@ -18,8 +45,9 @@ static void return_likelihood(Call *call, Node *self) {
     Lookup lookup = {.index = shape_insert(&rows.index, classes, target)};
     lookup_set(&lookup, classes, target, self->sizes.at[classes], false);
     lookup.valid = either(lookup.valid, ignored);
-    Expr *loss = negate(widen(lookup_load(call, &lookup, self))), *zero = like(loss, 0),
-         *weight = like(loss, 1);
+    Expr *picked =
+        expr_rewrite(lookup_load(call, &lookup, self), &(Map){0}, adjust_picked, &(int){MAX_ADJUSTMENTS});
+    Expr *loss = negate(widen(picked)), *zero = like(loss, 0), *weight = like(loss, 1);
     if (call_has(call, "weight")) {
         Dims class = {1, {lookup.index.at[classes]}};
         weight = widen(node_load_if(shape_flatten(call_node(call, "weight")), &class, lookup.nonempty));

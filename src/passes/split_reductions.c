@@ -17,7 +17,8 @@ static bool runs_down_columns(const Node *node) {
     bool any = false;
     FOR_EACH (at, expressions) {
         const Expr *load = *at;
-        if (load->op != OP_LOAD || !(load->axes & ~rows))
+        // What all rows share, such as a norm's statistics in the gradient of its weights, is little to read.
+        if (load->op != OP_LOAD || !(load->axes & ~rows) || (rows && !(load->axes & rows)))
             continue;
         if (load->args[load->count - 1]->axes & ~rows)
             return false;

@@ -130,10 +130,24 @@ static bool define_axes(const Nest *nest, const char *trip, int begin, int end) 
     return true;
 }
 
+// As when a gradient is summed for a bias while it is made. Unrolling all of that takes seconds to compile.
+static bool maps_down_columns(const Nest *nest) {
+    const Kernel *kernel = nest->kernel;
+    bool maps = false;
+    FOR_EACH (stage, kernel->stages) {
+        if (outlives_its_pass(kernel, stage))
+            return false;
+        maps |= stage->per_point && stage->node->kind == NODE_MAP;
+    }
+    return maps && nest->emitter->vector_axis != NO_AXIS && nest->emitter->vector_axis < kernel->parallel;
+}
+
 static void open_sweep(const Nest *nest) {
     Emitter *emitter = nest->emitter;
     const char *count = emit_scalar(emitter, nest->sweep_trips);
-    if (nest->sweep_trips->op == OP_CONSTANT && nest->sweep_trips->integer <= MAX_UNROLLED_TRIPS)
+    if (maps_down_columns(nest))
+        LINE(emitter, "#pragma unroll 2");
+    else if (nest->sweep_trips->op == OP_CONSTANT && nest->sweep_trips->integer <= MAX_UNROLLED_TRIPS)
         LINE(emitter, "#pragma unroll");
     else
         LINE(emitter, "#pragma unroll %d", TRIPS_IN_FLIGHT);
