@@ -3,8 +3,8 @@
     python offload.py gpu [--int8]
     python offload.py cpu
 
-`gpu` times one denoising step of a Flux transformer with over 4 GB of weights, for a 1024x1024 image. Each engine
-compiles in a process of its own, side by side, and they are then timed one at a time.
+`gpu` times one denoising step of a Flux transformer with over 4 GB of weights, for a 1024x1024 image.
+Each engine compiles in a process of its own, side by side, and they are then timed one at a time.
 
   step      the median of several runs of 4 steps
   weights   device memory that is held between steps
@@ -28,7 +28,7 @@ import time
 
 ENGINES = ("braze", "block_level", "leaf_level")
 # The parts of the weights that Braze's budgets are.
-SHARES = (1 / 4, 1 / 16)
+SHARES = (1 / 4, 1 / 8)
 STEPS, RUNS, MIB = 4, 3, 1 << 20
 
 PACKAGE = """
@@ -76,8 +76,9 @@ def build(int8):
     torch.manual_seed(0)
     torch.set_default_dtype(torch.bfloat16)
     with torch.device("cuda"):
+        layers, single_layers, heads = (2, 6, 40) if int8 else (3, 9, 24)
         model = diffusers.FluxTransformer2DModel(
-            num_layers=3, num_single_layers=9, num_attention_heads=32 if int8 else 24
+            num_layers=layers, num_single_layers=single_layers, num_attention_heads=heads
         )
         inputs = {
             "hidden_states": torch.randn(1, 4096, 64),
@@ -117,7 +118,8 @@ def report(name, step, expected, others):
     seconds = median_step(step)
     weights, peak = torch.cuda.memory_allocated() - others, torch.cuda.max_memory_allocated() - others
     print(
-        f"{name:24} step {1e3 * seconds:6.1f} ms   weights {weights / MIB:5.0f} MiB   peak {peak / MIB:5.0f} MiB   error {error:.0e}",
+        f"{name:24} step {1e3 * seconds:6.1f} ms   weights {weights / MIB:5.0f} MiB   "
+        f"peak {peak / MIB:5.0f} MiB   error {error:.0e}",
         end="",
     )
     return seconds
@@ -161,7 +163,7 @@ def time_braze(build_model):
         ring, _, streamed = usage(twin)
         ratio = seconds / max(resident, streamed / rate)
         print(
-            f"   ring {ring / MIB:.0f} MiB   streamed {streamed / MIB:.0f} MiB   {ratio:.2f}x the bound",
+            f"   ring {ring / MIB:.0f} MiB   streamed {streamed / MIB:.0f} MiB   {ratio:.2f}x bound",
             flush=True,
         )
     print(f"graphs compiled          {len(braze.metrics())}")
@@ -188,9 +190,8 @@ def time_diffusers(build_model, level):
         compiled(**inputs)
     await_turn()
     others = expected.nbytes + sum(x.nbytes for x in inputs.values())
-    for name, function in (f"{level}, eager", model), (f"{level}, Inductor", compiled):
-        report(name, lambda function=function: function(**inputs).sample, expected, others)
-        print(flush=True)
+    report(f"{level} + Inductor", lambda: compiled(**inputs).sample, expected, others)
+    print(flush=True)
 
 
 def start(engine, int8):

@@ -215,3 +215,9 @@ def test_checkpoint(name, tmp_path):
     ids = [hf.AutoTokenizer.from_pretrained(name).encode("The best thing about a compiler is")]
     decoder = braze.load(braze.package_decoder(model, tmp_path / "model.brz", max_length=128))
     assert decoder.generate(ids, max_new_tokens=48) == eager(model, ids, 48)
+
+
+def test_a_weight_budget_gives_the_same_tokens(path, decoder):
+    streaming = braze.load(path, weight_budget="100KiB")
+    for prompt in (PROMPT, PROMPT[:1], PROMPT):
+        assert streaming.generate(prompt, max_new_tokens=10) == decoder.generate(prompt, max_new_tokens=10)

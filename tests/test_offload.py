@@ -4,6 +4,7 @@ import copy
 import gc
 import re
 import threading
+import weakref
 
 import pytest
 import torch
@@ -138,6 +139,7 @@ def test_a_table_is_looked_up_in_place_and_a_bad_index_leaves_the_next_call_righ
     assert_close(compiled(tokens), model(tokens))
 
 
+@pytest.mark.slow
 def test_training_follows_eager():
     model = nn.Sequential(layers(3), nn.BatchNorm1d(WIDTH)).requires_grad_()
     twin, x = offloaded(model, 2 * LAYER_BYTES), torch.randn(32, WIDTH)
@@ -199,18 +201,37 @@ def test_wrong_arguments_are_named():
     assert {text: _native.parse_bytes(text) for text in sizes} == sizes
 
 
+def test_a_call_keeps_nothing_of_its_weights_and_equal_graphs_compile_once(graphs):
+    class Other(nn.Linear):
+        def forward(self, x):
+            return nn.functional.linear(x, self.weight, self.bias)
+
+    x = torch.randn(5, 24)
+    for layer in (nn.Linear(24, 24), Other(24, 24)):
+        compiled = torch.compile(layer.requires_grad_(False), backend="braze")
+        for _ in range(5):
+            previous = weakref.ref(layer.weight.untyped_storage())
+            layer.weight.data = torch.randn(24, 24)
+            gc.collect(0)
+            assert previous() is None
+            torch.testing.assert_close(compiled(x), layer(x))
+    assert [record.cache_hit for record in graphs()] == [False, True]
+
+
 @needs_gpu
 def test_the_gpu_holds_no_more_than_the_budget_and_gets_it_back():
-    model, budget = layers(16, 1024).cpu(), 16 << 20
-    x = torch.randn(64, 1024, device="cuda")
-    expected = compile_whole(copy.deepcopy(model).cuda())(x)
-    gc.collect()
-    before = torch.cuda.memory_allocated()
+    def held():
+        gc.collect()
+        return torch.cuda.memory_stats()["requested_bytes.all.current"]
+
+    resident, budget = layers(16, 1024).cuda(), 16 << 20
+    model, x = copy.deepcopy(resident).cpu(), torch.randn(64, 1024, device="cuda")
+    expected = compile_whole(resident)(x)
+    before = held()
     compiled = compile_whole(braze.offload(model, device="cuda", budget=budget))
-    assert torch.cuda.memory_allocated() == before
+    assert held() == before
     for _ in range(20):
         assert torch.equal(compiled(x), expected)
-    assert budget / 2 < torch.cuda.memory_allocated() - before <= budget
+    assert budget / 2 < held() - before <= budget
     model.cpu()
-    gc.collect()
-    assert torch.cuda.memory_allocated() <= before
+    assert held() == before

@@ -113,7 +113,7 @@ def _find_device(name: "str | torch.device") -> torch.device:
 def move_weights(module: torch.nn.Module, name: "str | torch.device", budget: int) -> None:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(
-            f"braze.offload takes a torch.nn.Module, such as a pipeline's transformer, not a {type(module).__name__}"
+            f"offload takes a torch.nn.Module, such as pipeline.transformer, not a {type(module).__name__}"
         )
     device = _find_device(name)
     for label, weight in (*module.named_parameters(), *module.named_buffers()):
