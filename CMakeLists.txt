@@ -40,6 +40,8 @@ endfunction()
 file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.c src/package/*.c src/package/tensors/*.c
      src/runtime/*.c src/runtime/cuda/*.c src/runtime/model/*.c src/runtime/profile/*.c src/runtime/stream/*.c)
 add_library(braze_runtime STATIC ${runtime_sources})
+# Its few thread-local words then need no function of the dynamic linker.
+target_compile_options(braze_runtime PRIVATE -ftls-model=initial-exec)
 target_link_libraries(braze_runtime PUBLIC braze_archives OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
 # The routines have flags of their own. For the rest, -O3 only adds to a library that must stay under 1 MB.
 target_compile_options(braze_runtime PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-O2>)
