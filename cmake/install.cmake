@@ -19,7 +19,7 @@ include(CMakePackageConfigHelpers)
 set(whole_runtime ${PROJECT_BINARY_DIR}/braze_runtime.o)
 add_custom_command(
     OUTPUT ${whole_runtime} DEPENDS braze_runtime VERBATIM COMMAND_EXPAND_LISTS
-    COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${whole_runtime} -Wl,--defsym=stdin=__wrap_stdin
+    COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -Wl,-d -o ${whole_runtime} -Wl,--defsym=stdin=__wrap_stdin
             -Wl,--unique=.text* -Wl,--unique=.rodata* -Wl,--unique=.data.rel*
             -Wl,--whole-archive $<TARGET_FILE:braze_runtime> -Wl,--no-whole-archive
             $<TARGET_PROPERTY:braze_archives,INTERFACE_LINK_LIBRARIES>

@@ -48,6 +48,7 @@ def assert_packages_match_eager(family, model, folder):
     return inputs, expected[0]
 
 
+@pytest.mark.slow
 def test_a_small_transformer(tmp_path):
     family = FAMILIES["bert"]
     assert_packages_match_eager(
