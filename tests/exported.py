@@ -1,9 +1,10 @@
-"""Holds exported programs against eager PyTorch. The command compiles them, so nothing is decomposed unasked."""
+"""Holds exported programs against eager. The command compiles them, so nothing is decomposed unasked."""
 
 import copy
 import tempfile
 from pathlib import Path
 
+import pytest
 import torch
 
 import braze
@@ -11,6 +12,12 @@ import packages
 from support import assert_close, copy_arguments
 
 AUTO = torch.export.Dim.AUTO
+both_dialects = pytest.mark.parametrize(
+    "decompose", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["training", "aten"]
+)
+both_tracers = pytest.mark.parametrize(
+    "strict", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["loose", "strict"]
+)
 
 
 def load(program):

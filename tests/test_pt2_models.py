@@ -7,7 +7,7 @@ from torch import nn
 from torch.export import Dim
 from transformers.integrations import executorch
 
-from exported import AUTO, check, load
+from exported import AUTO, both_tracers, check, load
 from models import FAMILIES
 from support import assert_close
 
@@ -25,7 +25,7 @@ FORMS = ["loose", pytest.param("strict", marks=slow), pytest.param("decomposed",
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    "name", [name if name in ("bert", "resnet") else pytest.param(name, marks=slow) for name in FAMILIES]
+    "name", [name if name == "bert" else pytest.param(name, marks=slow) for name in FAMILIES]
 )
 @torch.no_grad()
 def test_family(name, form):
@@ -49,7 +49,7 @@ def test_family(name, form):
         assert actual.stride() == expected.stride()
 
 
-@pytest.mark.parametrize("strict", [False, pytest.param(True, marks=slow)], ids=["loose", "strict"])
+@both_tracers
 @torch.no_grad()
 def test_static_cache_keeps_its_state(strict):
     config = hf.LlamaConfig(**DECODER, num_hidden_layers=2)

@@ -5,11 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from exported import AUTO, assert_same_call, check, export, load
+from exported import AUTO, assert_same_call, both_dialects, both_tracers, check, export, load
 from operators import sample
 
 pytestmark = pytest.mark.cpu_only
-both_dialects = pytest.mark.parametrize("decompose", [False, True], ids=["training", "aten"])
 
 VIEWS = [
     lambda x: x[1],
@@ -111,8 +110,8 @@ class Counter(nn.Module):
         return previous, self.total * 1, self.recent.sum(0), self.norm.running_var * 1
 
 
-@both_dialects
-@pytest.mark.parametrize("strict", [False, True], ids=["loose", "strict"])
+@pytest.mark.parametrize("decompose", [False, True], ids=["training", "aten"])
+@both_tracers
 def test_buffers_keep_state(decompose, strict):
     x, *others = ((sample(5, 3),) for _ in range(6))
     check(Counter(), *x, also=others, decompose=decompose, strict=strict)

@@ -5,12 +5,15 @@ import torch
 import torch.nn.functional as F
 
 from exported import AUTO, check
-from operators import dtypes, sample, special
+from operators import sample, special
 
 pytestmark = pytest.mark.cpu_only
+both_widths = pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)], ids=str
+)
 
 
-@dtypes(torch.float32, torch.bfloat16)
+@both_widths
 def test_products(dtype):
     def fn(x, w, b, y):
         return (
@@ -87,7 +90,7 @@ def test_convolutions():
     check(fn, sample(2, 4, 7, 6), sample(4, 4, 2, 3), sample(4))
 
 
-@dtypes(torch.float32, torch.bfloat16)
+@both_widths
 def test_norms(dtype):
     def fn(x, w, b):
         last = x.transpose(1, 2)

@@ -7,12 +7,11 @@ import torch
 from torch import nn
 from torch.export import Dim
 
-from exported import AUTO, assert_same_call, check, export, load
+from exported import AUTO, assert_same_call, both_dialects, both_tracers, check, load
 from operators import sample
 from support import assert_close
 
 pytestmark = pytest.mark.cpu_only
-both_tracers = pytest.mark.parametrize("strict", [False, True], ids=["loose", "strict"])
 
 
 def test_numbers_made_from_sizes():
@@ -157,12 +156,12 @@ class Regions(nn.Module):
             return narrow, wide, self.norm(self.layer(y) + x)
 
 
-@pytest.mark.parametrize("decompose", [False, True], ids=["training", "aten"])
+@both_dialects
 def test_autocast_rounds_as_eager_does(decompose):
     check(Regions(), sample(5, 16), decompose=decompose, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("decompose", [False, True], ids=["training", "aten"])
+@both_dialects
 def test_only_the_branch_taken_can_fail(decompose):
     def fn(x, i):
         def inside(x, i):

@@ -118,7 +118,7 @@ static void read_operator(Scope *scope, Step *step) {
         add_call(reader, step->target, step->inputs.items, step->inputs.count, results.items, results.count);
     int next = 0;
     FOR_EACH (place, places) {
-        if (strcmp(place->kind, "tensor") == 0) {
+        if (next < results.count && strcmp(place->kind, "tensor") == 0) {
             scope_define(scope, place->name,
                          (Value){VALUE_TENSOR, first + next, .layout = results.items[next]});
             next++;

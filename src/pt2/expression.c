@@ -102,11 +102,13 @@ static const char *read_path_step(Parser *parser) {
 static int read_leaf(Parser *parser) {
     const Reader *reader = parser->reader;
     const char *name = read_path_step(parser), *key;
-    require(parser, name && reader->arguments);
+    if (!name || !reader->arguments)
+        return -1;
     const Tree *tree = tree_child(reader->arguments, name);
     if (!tree) {
         key = read_path_step(parser);
-        require(parser, key);
+        if (!key)
+            return -1;
         if (strcmp(name, "flat_args") == 0 && strspn(key, DIGITS) == strlen(key) && strlen(key) < 9)
             return (int)strtol(key, NULL, 10);
         tree = tree_child(reader->arguments, arena_format(reader->arena, "%s_%s", name, key));

@@ -1,27 +1,14 @@
 // Typed access to the JSON, and the two ways to fail.
 #include "pt2/reader.h"
 
-static _Noreturn void fail(const Reader *reader, braze_code code, const char *joint,
-                           const braze_status *cause) {
-    arena_fail(reader->arena, code, "%s%s%s", reader->zip->label, joint, cause->message);
-}
-
-void reader_damaged(const Reader *reader, const char *format, ...) {
+void reader_fail(const Reader *reader, braze_code code, const char *format, ...) {
     braze_status cause;
     va_list arguments;
     va_start(arguments, format);
-    status_set_list(&cause, BRAZE_INVALID_ARGUMENT, format, arguments);
+    status_set_list(&cause, code, format, arguments);
     va_end(arguments);
-    fail(reader, cause.code, " is damaged: ", &cause);
-}
-
-void reader_unsupported(const Reader *reader, const char *format, ...) {
-    braze_status cause;
-    va_list arguments;
-    va_start(arguments, format);
-    status_set_list(&cause, BRAZE_UNSUPPORTED, format, arguments);
-    va_end(arguments);
-    fail(reader, cause.code, ": ", &cause);
+    arena_fail(reader->arena, code, "%s%s: %s", reader->zip->label,
+               code == BRAZE_UNSUPPORTED ? "" : " is damaged", cause.message);
 }
 
 static json_t *field(const Reader *reader, json_t *object, const char *key, json_type type,

@@ -112,7 +112,7 @@ bool number_step(Scope *scope, const Step *step) {
         lacks_input |= value_is_missing(&input->value);
     }
     // The table has what PyTorch assumed of data, which the graph has yet to check.
-    Value result = follows_data ? (Value){VALUE_MISSING} : number_from_table(scope, places.items);
+    Value result = follows_data ? (Value){.kind = VALUE_MISSING} : number_from_table(scope, places.items);
     if (result.kind == VALUE_MISSING && !lacks_input) {
         if (!rule) {
             scope_refuse(scope, step, NULL);

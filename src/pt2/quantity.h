@@ -16,7 +16,7 @@ Quantity quantity_of(Expr *integer);
 Quantity quantity_of_real(ExprPool *pool, double value);
 Expr *quantity_integer(Quantity x);
 // Applies a Python operator such as "//", a function such as "math.floor", or sympy's class for either.
-Quantity quantity_apply(ExprPool *pool, const char *function, const Quantity *operands, int count);
+Quantity quantity_apply(ExprPool *pool, const char *name, const Quantity *operands, int count);
 
 // Truths about indices.
 Expr *truth_less(Expr *a, Expr *b);

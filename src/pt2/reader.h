@@ -89,8 +89,10 @@ typedef struct Scope {
 
 // ---- fields.c ----
 
-_Noreturn void reader_damaged(const Reader *reader, const char *format, ...) PRINTF_LIKE(2);
-_Noreturn void reader_unsupported(const Reader *reader, const char *format, ...) PRINTF_LIKE(2);
+// The message follows the archive's name.
+_Noreturn void reader_fail(const Reader *reader, braze_code code, const char *format, ...) PRINTF_LIKE(3);
+#define reader_damaged(reader, ...) reader_fail(reader, BRAZE_INVALID_ARGUMENT, __VA_ARGS__)
+#define reader_unsupported(reader, ...) reader_fail(reader, BRAZE_UNSUPPORTED, __VA_ARGS__)
 // These fail unless the field is there and has that type.
 json_t *field_object(const Reader *reader, json_t *object, const char *key);
 json_t *field_array(const Reader *reader, json_t *object, const char *key);

@@ -66,7 +66,7 @@ static Value choose(Reader *reader, Value truth, Value yes, Value no) {
     }
     bool both_none =
         yes.kind == VALUE_LITERAL && no.kind == VALUE_LITERAL && !yes.literal.kind && !no.literal.kind;
-    return both_none ? yes : (Value){VALUE_MISSING};
+    return both_none ? yes : (Value){.kind = VALUE_MISSING};
 }
 
 // Both branches are computed, but only the one that is taken can fail or write.

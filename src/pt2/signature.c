@@ -76,7 +76,7 @@ static void read_inputs(Scope *scope, json_t *specs, const LeafNames *names) {
         bool is_fixed = strcmp(kind, "constant_input") == 0;
         // Only operators that Braze lacks read these.
         if ((strcmp(kind, "token") == 0 || strcmp(kind, "custom_obj") == 0) && place->name)
-            scope_define(scope, place->name, (Value){VALUE_MISSING});
+            scope_define(scope, place->name, (Value){.kind = VALUE_MISSING});
         if (!is_fixed && strcmp(kind, "user_input") != 0)
             continue;
         const char *name = next_name(reader, names, &reader->method->inputs);

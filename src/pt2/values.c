@@ -128,7 +128,8 @@ void scope_bind(Scope *scope, json_t *arguments, const Value *list) {
                        places.count);
     for (int i = 0; i < places.count; i++)
         if (places.items[i].name)
-            scope_define(scope, places.items[i].name, list ? list->items.items[i] : (Value){VALUE_MISSING});
+            scope_define(scope, places.items[i].name,
+                         list ? list->items.items[i] : (Value){.kind = VALUE_MISSING});
 }
 
 void value_flatten(Arena *arena, Value value, Value *list) {
