@@ -3,7 +3,7 @@
     python stored_packages.py
 
 A stored package stands for those that users hold, so it is never made again: this refuses to replace one.
-Making one needs NVRTC and a C compiler for AArch64.
+Making one needs a C compiler for AArch64, and the oldest NVRTC at hand, since no older driver reads its PTX.
 """
 
 import json

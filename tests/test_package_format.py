@@ -52,6 +52,8 @@ class Views(nn.Module):
         return (x @ self.turned + self.log) @ self.top.T
 
 
+# From a GPU, PyTorch saves only the first of such views.
+@pytest.mark.cpu_only
 @pytest.mark.filterwarnings("ignore:No complete tensor")
 def test_views_of_one_storage_change_together():
     eager, x = Views().requires_grad_(False), torch.randn(2, 4)

@@ -27,6 +27,11 @@ static void *load_module(Arena *arena, const Program *program, Span object) {
     int result =
         driver.load_module(&module, memcpy(image, program->bytes.items + object.first, (size_t)object.count));
     free(image);
+    if (result == DRIVER_PTX_TOO_NEW)
+        arena_fail(
+            arena, BRAZE_UNSUPPORTED,
+            "NVIDIA's driver is older than the NVRTC that made this program's PTX. Upgrade the driver, or "
+            "compile with an older NVRTC or for this GPU's own target, such as sm_90");
     require(arena, result,
             arena_format(arena, "load kernels for compute capability %d", program->header.capability));
     return module;
