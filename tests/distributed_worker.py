@@ -48,16 +48,20 @@ class Block(nn.Linear):
         return nn.functional.gelu(super().forward(x))
 
 
-class Network(nn.ModuleList):
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(512, 512) for _ in range(3))
+
     def forward(self, x):
-        for block in self:
+        for block in self.blocks:
             x = block(x)
         return x
 
 
 def network(device):
     torch.manual_seed(0)
-    return Network(Block(512, 512) for _ in range(3)).to(device)
+    return Network().to(device)
 
 
 def assert_tracks_one_process(fn, twin, rank, ranks, device):
@@ -99,7 +103,7 @@ def buckets_overlap_backward(rank, ranks, device):
 def sharded_blocks(rank, ranks, device):
     model, mesh = network(device), init_device_mesh(device, (ranks,))
     twin, earlier = copy.deepcopy(model), len(braze.metrics())
-    for block in model:
+    for block in model.blocks:
         block.compile(**STRICT)
         fully_shard(block, mesh=mesh)
     assert_tracks_one_process(fully_shard(model, mesh=mesh), twin, rank, ranks, device)

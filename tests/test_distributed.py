@@ -14,6 +14,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "finetune.py"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
+@pytest.mark.slow
 def test_collectives_ddp_and_fsdp(tmp_path):
     """Two Gloo ranks, or one NCCL rank."""
     device = default_device().type

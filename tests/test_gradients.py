@@ -7,10 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from operators import dtypes, every_path, static_paths
+from operators import dtypes, static_paths
 from support import assert_close, check, compile_whole, needs_gpu
 
 aten = torch.ops.aten
+every_path = pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param({}, id="compiled"),
+        pytest.param({"reference": True}, id="reference", marks=pytest.mark.slow),
+        pytest.param({"dynamic": True}, id="dynamic", marks=pytest.mark.slow),
+    ],
+)
 
 
 def leaves(*shapes, dtype=torch.float32, scale=1):
@@ -169,10 +177,19 @@ def test_attention_drops_the_same_weights_in_both_passes(path, dtype, causal):
     assert_same_gradients(compiled(q, k, v, bias, causal), expected, (q, k, v, bias))
 
 
+def test_attention_with_dropout_keeps_no_scores(graphs):
+    """The output is linear in the values, so its product with a gradient equals theirs with their own."""
+    q, k, v = leaves((2, 4, 200, 8), (2, 4, 200, 8), (2, 4, 200, 8))
+    mask = torch.rand(2, 1, 1, 200) < 0.8
+    output = compile_whole(lambda *x: F.scaled_dot_product_attention(*x, dropout_p=0.5))(q, k, v, mask)
+    (gradient,) = torch.autograd.grad(output, v, output.detach())
+    assert_close((gradient * v).sum(), output.square().sum())
+    assert graphs()[0].saved_bytes < 2 * 4 * 200 * 200
+
+
 @needs_gpu
 @pytest.mark.parametrize("backend", [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION], ids=str)
 def test_every_gpu_backend_drops_consistently(backend):
-    """The output is linear in the values, so its product with a gradient equals theirs with their own."""
     q, k, v = (x.cuda() for x in leaves(*[(2, 4, 200, 64)] * 3, dtype=torch.float16))
     with sdpa_kernel(backend):
         output = compile_whole(lambda *x: F.scaled_dot_product_attention(*x, dropout_p=0.5))(q, k, v)

@@ -16,7 +16,7 @@ OPTIMIZERS = {
 }
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", ["adamw", pytest.param("adam one by one", marks=pytest.mark.slow), "sgd"])
 def test_a_step_is_a_few_kernels(name, graphs):
     ours = [torch.randn(shape, requires_grad=True) for shape in SHAPES]
     theirs = [x.detach().clone().requires_grad_() for x in ours]

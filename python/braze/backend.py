@@ -45,6 +45,8 @@ def _compile(
             module, inputs, functools.partial(_compile, options=options, record=record)
         )
     compilers = _Compilers(inputs, options, record)
+    if not options.fallback:
+        _torch_training.keep_dropout_attention_whole(module)
     with _collector_paused():
         compiled = _torch.capture(
             module,
