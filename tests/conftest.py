@@ -63,6 +63,13 @@ def reference(request):
 
 
 @pytest.fixture
+def module_floats(request, monkeypatch):
+    """Dynamo itself fails on a module's symbolic float, such as eps, while the default device is a GPU."""
+    if request.config.getoption("device") == "cuda":
+        monkeypatch.setattr(torch._dynamo.config, "specialize_float", True)
+
+
+@pytest.fixture
 def graphs():
     """A function that returns the metrics of the graphs compiled since the test began."""
     earlier = len(braze.metrics())

@@ -13,10 +13,7 @@ SHAPES = [(3, 7), (5, 11), (2, 130), (17, 2)]
 
 
 @pytest.fixture
-def model(monkeypatch):
-    # Dynamo itself fails on a module's symbolic float while the default device is a GPU.
-    if default_device().type == "cuda":
-        monkeypatch.setattr(torch._dynamo.config, "specialize_float", True)
+def model(module_floats):
     return nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.LayerNorm(24), nn.Softmax(1)).requires_grad_(False)
 
 

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from braze._torch_observe import PROFILER_IS_ON, profiler_state
 from support import assert_close, assert_same, call_until_reported, check, compile_whole, needs_gpu
 
 pytestmark = needs_gpu
@@ -62,6 +63,8 @@ def allocated():
 
 def driver_calls(fn):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        # Braze would otherwise launch each step by itself, to name it in the profile.
+        profiler_state[PROFILER_IS_ON] = False
         fn()
     return [event.name for event in profile.events() if event.name.startswith("cu")]
 
@@ -124,7 +127,7 @@ def test_one_program_for_more_layers_than_it_keeps_graphs(graphs):
     assert len(graphs()) == 1
 
 
-def test_sizes_and_numbers_that_alternate():
+def test_sizes_and_numbers_that_alternate(module_floats):
     model = Block()
 
     def fn(x, shift):

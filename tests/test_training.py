@@ -126,7 +126,7 @@ def test_autocast_and_a_custom_function():
     check(fn, *(torch.randn(n, 16, requires_grad=True) for n in (7, 5)), tolerance=2e-2)
 
 
-def test_batch_norm_trains_at_any_size():
+def test_batch_norm_trains_at_any_size(module_floats):
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))
     twin, compiled = copy.deepcopy(model), compile_whole(model, dynamic=True)
     for shape in [(2, 3, 9, 10), (4, 3, 12, 7)]:
