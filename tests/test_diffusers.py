@@ -6,6 +6,7 @@ import torch
 import braze
 from support import default_device
 
+accelerate = pytest.importorskip("accelerate")
 diffusers = pytest.importorskip("diffusers")
 quantization = pytest.importorskip("torchao.quantization")
 
@@ -75,6 +76,10 @@ def place(pipeline, denoiser, offload, device):
         pipeline.to(device)
     elif offload == "model":
         pipeline.enable_model_cpu_offload(device=device)
+    elif offload == "sequential" and device.type == "cpu":
+        # The pipeline would ask for "cpu:0", which accelerate takes for another device.
+        for part in (denoiser, pipeline.vae):
+            accelerate.cpu_offload(part, device)
     elif offload == "sequential":
         pipeline.enable_sequential_cpu_offload(device=device)
     elif offload == "braze":
