@@ -67,9 +67,8 @@ class _StateMethod(nn.Module):
         super().__init__()
         self.state, self.function = state, function
 
-    def forward(self, *args: Tensor) -> tuple[()]:
+    def forward(self, *args: Tensor) -> None:
         self.function(self.state, *args)
-        return ()
 
 
 class _Layer(StaticLayer):  # type: ignore[no-untyped-call]
@@ -125,7 +124,7 @@ class _Forward(nn.Module):
                 _, heads, _, depth = (row := getattr(layer, name)).shape
                 self.cache.register_buffer(f"{name}_{number}", row.new_zeros(1, heads, max_length, depth))
 
-    def forward(self, ids: Tensor | None = None, end: int | None = None) -> tuple[()]:
+    def forward(self, ids: Tensor | None = None, end: int | None = None) -> None:
         state, stored = self.state, self.cache.get_buffer
         ids = state.token.view(1, 1) if ids is None else ids
         end = self.max_length if end is None else end
@@ -136,7 +135,6 @@ class _Forward(nn.Module):
         state.logits.copy_(_run(self.model, ids, Cache(layers=layers)))  # type: ignore[arg-type]
         # Generation never gets as far, but `braze bench` may call for ever.
         state.position.copy_((state.position + ids.shape[1]) % self.max_length)
-        return ()
 
 
 def _check(model: Any, max_length: int) -> None:

@@ -85,7 +85,12 @@ static braze_code call(const Job *job, const char *name, const braze_item *input
                                         .gpu = feed->card ? &feed->gpu : NULL};
     braze_method *method;
     braze_code code = braze_model_method(job->model, name, &method, job->status);
-    return code == BRAZE_OK ? braze_method_call(method, inputs, count, NULL, 0, &options, job->status) : code;
+    // Each returns None.
+    braze_item result = {0};
+    if (code == BRAZE_OK)
+        code = braze_method_call(method, inputs, count, &result, 1, &options, job->status);
+    braze_items_release(&result, 1);
+    return code;
 }
 
 static braze_item vector_of(const void *data, braze_dtype dtype, int64_t length) {
