@@ -16,7 +16,7 @@ from braze import _native
 # The attribute by which a storage keeps its memory alive.
 _OWNER = "braze_offload"
 _CPU = torch.device("cpu")
-_storage_at = torch._C._construct_storage_from_data_pointer
+_storage_at: Callable[[int, torch.device, int], Any] = torch._C._construct_storage_from_data_pointer
 
 
 class Usage(NamedTuple):
