@@ -131,6 +131,20 @@ def test_attention_keeps_its_logsumexp_exact(graphs):
     assert graphs()[0].quantized_tensors == 4
 
 
+@pytest.mark.parametrize(("allowed", "quantized"), [(torch.float32, 1), (torch.bfloat16, 0)], ids=str)
+def test_large_logits_give_a_sound_gradient(allowed, quantized, graphs):
+    """A probability p is off by p |log p| / 8 at most, to first order, which is under 0.05."""
+
+    def loss(x, labels):
+        return F.cross_entropy(x.float(), labels, reduction="sum")
+
+    x, labels = (torch.randn(8, 40) * 2 - 100).bfloat16().requires_grad_(), torch.randint(40, (8,))
+    compiled = compile_whole(loss, activation_quantization={"size_in_mb": 0, "allowed_dtypes": allowed})
+    ours, exact = (torch.autograd.grad(fn(x, labels), x)[0] for fn in (compiled, loss))
+    assert (ours - exact).abs().max() < 0.06
+    assert graphs()[0].quantized_tensors == quantized
+
+
 def test_inductors_setting_is_honoured_once(graphs):
     setting = {"activation_quantization_aten_pass": EVERYTHING | {"skip_dynamo_guards": True}}
     counters.clear()

@@ -87,6 +87,25 @@ static uint8_t *find_fates(Cutter *cutter, const bool *computes) {
     return fates;
 }
 
+// What the tensor takes as 8-bit floats, or -1 if it is to stay as it is.
+static int64_t quantized_bytes(const Cutter *cutter, braze_value value) {
+    const braze_quantization *quantization = &cutter->quantization;
+    const Facts *facts = &cutter->joint.facts[value];
+    bool is_eligible = quantization->dtypes >> cutter->captured->types.items[value].dtype & 1 &&
+                       facts->bytes >= quantization->least_bytes &&
+                       !(quantization->excludes_inputs && facts->work == WORK_INPUT);
+    if (!is_eligible || facts->is_delicate || facts->row_length < 2)
+        return -1;
+    return facts->elements + (quantization->scaled ? facts->elements / facts->row_length : 0);
+}
+
+// A log-probability that is off by a share of itself gives a probability that is hardly off at all.
+static uint8_t marks_of(const Cutter *cutter, braze_value value) {
+    uint8_t marks = cutter->marks[value];
+    bool is_safer = cutter->joint.facts[value].is_exponent && quantized_bytes(cutter, value) >= 0;
+    return is_safer && !(marks & BRAZE_MARK_RECOMPUTE) ? marks | BRAZE_MARK_SAVE : marks;
+}
+
 static uint8_t *choose_fates(Cutter *cutter) {
     int count = cutter->captured->types.count;
     bool *late = find_late(cutter);
@@ -99,9 +118,9 @@ static uint8_t *choose_fates(Cutter *cutter) {
         if (needed[value])
             network_connect(&network, available(value), FLOW_SINK, FLOW_UNBOUNDED);
         network_connect(&network, FLOW_SOURCE, computed(value),
-                        recomputing_cost(facts, cutter->marks[value]));
+                        recomputing_cost(facts, marks_of(cutter, value)));
         network_connect(&network, computed(value), available(value),
-                        saving_cost(facts, cutter->marks[value]));
+                        saving_cost(facts, marks_of(cutter, value)));
         for (int i = 0; facts->call && i < facts->call->operands.count; i++)
             if (joint_graph_reads(&cutter->joint, facts->call, i))
                 network_connect(&network, available(joint_graph_operand(&cutter->joint, facts->call, i)),
@@ -113,16 +132,17 @@ static uint8_t *choose_fates(Cutter *cutter) {
     return find_fates(cutter, late);
 }
 
-// What the tensor takes as 8-bit floats, or -1 if it is to stay as it is.
-static int64_t quantized_bytes(const Cutter *cutter, braze_value value) {
-    const braze_quantization *quantization = &cutter->quantization;
-    const Facts *facts = &cutter->joint.facts[value];
-    bool is_eligible = quantization->dtypes >> cutter->captured->types.items[value].dtype & 1 &&
-                       facts->bytes >= quantization->least_bytes &&
-                       !(quantization->excludes_inputs && facts->work == WORK_INPUT);
-    if (!is_eligible || facts->is_delicate || facts->row_length < 2)
-        return -1;
-    return facts->elements + (quantization->scaled ? facts->elements / facts->row_length : 0);
+// Rounding large logits would change their exponentials many times over.
+static void protect_exponents(Cutter *cutter, const uint8_t *fates) {
+    JointGraph *joint = &cutter->joint;
+    for (braze_value value = cutter->captured->types.count - 1; value >= 0; value--) {
+        const Facts *facts = &joint->facts[value];
+        bool passes_on = facts->is_exponent && fates[value] == BRAZE_FATE_COMPUTED && facts->call;
+        for (int i = 0; passes_on && i < facts->call->operands.count; i++) {
+            Facts *operand = &joint->facts[joint_graph_operand(joint, facts->call, i)];
+            operand->is_exponent = operand->is_delicate = true;
+        }
+    }
 }
 
 static void keep_answer(void *context) {
@@ -140,6 +160,7 @@ static void cut_graph(void *context) {
     const braze_graph *captured = cutter->captured;
     cutter->joint = joint_graph_study(&cutter->arena, captured, cutter->marks, cutter->on_gpu);
     uint8_t *fates = choose_fates(cutter);
+    protect_exponents(cutter, fates);
     cutter->cut = (braze_cut){
         fates, cutter->joint.twins, cutter->joint.unread, captured->types.count, captured->calls.count, 0, 0};
     for (braze_value value = 0; value < captured->types.count; value++) {

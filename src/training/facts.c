@@ -149,6 +149,10 @@ static void study_call(Student *student, const CapturedCall *call) {
     }
     joint->unread[call->origin->call] = reads_all ? 0 : operands_not_in(joint, call, &read);
 
+    if (strcmp(call->operation.name, "aten._log_softmax_backward_data.default") == 0 &&
+        call->operands.count == 2)
+        joint->facts[joint->facts[joint_graph_operand(joint, call, 1)].root].is_exponent = true;
+
     bool is_closed = true, is_delicate = read.count > 0, has_draw = false;
     for (int i = 0; i < call->operands.count; i++) {
         const Facts *operand = &joint->facts[joint_graph_operand(joint, call, i)];

@@ -28,6 +28,8 @@ typedef struct Facts {
     bool is_closed;
     // It sums up many elements, or steers a softmax, so that a small error in it would grow.
     bool is_delicate;
+    // The backward pass takes its exponential: it is a result of log_softmax.
+    bool is_exponent;
     // Whether that pass has it in memory whatever is saved, because a routine or the host reads or writes it.
     bool in_forward_memory, in_backward_memory;
 } Facts;
