@@ -58,7 +58,7 @@ def step(model, inputs, quantization):
 @formats
 @pytest.mark.parametrize("case", CASES)
 def test_forward_is_unchanged_and_gradients_are_near(case, quant_type, graphs):
-    """No gradient here has more than two saved factors that count, each off by at most the format's rounding."""
+    """No gradient here has more than two saved factors, each off by at most the format's rounding."""
     make, dtype, shapes = CASES[case]
     model, inputs = (
         make().to(dtype),

@@ -26,7 +26,9 @@ def partition(joint: Joint, options: Options, record: Metrics) -> tuple[GraphMod
     except UnsupportedError:
         cut = None
     modules = (
-        cut.split(record) if cut else joint.split_in_pytorch(quantization and quantization.for_inductor())
+        cut.split(record)
+        if cut
+        else joint.split_in_pytorch(quantization.for_inductor() if quantization else None)
     )
     end_phase(record, "cut")
     return modules

@@ -1,4 +1,4 @@
-"""The operators that the cut adds to a graph. C lowers them; PyTorch knows only the types of their results."""
+"""The operators that the cut adds to a graph. C lowers them; PyTorch knows only their results' types."""
 
 import torch
 
@@ -12,17 +12,18 @@ take_draw, with_draw = torch.ops.braze.take_draw.default, torch.ops.braze.with_d
 to_fp8, from_fp8 = torch.ops.braze.to_fp8.default, torch.ops.braze.from_fp8.default
 
 
-@torch.library.register_fake("braze::with_draw", lib=_library)
 def _with_draw(tensor: torch.Tensor, _draw: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(tensor)
 
 
-@torch.library.register_fake("braze::to_fp8", lib=_library)
 def _to_fp8(tensor: torch.Tensor, dtype: torch.dtype, scaled: bool) -> list[torch.Tensor]:
     exponents = [tensor.new_empty((*tensor.shape[:-1], 1), dtype=torch.uint8)] if scaled else []
     return [torch.empty_like(tensor, dtype=dtype), *exponents]
 
 
-@torch.library.register_fake("braze::from_fp8", lib=_library)
 def _from_fp8(tensor: torch.Tensor, _exponents: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_like(tensor, dtype=dtype)
+
+
+for _name, _fake in {"with_draw": _with_draw, "to_fp8": _to_fp8, "from_fp8": _from_fp8}.items():
+    torch.library.register_fake(f"braze::{_name}", _fake, lib=_library)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 from torch._dynamo.utils import counters
-from torch._functorch import config, partitioners
+from torch._functorch import config
+from torch._functorch import partitioners as _partitioners
 from torch._guards import TracingContext
 from torch._inductor import config as inductor_config
 from torch._ops import OpOverload
@@ -21,6 +22,8 @@ from torch.utils.checkpoint import CheckpointPolicy
 from braze._torch import graph_modules
 
 aten = torch.ops.aten
+# Which of its names it defines and which it imports differs between releases.
+partitioners: Any = _partitioners
 _QUANTIZATION = "activation_quantization_aten_pass"
 # Takes the place of PyTorch's own mark, which would have it save the generator's state.
 _REPEATABLE = "braze_recompute"
@@ -115,7 +118,7 @@ def is_random(node: Node) -> bool:
         return False
     names = [argument.name for argument in node.target._schema.arguments]
     arguments = dict(zip(names, node.args, strict=False)) | node.kwargs
-    return "dropout_p" not in names or arguments.get("dropout_p", 0) != 0
+    return "dropout_p" not in names or bool(arguments.get("dropout_p", 0) != 0)
 
 
 def must_recompute(node: Node) -> bool:
@@ -199,20 +202,22 @@ class Joint:
 
     def split_in_pytorch(self, quantization: Mapping[str, Any] | None) -> tuple[GraphModule, GraphModule]:
         with _quantizing_in_pytorch(quantization):
-            return partitioners.min_cut_rematerialization_partition(
+            forward, backward = partitioners.min_cut_rematerialization_partition(
                 self.module,
                 self.inputs,
                 num_fwd_outputs=self.forward_outputs,
                 static_lifetime_input_indices=list(self.static_positions),
             )
+        return forward, backward
 
     def split(self, saved: Sequence[Node]) -> tuple[GraphModule, GraphModule]:
         numbers = [node for node in saved if partitioners.is_sym_node(node)]
         tensors = [node for node in saved if not partitioners.is_sym_node(node)]
         with _quantizing_in_pytorch(None):
-            return partitioners._extract_fwd_bwd_modules(
+            forward, backward = partitioners._extract_fwd_bwd_modules(
                 self.module, tensors, saved_sym_nodes=numbers, num_fwd_outputs=self.forward_outputs
             )
+        return forward, backward
 
     def finish(self, forward: GraphModule, backward: GraphModule) -> tuple[GraphModule, GraphModule]:
         """Puts each recomputation just before its first use, and lets it draw the same random numbers."""

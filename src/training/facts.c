@@ -161,6 +161,11 @@ static void study_call(Student *student, const CapturedCall *call) {
         is_delicate &= operand->is_delicate || !joint_graph_reads(joint, call, i);
     }
     for (Facts *facts = results; facts < results + count; facts++) {
+        // Finding a pooling window's maximum again costs a GPU less than eight bytes for its position do.
+        if (student->on_gpu && facts->work == WORK_REDUCTION &&
+            facts->swept <= 2L * MANY_TERMS * facts->elements &&
+            facts->bytes == facts->elements * (int64_t)sizeof(int64_t))
+            facts->work = WORK_FUSED;
         // The host knows nothing of Braze's draws.
         if (has_draw && facts->work == WORK_HOST)
             facts->work = WORK_RANDOM;
