@@ -16,7 +16,14 @@ OPTIMIZERS = {
 }
 
 
-@pytest.mark.parametrize("name", ["adamw", pytest.param("adam one by one", marks=pytest.mark.slow), "sgd"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "adamw",
+        pytest.param("adam one by one", marks=pytest.mark.slow),
+        pytest.param("sgd", marks=pytest.mark.slow),
+    ],
+)
 def test_a_step_is_a_few_kernels(name, graphs):
     ours = [torch.randn(shape, requires_grad=True) for shape in SHAPES]
     theirs = [x.detach().clone().requires_grad_() for x in ours]

@@ -25,5 +25,6 @@ def _from_fp8(tensor: torch.Tensor, _exponents: torch.Tensor | None, dtype: torc
     return torch.empty_like(tensor, dtype=dtype)
 
 
-for _name, _fake in {"with_draw": _with_draw, "to_fp8": _to_fp8, "from_fp8": _from_fp8}.items():
-    torch.library.register_fake(f"braze::{_name}", _fake, lib=_library)
+torch.library.register_fake("braze::with_draw", _with_draw, lib=_library)
+torch.library.register_fake("braze::to_fp8", _to_fp8, lib=_library)
+torch.library.register_fake("braze::from_fp8", _from_fp8, lib=_library)
