@@ -1,4 +1,4 @@
-"""braze.package_decoder, and its token loop from Python and the command line."""
+"""braze.package_decoder, and its token loop from Python, the command line and C."""
 
 import concurrent.futures
 import copy
@@ -13,7 +13,7 @@ import transformers as hf
 
 import braze
 from decoders import prompts, small_decoder
-from packages import braze_command, export_mlp, mlp, packaged, run_without_torch
+from packages import PREFIX, braze_command, export_mlp, mlp, packaged, run_program, run_without_torch
 
 MAX_LENGTH = 600
 PROMPT = [5, 17, 200, 3]
@@ -221,3 +221,28 @@ def test_a_weight_budget_gives_the_same_tokens(path, decoder):
     streaming = braze.load(path, weight_budget="100KiB")
     for prompt in (PROMPT, PROMPT[:1], PROMPT):
         assert streaming.generate(prompt, max_new_tokens=10) == decoder.generate(prompt, max_new_tokens=10)
+
+
+FROM_C = r"""
+#include <braze/generate.h>
+#include <stdio.h>
+
+int main(int count, char **words) {
+    braze_model *model;
+    braze_status status;
+    int64_t prompt[] = {5, 17, 200, 3}, ids[6], made;
+    if (count != 2 || braze_model_open(words[1], NULL, &model, &status) ||
+        braze_model_generate(model, prompt, 4, 6, NULL, ids, &made, &status))
+        return 1;
+    for (int i = 0; i < made; i++)
+        printf("%d ", (int)ids[i]);
+    braze_model_destroy(model);
+}
+"""
+
+
+def test_from_c(decoder, path, tmp_path):
+    flags = [f"-I{PREFIX}/include", f"-L{PREFIX}/lib", f"-Wl,-rpath,{PREFIX}/lib", "-lbraze_runtime"]
+    run_program("cc", "-xc", "-", *flags, "-o", tmp_path / "main", input=FROM_C)
+    printed = run_program(tmp_path / "main", path)
+    assert PROMPT + list(map(int, printed.split())) == decoder.generate(PROMPT, max_new_tokens=6)

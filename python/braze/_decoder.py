@@ -104,10 +104,10 @@ def _run(model: nn.Module, ids: Tensor, cache: Cache) -> Tensor:
 class _Forward(nn.Module):
     """With no arguments, takes the state's token. Otherwise takes `ids`, which end at position `end`."""
 
-    def __init__(self, model: nn.Module, max_length: int) -> None:
+    def __init__(self, model: Any, max_length: int) -> None:
         super().__init__()
         self.model, self.max_length, self.cache = model, max_length, nn.Module()
-        probe = transformers.DynamicCache(config=model.config)
+        probe: Any = transformers.DynamicCache(config=model.config)
         device = next(model.parameters()).device
         self.state = _State(_run(model, torch.zeros((1, 1), dtype=torch.int64, device=device), probe))
         self.layer_count = len(probe.layers)

@@ -46,4 +46,4 @@ def sample(logits: Tensor, temperature: Tensor, seed: Tensor, position: Tensor) 
 
 
 def _shift_right(bits: Tensor, places: int) -> Tensor:
-    return (bits >> places) & (2 ** (64 - places) - 1)
+    return (bits >> places) & ((1 << (64 - places)) - 1)
