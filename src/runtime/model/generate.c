@@ -40,7 +40,7 @@ static braze_code read_limits(Job *job) {
         job->vocabulary = read_limit(any, "decoder.vocabulary");
         job->stop_ids = braze_method_metadata(any, "decoder.stop_ids");
     }
-    return job->max_length && job->prefill_length && job->vocabulary && job->stop_ids
+    return job->max_length && job->prefill_length && job->vocabulary
                ? BRAZE_OK
                : REFUSE(job, "the package cannot generate: braze.package_decoder did not make it");
 }
@@ -150,8 +150,8 @@ static bool is_stop(const Job *job, int64_t id) {
     for (int32_t i = 0; i < job->options.stop_count; i++)
         if (job->options.stop_ids[i] == id)
             return true;
-    char *rest = (char *)job->stop_ids;
-    for (bool more = !job->options.stop_ids && *rest; more; more = *rest++ == ',')
+    char *rest = job->options.stop_ids ? NULL : (char *)job->stop_ids;
+    for (bool more = rest && *rest; more; more = *rest++ == ',')
         if (strtoll(rest, &rest, 10) == id)
             return true;
     return false;

@@ -84,7 +84,7 @@ void lines_factors(const Lines *lines, int64_t line, Span groups, Factors *facto
         factors->scales = (const real *)scaling->scales + line * scaling->scale_stride + groups.start;
     } else {
         Lines scales = {scaling->scales, scaling->scale_stride * coding_bytes(coding), coding, NULL};
-        lines_expand(&scales, (Span){line, 1}, groups, factors->expanded, 0);
+        expand_functions[coding](&scales, (Span){line, 1}, groups, factors->expanded, 0);
         factors->scales = factors->expanded;
     }
     for (int64_t i = 0; lines->coding == CODING_SHIFTED && i < groups.count; i++)
