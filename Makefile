@@ -53,8 +53,7 @@ lint: install .venv/lint.group build/develop/build.ninja
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	cmake --build build/develop
-	run-clang-tidy -quiet -p build/develop '^$(CURDIR)/(src|python)/'
+	run-clang-tidy -quiet -p build/develop '^$(CURDIR)/(examples|python|src|tests)/'
 
 format: .venv/lint.group
 	clang-format -i $(C_FILES)

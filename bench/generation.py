@@ -29,9 +29,9 @@ import time
 from pathlib import Path
 
 import torch
-import workloads
 
 import braze
+import workloads
 
 PRESENT, NEW_TOKENS, PREFILL, TURNS = 48, 32, 128, 9
 BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1, "torchao": 1, "torchao32": 1 + 5 / 32}
@@ -175,10 +175,12 @@ def measure(args, paths):
     for name, times in turns.items():
         token, prefill = map(statistics.median, zip(*times, strict=True))
         speeds = [statistics.median(b[i] / a[i] for a, b in zip(times, base, strict=True)) for i in (0, 1)]
-        line = f"{name:15} token {token * 1e3:6.3f} ms {speeds[0]:4.2f}x  prefill {prefill * 1e3:6.1f} ms {speeds[1]:4.2f}x"
+        line = f"{name:15} token {token * 1e3:6.3f} ms {speeds[0]:4.2f}x"
+        line += f"  prefill {prefill * 1e3:6.1f} ms {speeds[1]:4.2f}x"
         if name in decoders:
             rate = elements * BYTES[name.split(":")[0]] / token
-            line += f"  read {rate / 1e9:6.1f} GB/s {rate / ceiling:4.0%}  resident {resident[name] / 1e6:4.0f} MB"
+            line += f"  read {rate / 1e9:6.1f} GB/s {rate / ceiling:4.0%}"
+            line += f"  resident {resident[name] / 1e6:4.0f} MB"
             line += f"  eager {agreement(decoders[name], model, prompt)}"
         print(line)
     for options in ({}, {"temperature": 1.0}, {"top_k": 40, "top_p": 0.9}):

@@ -52,7 +52,7 @@ def prompts(batch, length):
 
 @contextlib.contextmanager
 def schedules(target=None):
-    """Yields a list that gets the lines of each compiled graph's schedule, on its own device or for `target`."""
+    """Yields a list that gets the lines of each graph's schedule, on its own device or for `target`."""
     found, compile_graph = [], _native.graph_compile
 
     def spy(graph, origins, fallback, own_target, *rest):

@@ -52,7 +52,7 @@ def test_metrics_of_a_training_step(graphs):
     assert (forward.is_forward, backward.is_forward) == (True, False)
     assert (forward.kernels, backward.kernels) == (1, 1)
     assert forward.fallback_ops == backward.fallback_ops == []
-    assert list(forward.phase_seconds)[:2] == ["capture", "handover"]
+    assert list(forward.phase_seconds)[:2] == ["capture", "cut"]
     assert len(forward.phase_seconds) > 2
 
 

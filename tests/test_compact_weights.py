@@ -132,3 +132,11 @@ def test_what_cannot_be_quantized():
         packaged(program, quantize="int8", weights=False)
     with pytest.raises(ValueError, match='"weight" cannot be quantized: it has an infinity'):
         packaged(program, quantize="int8")
+
+
+@pytest.mark.cpu_only
+def test_a_gpu_reads_a_long_row_of_int8_in_one_kernel():
+    weight = torch.randint(-128, 128, (512, 2048), dtype=torch.int8)
+    with schedules("sm_90") as found:
+        compile_whole(lambda x, w: nn.functional.linear(x, w.float()))(torch.randn(1, 2048), weight)
+    assert [line for line in found[0] if line.startswith("loop")] == ["loop [512] sweeping [2048]"]

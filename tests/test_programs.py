@@ -6,7 +6,6 @@ import torch
 from programs import CASES
 from support import assert_same, call_until_reported, compile_whole, copy_arguments
 
-
 # Eager's CUDA kernel is itself further from the truth than the tolerance.
 INEXACT_IN_EAGER = {"variance_far_from_zero"}
 

@@ -41,9 +41,9 @@ def package_decoder(
     targets: Targets = None,
     sources: bool = False,
 ) -> Destination:
-    """Packages a causal language model for `Model.generate`, with a cache of `max_length` tokens. Returns `path`.
+    """Packages a causal language model for `Model.generate`, with a cache of `max_length` tokens.
 
-    The other keywords are as in `package`.
+    Returns `path`. The other keywords are as in `package`.
     """
     from braze._decoder import export_methods
 

@@ -127,9 +127,9 @@ class Model:
     ) -> Any:
         """Continues a prompt with a package from `package_decoder`, and returns the prompt and the new ids.
 
-        `ids` is a list, an array or a tensor, of one row or several, and so is the result. Unless `temperature`,
-        `top_k` or `top_p` is given, the likeliest token is picked. `stop_ids` replaces the model's end of text.
-        `on_token` gets each new id, and may return False to stop.
+        `ids` is a list, an array or a tensor, of one row or several, and so is the result. Unless
+        `temperature`, `top_k` or `top_p` is given, the likeliest token is picked. `stop_ids` replaces the
+        model's end of text. `on_token` gets each new id, and may return False to stop.
         """
         request = _tokens.Request(max_new_tokens, temperature, top_k, top_p, seed, stop_ids, on_token)
         return _tokens.generate(self._handle, ids, request, self.metadata)

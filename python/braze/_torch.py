@@ -217,7 +217,7 @@ def graph_modules(module: torch.nn.Module) -> list[GraphModule]:
 
 
 def _keep_attention_whole(module: GraphModule) -> None:
-    """On a GPU, PyTorch takes attention apart if its mask is broadcast along the keys, as transformers' is."""
+    """On a GPU, PyTorch takes attention apart if its mask is broadcast along the keys, as BERT's is."""
     for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
         mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
         fake = mask.meta.get("example_value") if isinstance(mask, Node) else None

@@ -30,9 +30,11 @@ typedef struct Plain {
 
 #define WITHOUT_ARGUMENTS(X)                                                                                 \
     X(abs)                                                                                                   \
-    X(acos) X(asin) X(atan) X(ceil) X(cos) X(cosh) X(erf) X(erfc) X(exp) X(expm1) X(floor) X(frac) X(lgamma) \
-        X(log) X(log10) X(log1p) X(log2) X(max) X(neg) X(reciprocal) X(round) X(rsqrt) X(sigmoid) X(sign)    \
-            X(sin) X(sinh) X(sqrt) X(tan) X(tanh) X(trunc) X(zero)
+    X(acos)                                                                                                  \
+    X(asin)                                                                                                  \
+    X(atan) X(ceil) X(cos) X(cosh) X(erf) X(erfc) X(exp) X(expm1) X(floor) X(frac) X(lgamma) X(log) X(log10) \
+        X(log1p) X(log2) X(max) X(neg) X(reciprocal) X(round) X(rsqrt) X(sigmoid) X(sign) X(sin) X(sinh)     \
+            X(sqrt) X(tan) X(tanh) X(trunc) X(zero)
 
 #define NUMBER(name, ...) PLAIN_##name,
 enum { WITH_ARGUMENTS(NUMBER) WITHOUT_ARGUMENTS(NUMBER) };

@@ -10,10 +10,25 @@ static const Policy ON_CPU = {8, 1 << 16, 1 << 12};
 static const Policy GPU_ROWS = {64, 1 << 16, 1 << 13};
 static const Policy GPU_COLUMNS = {1 << 14, 1 << 11, 1 << 7};
 
+// Such a map, like a conversion of transposed weights, will be computed where it is read.
+static Expr *see_through_map_of_inputs(Expr *load, void *context) {
+    (void)context;
+    if (load->op != OP_LOAD || load->node->kind != NODE_MAP || load->node->pinned)
+        return load;
+    NodeList sources = node_sources(load->node);
+    FOR_EACH (source, sources)
+        if ((*source)->kind != NODE_INPUT)
+            return load;
+    Dims indices = load_indices(load);
+    return expr_substitute(load->node->loop.body, &indices, load->args[0]);
+}
+
 // Layouts are not chosen yet, so this goes by the last dimension of what is read.
 static bool runs_down_columns(const Node *node) {
     uint32_t rows = (1U << node->loop.parallel) - 1;
-    ExprList expressions = node_expressions(node);
+    ExprList expressions = {0};
+    expr_collect(expr_rewrite(node->loop.body, &(Map){0}, see_through_map_of_inputs, NULL), &(Map){0},
+                 &expressions);
     bool any = false;
     FOR_EACH (at, expressions) {
         const Expr *load = *at;

@@ -38,7 +38,7 @@ static void encode(Trial *trial, Program program) {
 // A later section of the same name takes the earlier one's place.
 static void add_section(Trial *trial, const char *name, const int32_t *fields, int32_t count) {
     char padded[24] = "";
-    text_append(&trial->encoded, memcpy(padded, name, strlen(name)), sizeof padded);
+    text_append(&trial->encoded, strncpy(padded, name, sizeof padded - 1), sizeof padded);
     text_append(&trial->encoded, (int32_t[]){4 * count, 1}, 8);
     text_append(&trial->encoded, fields, 4 * (size_t)count);
 }

@@ -30,7 +30,10 @@ static void test_random_rows(void) {
             int64_t wide = (random_below(1 << 30) - (1 << 29)) * 17179869143;
             keys[i] = (const int64_t[]){wide, wide % 5, -i, PICK(INT64_MIN, -1, 0, INT64_MAX)}[round % 4];
         }
-        run_team(run_sort, &(braze_sort){rows, length, keep, keys, positions}, (int)PICK(1, 3, MOST_THREADS));
+        run_team(
+            run_sort,
+            &(braze_sort){.rows = rows, .length = length, .keep = keep, .keys = keys, .positions = positions},
+            (int)PICK(1, 3, MOST_THREADS));
         for (int64_t row = 0; row < rows; row++)
             check_row(keys + row * length, length, positions + row * keep, keep);
         free(keys);

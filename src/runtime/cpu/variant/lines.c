@@ -46,6 +46,7 @@ static ExpandFunction *const expand_functions[] = {EACH_CODING(LIST_EXPAND)};
 void lines_expand(const Lines *lines, Span which, Span positions, real *to, int64_t stride) {
     Lines simplified = lines_simplified(*lines, which, positions);
     for (int64_t done = 0; done < positions.count; done += MOST_POSITIONS)
+        // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): float64 routines meet no narrow weights.
         expand_functions[simplified.coding](
             &simplified, which,
             (Span){positions.start + done, smaller(positions.count - done, MOST_POSITIONS)}, to + done,

@@ -25,7 +25,8 @@ double OWN_NAME(peak_arithmetic)(int64_t rounds) {
     FOR_UNROLLED (int i = 0; i < SUMS; i++)
         total += sums[i];
     keep(total);
-    return (double)rounds * 2 * SUMS * LANES;
+    const int64_t operations = rounds * 2 * SUMS * LANES;
+    return (double)operations;
 }
 
 void OWN_NAME(peak_read)(const void *memory, int64_t bytes) {
