@@ -61,10 +61,8 @@ def test_the_runtime_is_small_and_stands_alone(tmp_path):
     assert (tmp_path / "stripped").stat().st_size <= 1_000_000
     needed = re.findall(r"NEEDED.*\[(?:lib)?([a-z]+)", run_program("readelf", "--dynamic", shared))
     assert set(needed) <= {"c", "m", "gomp", "omp", "dl", "pthread", "ld"}
-    for library in (shared, shared.with_suffix(".a")):
-        names = re.findall(
-            r"^\w+ \w (\S+)", run_program("nm", "--defined-only", "--extern-only", library), re.M
-        )
+    for library, table in ((shared, "--dynamic"), (shared.with_suffix(".a"), "--extern-only")):
+        names = re.findall(r"^\w+ \w (\S+)", run_program("nm", "--defined-only", table, library), re.M)
         assert "braze_method_call" in names
         assert [name for name in names if not name.startswith("braze_")] == []
 

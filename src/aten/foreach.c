@@ -28,13 +28,12 @@ typedef struct Plain {
     X(copy, "default", "copy.default", NULL, {"src", "non_blocking"})                                        \
     X(clone, "default", "clone.default", NULL, {"memory_format"})
 
-#define WITHOUT_ARGUMENTS(X)                                                                                 \
-    X(abs)                                                                                                   \
-    X(acos)                                                                                                  \
-    X(asin)                                                                                                  \
-    X(atan) X(ceil) X(cos) X(cosh) X(erf) X(erfc) X(exp) X(expm1) X(floor) X(frac) X(lgamma) X(log) X(log10) \
-        X(log1p) X(log2) X(max) X(neg) X(reciprocal) X(round) X(rsqrt) X(sigmoid) X(sign) X(sin) X(sinh)     \
-            X(sqrt) X(tan) X(tanh) X(trunc) X(zero)
+// clang-format off
+#define WITHOUT_ARGUMENTS(X) \
+    X(abs) X(acos) X(asin) X(atan) X(ceil) X(cos) X(cosh) X(erf) X(erfc) X(exp) X(expm1) X(floor) X(frac) \
+    X(lgamma) X(log) X(log10) X(log1p) X(log2) X(max) X(neg) X(reciprocal) X(round) X(rsqrt) X(sigmoid) \
+    X(sign) X(sin) X(sinh) X(sqrt) X(tan) X(tanh) X(trunc) X(zero)
+// clang-format on
 
 #define NUMBER(name, ...) PLAIN_##name,
 enum { WITH_ARGUMENTS(NUMBER) WITHOUT_ARGUMENTS(NUMBER) };

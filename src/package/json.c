@@ -31,7 +31,7 @@ __attribute__((constructor)) static void take_over_allocation(void) {
 
 json_t *json_parse(Arena *arena, const char *text, size_t length, json_error_t *error) {
     parsing_into = arena;
-    json_t *value = json_loadb(text, length, 0, error);
+    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, error);
     parsing_into = NULL;
     return value;
 }

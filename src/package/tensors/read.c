@@ -155,8 +155,7 @@ braze_code braze_tensor_file_open(const char *path, braze_tensor_file **file, br
     if (!reader)
         return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while opening %s", path);
     braze_code code = arena_try(&reader->arena, status, read_any, &(Opening){reader, path});
-    json_decref(reader->index);
-    json_decref(reader->header);
+
     reader->file = (braze_tensor_file){reader->tensors.count, reader->names.items, reader->tensors.items};
     if (code == BRAZE_OK)
         *file = &reader->file;

@@ -1,5 +1,6 @@
 // Safetensors: a 64-bit length, a JSON object that places each tensor, and then the elements. A sharded
 // checkpoint's index is JSON too, and names the file of each tensor.
+#include "package/json.h"
 #include "package/tensors/tensors.h"
 
 #include "base/map.h"
@@ -45,7 +46,7 @@ static json_t *parse(Reader *reader, const Content *content, const char *what, s
     if (length > content->length - start)
         reader_refuse(reader, content, "the file is truncated within its %s", what);
     json_error_t error;
-    json_t *json = json_loadb(content->bytes + start, length, JSON_REJECT_DUPLICATES, &error);
+    json_t *json = json_parse(&reader->arena, content->bytes + start, length, &error);
     if (!json)
         reader_refuse(reader, content, "its %s is not valid JSON: %s", what, error.text);
     return json;
@@ -98,16 +99,14 @@ static void read_shard(Reader *reader, const Content *content, const Shard *shar
     uint64_t length;
     memcpy(&length, content->bytes, LENGTH_BYTES);
     json_t *header = parse(reader, content, "header", LENGTH_BYTES, length), *value;
-    json_decref(reader->header);
-    reader->header = header;
-    json_object_del(header, METADATA);
 
     size_t start = LENGTH_BYTES + length, room = content->length - start;
     Content data = {content->path, content->bytes + start, room};
     const char *name;
     if (!shard) {
         json_object_foreach (header, name, value)
-            read_tensor(reader, &data, name, value, &room);
+            if (strcmp(name, METADATA) != 0)
+                read_tensor(reader, &data, name, value, &room);
         return;
     }
     FOR_EACH (wanted, shard->names) {
@@ -134,8 +133,8 @@ static bool stays_in_folder(const char *path) {
 
 void safetensors_read_index(Reader *reader, const Content *content) {
     Arena *arena = &reader->arena;
-    reader->index = parse(reader, content, "index", 0, content->length);
-    json_t *places = json_object_get(reader->index, "weight_map"), *place;
+    json_t *index = parse(reader, content, "index", 0, content->length);
+    json_t *places = json_object_get(index, "weight_map"), *place;
     if (!json_is_object(places))
         reader_refuse(reader, content, "it is JSON, but has no weight_map as a safetensors index does");
 

@@ -5,8 +5,6 @@
 #include "base/arena.h"
 #include "braze/tensors.h"
 
-#include <jansson.h>
-
 enum {
     // The format's own limit for safetensors, used for an index too.
     MOST_HEADER_BYTES = 100 * 1000 * 1000,
@@ -27,8 +25,7 @@ typedef struct Reader {
     LIST(const char *) names;
     LIST(braze_tensor) tensors;
     LIST(Content) mappings;
-    // The JSON being read, here so that a failure does not leak it.
-    json_t *index, *header;
+
 } Reader;
 
 Content reader_map(Reader *reader, const char *path);
