@@ -172,7 +172,7 @@ static Node *saved_logsumexp(const Call *call) {
 static void return_summed_over_heads(Call *call, int number, Node *gradient) {
     Expr *heads = call->results[number].sizes.at[1];
     if (heads != gradient->sizes.at[1]) {
-        Dims sizes = shape_insert(&gradient->sizes, 1, heads);
+        Dims sizes = dims_insert(&gradient->sizes, 1, heads);
         sizes.at[2] = floor_divide(sizes.at[2], heads);
         Rows rows = rows_along(call->graph, &sizes, 1U << 2);
         Expr *element = widen(rows_element(&rows, shape_reshape(gradient, &sizes)));

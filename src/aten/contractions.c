@@ -68,7 +68,7 @@ static Expr *grouped_product(Call *call) {
     Expr *is_past = at_most(end, expr_cast(at.at[0], DTYPE_I64));
     Expr *group = shape_element(graph_reduce(call->graph, OP_ADD, &search, 1, expr_cast(is_past, DTYPE_I64)));
 
-    Dims domain = shape_insert(&call->sizes, 2, rows->sizes.at[1]), axes = dims_axes(&domain);
+    Dims domain = dims_insert(&call->sizes, 2, rows->sizes.at[1]), axes = dims_axes(&domain);
     Dims left = {2, {axes.at[0], axes.at[2]}};
     Dims right = {3, {expr_position(group, matrices->sizes.at[0]), axes.at[2], axes.at[1]}};
     Expr *term = multiply(expr_cast(node_load(rows, &left), call->math),

@@ -10,7 +10,7 @@ enum { GENERAL, TRANSPOSED, NAMED_PADDING };
 static Dims with_three_spatial(ExprPool *pool, const Dims *sizes) {
     Dims result = *sizes;
     while (result.rank < 5)
-        result = shape_insert(&result, 2, expr_index(pool, 1));
+        result = dims_insert(&result, 2, expr_index(pool, 1));
     return result;
 }
 
@@ -22,7 +22,7 @@ Node *convolution_image(Node *image) {
 Node *convolution_weights(const Call *call, Node *weight, bool transposed) {
     Expr *groups = call_size(call, "groups", 1);
     Dims sizes = with_three_spatial(call->pool, &weight->sizes);
-    sizes = shape_insert(&sizes, 0, groups);
+    sizes = dims_insert(&sizes, 0, groups);
     sizes.at[1] = floor_divide(sizes.at[1], groups);
     weight = shape_reshape(weight, &sizes);
     return transposed ? shape_transpose(weight, 1, 2) : weight;
@@ -65,7 +65,7 @@ Window convolution_window(const Call *call, const Node *weight) {
 
 // [images, channels, d, h, w]. A single image may lack the first.
 static Dims as_images(ExprPool *pool, const Dims *sizes, int spatial) {
-    Dims batched = sizes->rank == spatial + 2 ? *sizes : shape_insert(sizes, 0, expr_index(pool, 1));
+    Dims batched = sizes->rank == spatial + 2 ? *sizes : dims_insert(sizes, 0, expr_index(pool, 1));
     return with_three_spatial(pool, &batched);
 }
 

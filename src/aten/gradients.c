@@ -152,7 +152,7 @@ static void layer_norm_backward(Call *call) {
 
 static void group_norm_backward(Call *call) {
     Expr *groups = call_size(call, "group", 1);
-    Dims sizes = shape_insert(&call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK)->sizes, 1, groups);
+    Dims sizes = dims_insert(&call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK)->sizes, 1, groups);
     sizes.at[2] = floor_divide(sizes.at[2], groups);
     Norm norm = norm_of(call, &sizes, UINT32_MAX << 2, 1U << 1 | 1U << 2);
     take_statistics(call, &norm, "mean", "rstd");

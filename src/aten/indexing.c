@@ -50,7 +50,7 @@ Selection selection_of(const Call *call) {
     }
     call_require(call, begin >= 0, "it has no index tensor");
     for (int i = 0; i < shape.rank; i++)
-        others = shape_insert(&others, begin + i, shape.at[i]);
+        others = dims_insert(&others, begin + i, shape.at[i]);
     return (Selection){others, begin, begin + shape.rank};
 }
 

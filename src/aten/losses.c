@@ -42,7 +42,7 @@ static void return_likelihood(Call *call, Node *self) {
         expr_cast(rows_element(&rows, shape_reshape(call_node(call, "target"), &sizes)), DTYPE_I64);
     Expr *ignored = equal(target, call_number(call, "ignore_index", DTYPE_I64, -100));
 
-    Lookup lookup = {.index = shape_insert(&rows.index, classes, target)};
+    Lookup lookup = {.index = dims_insert(&rows.index, classes, target)};
     lookup_set(&lookup, classes, target, self->sizes.at[classes], false);
     lookup.valid = either(lookup.valid, ignored);
     Expr *picked =

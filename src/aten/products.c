@@ -5,7 +5,7 @@
 
 static Node *integer_matmul(const Call *call, Node *left, Node *right) {
     int rank = left->sizes.rank;
-    Dims domain = shape_insert(&left->sizes, rank - 1, right->sizes.at[rank - 1]), axes = dims_axes(&domain);
+    Dims domain = dims_insert(&left->sizes, rank - 1, right->sizes.at[rank - 1]), axes = dims_axes(&domain);
     Dims left_index = shape_remove(&axes, rank - 1),
          right_index = shape_replace(&axes, rank - 2, axes.at[rank]);
     right_index.rank = rank;
@@ -22,7 +22,7 @@ Node *product_of(const Call *call, Node *left, Node *right) {
 }
 
 static Node *with_dimension(Node *node, int position) {
-    Dims sizes = shape_insert(&node->sizes, position, expr_index(node->graph->pool, 1));
+    Dims sizes = dims_insert(&node->sizes, position, expr_index(node->graph->pool, 1));
     return shape_reshape(node, &sizes);
 }
 

@@ -6,14 +6,6 @@ Dims shape_replace(const Dims *dims, int position, Expr *expr) {
     return result;
 }
 
-Dims shape_insert(const Dims *dims, int position, Expr *expr) {
-    Dims result = dims_slice(dims, 0, position);
-    dims_push(&result, expr);
-    for (int i = position; i < dims->rank; i++)
-        dims_push(&result, dims->at[i]);
-    return result;
-}
-
 Dims shape_remove(const Dims *dims, int position) {
     Dims result = {0};
     for (int i = 0; i < dims->rank; i++)

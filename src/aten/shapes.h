@@ -7,7 +7,7 @@
 
 // Copies with one dimension changed, added or left out.
 Dims shape_replace(const Dims *dims, int position, Expr *expr);
-Dims shape_insert(const Dims *dims, int position, Expr *expr);
+
 Dims shape_remove(const Dims *dims, int position);
 // Whether one of the sizes is the constant 0.
 bool shape_is_empty(const Dims *sizes);

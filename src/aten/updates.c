@@ -38,7 +38,7 @@ static void select_scatter(Call *call) {
     int dimension = call_dimension(call, "dim", call->sizes.rank, 0);
     Expr *size = call->sizes.at[dimension], *position = shape_from_front(call_size(call, "index", 0), size);
     Dims sizes = shape_remove(&call->sizes, dimension), axes = dims_axes(&sizes);
-    Dims index = shape_insert(&axes, dimension, position);
+    Dims index = dims_insert(&axes, dimension, position);
     replace_part(call, &sizes, &index, lookup_guard(call, &(Lookup){.valid = expr_within(position, size)}));
 }
 

@@ -104,10 +104,9 @@ static Expr *select_one(Call *call) {
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
     Expr *size = self->sizes.at[dimension], *zero = like(size, 0);
     if (!call_is_integer(call, "index"))
-        return load_past_computed(call, "index", shape_insert(&call->index, dimension, zero), dimension,
-                                  zero);
+        return load_past_computed(call, "index", dims_insert(&call->index, dimension, zero), dimension, zero);
     Expr *position = shape_from_front(call_size(call, "index", 0), size);
-    Dims index = shape_insert(&call->index, dimension, position);
+    Dims index = dims_insert(&call->index, dimension, position);
     if (!(position->uses & USES_LATE_SYMBOL))
         return node_load(self, &index);
     // PyTorch could not check a position that comes from data.

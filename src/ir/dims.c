@@ -13,6 +13,14 @@ Dims dims_slice(const Dims *dims, int begin, int end) {
     return slice;
 }
 
+Dims dims_insert(const Dims *dims, int position, Expr *expr) {
+    Dims result = dims_slice(dims, 0, position);
+    dims_push(&result, expr);
+    for (int i = position; i < dims->rank; i++)
+        dims_push(&result, dims->at[i]);
+    return result;
+}
+
 bool dims_equal(const Dims *a, const Dims *b) {
     if (a->rank != b->rank)
         return false;

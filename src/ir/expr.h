@@ -141,6 +141,7 @@ void expr_collect(Expr *expr, Map *seen, ExprList *list);
 // Fails with BRAZE_UNSUPPORTED past BRAZE_MAX_RANK.
 void dims_push(Dims *dims, Expr *expr);
 Dims dims_slice(const Dims *dims, int begin, int end);
+Dims dims_insert(const Dims *dims, int position, Expr *expr);
 bool dims_equal(const Dims *a, const Dims *b);
 Expr *dims_product(ExprPool *pool, const Dims *dims);
 // Axis i for each extent i.

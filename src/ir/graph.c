@@ -180,6 +180,11 @@ Dims load_indices(const Expr *load) {
     return indices;
 }
 
+Expr *load_expand(const Expr *load) {
+    Dims indices = load_indices(load);
+    return expr_substitute(load->node->loop.body, &indices, load->args[0]);
+}
+
 ExprList node_expressions(const Node *node) {
     ExprList list = {0};
     if (!node_has_loop(node))

@@ -45,6 +45,9 @@ typedef struct Window {
     bool transposed;
 } Window;
 
+// Attention with at most this many queries is decoding, and its cost is that of reading the keys.
+enum { FEW_QUERIES = 4 };
+
 typedef enum Activation { ACTIVATION_NONE, ACTIVATION_GELU_TANH } Activation;
 
 struct Node {
@@ -134,6 +137,8 @@ Expr *node_element(Node *node);
 // For the schedule: the element at `offset` in the node's memory.
 Expr *node_read(Node *node, Expr *offset, Expr *guard);
 Dims load_indices(const Expr *load);
+// What a load of a map computes: the map's body at the load's indices.
+Expr *load_expand(const Expr *load);
 
 // ---- making nodes ----
 

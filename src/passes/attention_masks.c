@@ -7,7 +7,7 @@
 #include <math.h>
 
 // How many loads one mask may be followed through.
-enum { MAX_EXPANSIONS = 64, FEW_QUERIES = 4 };
+enum { MAX_EXPANSIONS = 64 };
 // Many masks, PyTorch's own for cuDNN among them, hide a key with this or a lower number instead of infinity.
 // Beside a key that is not hidden, its weight is zero all the same.
 static const double HIDING_BIAS = -65504;
@@ -47,10 +47,8 @@ static Expr *expand_one(Expr *expr, void *context) {
     const Node *node = expr->op == OP_LOAD ? expr->node : NULL;
     if (!node || (node->kind != NODE_MAP && node->kind != NODE_SCAN) || --*budget < 0)
         return expr;
-    if (node->kind == NODE_MAP) {
-        Dims indices = load_indices(expr);
-        return expand(expr_substitute(node->loop.body, &indices, expr->args[0]), budget);
-    }
+    if (node->kind == NODE_MAP)
+        return expand(load_expand(expr), budget);
     Expr *term = expand(node->loop.body, budget);
     return expr_is(term, 0) ? term : expr;
 }
@@ -92,10 +90,7 @@ static bool has_finite_hiding(Expr *bias) {
 // The kernels skip only the keys at minus infinity. A row that hides every key has to stay as it is.
 static Node *hide_with_infinity(Graph *graph, Node *mask) {
     int last = mask->sizes.rank - 1;
-    Dims sizes = mask->sizes;
-    for (int i = 0; i < last; i++)
-        if (!(node_element(mask)->axes & 1U << i))
-            sizes.at[i] = expr_index(graph->pool, 1);
+    Dims sizes = node_distinct_rows(mask);
     Dims index = dims_axes(&sizes);
     Dims row = dims_slice(&index, 0, last);
     Expr *bias = node_load(mask, &index);

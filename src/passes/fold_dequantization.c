@@ -11,8 +11,7 @@ static Expr *expand_load(Expr *expr, void *context) {
     (void)context;
     if (expr->op != OP_LOAD || expr->node->kind != NODE_MAP || expr->node->pinned)
         return expr;
-    Dims indices = load_indices(expr);
-    return expr_substitute(expr->node->loop.body, &indices, expr->args[0]);
+    return load_expand(expr);
 }
 
 static ExprList parts_of(Expr *element) {

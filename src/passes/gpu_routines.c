@@ -89,11 +89,7 @@ static Node *with_aligned_rows(Graph *graph, Chooser *chooser, Node *mask) {
     Expr *unit = expr_index(graph->pool, MASK_ROW_UNIT);
     if (dtype_bytes(mask->dtype) != 2 || expr_exact_quotient(mask->sizes.at[last], unit))
         return mask;
-    // What is broadcast stays so.
-    Dims sizes = mask->sizes;
-    for (int i = 0; i < last; i++)
-        if (!(node_element(mask)->axes & 1U << i))
-            sizes.at[i] = expr_index(graph->pool, 1);
+    Dims sizes = node_distinct_rows(mask);
     Dims index = dims_axes(&sizes);
     Node *compact = graph_view(graph, mask, &sizes, &index);
     Node *padded = map_get(&chooser->padded_masks, compact);

@@ -6,8 +6,7 @@ static Expr *expand(Rewriter *rewriter, Expr *load) {
     const InlinePlan *plans = rewriter->context;
     if (!plans[load->node->id].inlined)
         return NULL;
-    Dims indices = load_indices(load);
-    return rewriter_expression(rewriter, expr_substitute(load->node->loop.body, &indices, load->args[0]));
+    return rewriter_expression(rewriter, load_expand(load));
 }
 
 // The form in which `reader` needs an operand.

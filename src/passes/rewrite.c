@@ -75,6 +75,15 @@ Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *inde
     return graph_map(graph, sizes, node_load(source, index));
 }
 
+Dims node_distinct_rows(Node *node) {
+    uint32_t axes = node_element(node)->axes;
+    Dims sizes = node->sizes;
+    for (int i = 0; i < sizes.rank - 1; i++)
+        if (!(axes & 1U << i))
+            sizes.at[i] = expr_index(node->graph->pool, 1);
+    return sizes;
+}
+
 Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr *size) {
     Dims sizes = source->sizes;
     sizes.at[dimension] = size;

@@ -29,6 +29,9 @@ Node rewriter_prototype(Rewriter *rewriter, const Node *node);
 // `source` seen through `index`, which uses dims_axes(sizes).
 Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *index);
 
+// The node's sizes, with 1 for each dimension before the last along which it is broadcast.
+Dims node_distinct_rows(Node *node);
+
 // The first `size` positions of a dimension, from `start` on; those past the end are zeros.
 Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr *size);
 Node *graph_cast(Graph *graph, Node *source, Dtype dtype);

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { FEW_QUERIES = 4, SHORTEST_PIECE = 512, ENOUGH_BLOCKS = 256 };
+enum { SHORTEST_PIECE = 512, ENOUGH_BLOCKS = 256 };
 
 static int64_t count_pieces(const Node *attention) {
     int rank = attention->sizes.rank;
@@ -18,17 +18,9 @@ static int64_t count_pieces(const Node *attention) {
     return ENOUGH_BLOCKS / blocks < most ? ENOUGH_BLOCKS / blocks : most;
 }
 
-static Dims with_dimension(const Dims *dims, int position, Expr *added) {
-    Dims result = dims_slice(dims, 0, position);
-    dims_push(&result, added);
-    for (int i = position; i < dims->rank; i++)
-        dims_push(&result, dims->at[i]);
-    return result;
-}
-
 static Node *for_each_piece(Graph *graph, Node *operand, Expr *pieces) {
     int batch = operand->sizes.rank - 2;
-    Dims sizes = with_dimension(&operand->sizes, batch, pieces);
+    Dims sizes = dims_insert(&operand->sizes, batch, pieces);
     Dims axes = dims_axes(&sizes);
     Dims index = dims_slice(&axes, 0, batch);
     dims_push(&index, axes.at[batch + 1]);
@@ -39,10 +31,10 @@ static Node *for_each_piece(Graph *graph, Node *operand, Expr *pieces) {
 // Each result element goes through all the pieces itself, which makes the whole of this one kernel.
 static Node *combine_pieces(Graph *graph, Node *partial, const Dims *sizes) {
     int rank = sizes->rank;
-    Dims domain = with_dimension(sizes, rank, partial->sizes.at[rank - 2]);
+    Dims domain = dims_insert(sizes, rank, partial->sizes.at[rank - 2]);
     Dims axes = dims_axes(&domain);
     Dims element = dims_slice(&axes, 0, rank);
-    Dims index = with_dimension(&element, rank - 2, axes.at[rank]);
+    Dims index = dims_insert(&element, rank - 2, axes.at[rank]);
     Dims row = dims_slice(&index, 0, rank);
     Expr *zero = expr_real(graph->pool, partial->dtype, 0);
 
@@ -66,7 +58,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Expr *count = expr_index(graph->pool, pieces);
     for (int i = 0; i < partial.operand_count; i++)
         ((Node **)partial.operands)[i] = for_each_piece(graph, partial.operands[i], count);
-    partial.sizes = with_dimension(&node->sizes, node->sizes.rank - 2, count);
+    partial.sizes = dims_insert(&node->sizes, node->sizes.rank - 2, count);
     partial.in_pieces = true;
     return combine_pieces(graph, graph_add(graph, &partial), &node->sizes);
 }

@@ -19,8 +19,7 @@ static Expr *see_through_map_of_inputs(Expr *load, void *context) {
     FOR_EACH (source, sources)
         if ((*source)->kind != NODE_INPUT)
             return load;
-    Dims indices = load_indices(load);
-    return expr_substitute(load->node->loop.body, &indices, load->args[0]);
+    return load_expand(load);
 }
 
 // Layouts are not chosen yet, so this goes by the last dimension of what is read.

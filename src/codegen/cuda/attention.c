@@ -43,7 +43,7 @@ static int group_width(const Kernel *kernel, int lanes) {
 }
 
 static Shape choose_shape(Emitter *emitter, int64_t keys) {
-    enum { FEW_QUERIES = 4, MANY_ROWS = 1 << 12, KEYS_IN_FLIGHT = 4, MAX_THREADS = 512 };
+    enum { MANY_ROWS = 1 << 12, KEYS_IN_FLIGHT = 4, MAX_THREADS = 512 };
     const Kernel *kernel = emitter->kernel;
     Expr *const *sizes = kernel->domain.at;
     // A block that takes several queries reads the keys once for all of them.

@@ -134,7 +134,7 @@ static Expr *head_group(const Port *port, const Dims *result) {
 
 static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
     // cuDNN would read all of a cache, however little of it the mask shows.
-    enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80, FEW_QUERIES = 4 };
+    enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80 };
     const Node *node = kernel->anchor;
     Expr *products = expr_mul(dims_product(node->graph->pool, &kernel->domain),
                               kernel->ports.items[1].domain.at[AXIS_ROW]);
