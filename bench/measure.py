@@ -9,12 +9,19 @@ speed drifts treats them alike.
   first   the first call: capture plus compile
   steady  the median call afterwards (for `decoder`, per generated token)
   speed   the first engine's time over this one's, the median over the turns
+  peak    the process's largest resident size during steady calls
   error   the relative distance from eager's result
 
-Engines: eager; onnxruntime; inductor; inductor_graphs (CUDA graphs);
+Engines: eager; onnxruntime; openvino; inductor; inductor_graphs (CUDA graphs);
 inductor_tuned (max-autotune); dynamo_only (capture and no compiler: the floor
 for `first`); braze; or any other torch.compile backend. For inference,
 Inductor and braze both run with frozen weights.
+
+A torch.compile engine takes suffixes, as in braze+live+dynamic:
+
+  +live     the weights are not frozen
+  +dynamic  compiled with dynamic=True
+  +warm     an earlier process has filled the compile caches
 """
 
 import argparse
@@ -28,10 +35,13 @@ import sys
 import tempfile
 import time
 
+import memory
+
 NEW_TOKENS = 32
 TURNS = 7
 TURN_SECONDS = 0.4
 INDUCTOR_MODES = {"inductor": None, "inductor_graphs": "reduce-overhead", "inductor_tuned": "max-autotune"}
+SUFFIXES = {"live", "dynamic", "warm"}
 
 
 def seconds(step, device):
@@ -51,18 +61,43 @@ def median_seconds(step, device, duration=TURN_SECONDS):
     return statistics.median(times)
 
 
-def onnxruntime_session(model, inputs):
-    import onnxruntime
+def export_onnx(model, inputs):
     import torch
 
     path = os.path.join(tempfile.gettempdir(), "model.onnx")
     torch.onnx.export(model, inputs, path, verbose=False)
+    return path
+
+
+def onnxruntime_session(model, inputs):
+    import onnxruntime
+    import torch
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime.InferenceSession(export_onnx(model, inputs), options)
     names = [x.name for x in session.get_inputs()]
     return lambda *xs: torch.from_numpy(
         session.run(None, {n: x.numpy() for n, x in zip(names, xs, strict=True)})[0]
+    )
+
+
+def openvino_request(model, inputs):
+    # Otherwise the import reports to OpenVINO's makers.
+    sys.modules["openvino_telemetry"] = None
+    import openvino
+    import torch
+
+    # By default it computes in bfloat16 where the processor has that.
+    settings = {
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    compiled = openvino.Core().compile_model(export_onnx(model, inputs), "CPU", settings)
+    infer = compiled.create_infer_request().infer
+    return lambda *xs: torch.from_numpy(
+        infer([x.numpy() for x in xs], share_inputs=True, share_outputs=True)[0]
     )
 
 
@@ -70,17 +105,29 @@ def with_engine(engine, fn, inputs):
     import torch
     import torch._inductor.config
 
+    engine, *suffixes = engine.split("+")
     if engine == "eager":
         return fn
     if engine == "onnxruntime":
         return onnxruntime_session(fn, inputs)
+    if engine == "openvino":
+        return openvino_request(fn, inputs)
+    dynamic = True if "dynamic" in suffixes else None
     if engine == "dynamo_only":
-        return torch.compile(fn, backend="eager")
-    inference = not torch.is_grad_enabled()
+        return torch.compile(fn, backend="eager", dynamic=dynamic)
+    freeze = not torch.is_grad_enabled() and "live" not in suffixes
     if engine in INDUCTOR_MODES:
-        torch._inductor.config.freezing = inference
-        return torch.compile(fn, mode=INDUCTOR_MODES[engine])
-    return torch.compile(fn, backend=engine, options={"freeze": inference} if engine == "braze" else None)
+        torch._inductor.config.freezing = freeze
+        return torch.compile(fn, mode=INDUCTOR_MODES[engine], dynamic=dynamic)
+    options = {"freeze": freeze} if engine == "braze" else None
+    return torch.compile(fn, backend=engine, dynamic=dynamic, options=options)
+
+
+def enlarge(inputs, batch, length):
+    """Multiplies the first dimension by `batch`, and the second of a tensor of tokens by `length`."""
+    if length > 1 and any(x.is_floating_point() for x in inputs):
+        raise ValueError("--length is for workloads that take tokens")
+    return tuple(x.repeat(batch, length, *[1] * (x.dim() - 2)) for x in inputs)
 
 
 def forward_step(fn, model, inputs):
@@ -102,9 +149,9 @@ def decode_step(fn, model, inputs):
     from transformers import StaticCache
 
     (prompt,) = inputs
-    cache = StaticCache(config=model.config, max_cache_len=256)
+    cache = StaticCache(config=model.config, max_cache_len=max(256, prompt.shape[1] + NEW_TOKENS))
     model(prompt, past_key_values=cache)
-    forced = torch.arange(NEW_TOKENS, device=prompt.device).view(-1, 1, 1)
+    forced = torch.arange(NEW_TOKENS, device=prompt.device).view(-1, 1, 1).repeat(1, len(prompt), 1)
 
     def step():
         for layer in cache.layers:
@@ -117,8 +164,9 @@ def decode_step(fn, model, inputs):
     return step
 
 
-def serve(name, engine, device):
+def serve(name, engine, args):
     """Compiles at the first line on standard input, and times one turn for each further line."""
+    device = args.device
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries may print
     import torch
@@ -126,6 +174,7 @@ def serve(name, engine, device):
     import workloads
 
     model, inputs = workloads.build(name, device)
+    inputs = enlarge(inputs, args.batch, args.length)
     make_step = {"gpt2_train": training_step, "decoder": decode_step}.get(name, forward_step)
     calls = NEW_TOKENS if name == "decoder" else 1
     with torch.set_grad_enabled(model.training):
@@ -138,7 +187,12 @@ def serve(name, engine, device):
         first = time.perf_counter() - start
         seconds(step, device)
         error = ((step().double() - expected).norm() / expected.norm()).item()
-        print(json.dumps({"first_s": first, "error": error}), file=replies, flush=True)
+        del expected
+        memory.settle()
+        seconds(step, device)
+        seconds(step, device)
+        report = {"first_s": first, "error": error, "peak_mib": memory.status_mib("VmHWM")}
+        print(json.dumps(report), file=replies, flush=True)
         for line in sys.stdin:
             print(median_seconds(step, device, float(line)) * 1e3 / calls, file=replies, flush=True)
 
@@ -146,14 +200,20 @@ def serve(name, engine, device):
 class Child:
     """The process that runs one workload under one engine."""
 
-    def __init__(self, stack, name, engine, device):
+    def __init__(self, stack, name, engine, args):
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         caches = ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "BRAZE_CACHE_DIR"]
         self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        command = [sys.executable, __file__, name, "--serve", f"--engines={engine}"]
+        command += [f"--device={args.device}", f"--batch={args.batch}", f"--length={args.length}"]
+        environment = os.environ | dict.fromkeys(caches, scratch)
+        if "warm" in engine.split("+"):
+            # If this fails, so does the process that is measured, which is reported.
+            subprocess.run(command, env=environment, input=b"\n", capture_output=True, check=False)
         self.process = stack.enter_context(
             subprocess.Popen(
-                [sys.executable, __file__, name, "--engines", engine, "--device", device, "--serve"],
-                env=os.environ | dict.fromkeys(caches, scratch),
+                command,
+                env=environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self.log,
@@ -175,12 +235,10 @@ class Child:
         return {}
 
 
-def compare(names, engines, device="cpu", turn_seconds=TURN_SECONDS):
-    """Yields each workload with a row for each engine: first_s, error and turns_ms, or failed."""
+def compare(names, engines, args):
+    """Yields each workload with a row for each engine: first_s, error, peak_mib and turns_ms, or failed."""
     with contextlib.ExitStack() as stack:
-        children = {
-            (name, engine): Child(stack, name, engine, device) for name in names for engine in engines
-        }
+        children = {(name, engine): Child(stack, name, engine, args) for name in names for engine in engines}
         for child in children.values():
             child.answer()
         for engine in engines:
@@ -192,9 +250,9 @@ def compare(names, engines, device="cpu", turn_seconds=TURN_SECONDS):
         for name in names:
             for _, engine in itertools.product(range(TURNS), engines):
                 child = children[name, engine]
-                if device == "cpu":
+                if args.device == "cpu":
                     time.sleep(0.25)  # lets the last engine's spinning threads go to sleep
-                child.ask(turn_seconds)
+                child.ask(args.turn_seconds)
                 if milliseconds := child.answer():
                     child.row["turns_ms"].append(milliseconds)
             yield name, {engine: children[name, engine].row for engine in engines}
@@ -208,8 +266,8 @@ def show(name, rows):
     base = next((row for row in rows.values() if "failed" not in row), None)
     for engine, row in rows.items():
         text = row.get("failed") or (
-            f"first {row['first_s']:6.1f} s  steady {statistics.median(row['turns_ms']):8.3f} ms  "
-            f"speed {speedup(row, base):5.2f}x  error {row['error']:.1e}"
+            f"first {row['first_s']:6.2f} s  steady {statistics.median(row['turns_ms']):8.3f} ms  "
+            f"speed {speedup(row, base):5.2f}x  peak {row['peak_mib']:5.0f} MiB  error {row['error']:.1e}"
         )
         print(f"{name:13} {engine:16} {text}", flush=True)
 
@@ -222,16 +280,21 @@ def main():
     parser.add_argument(
         "--together", action="store_true", help="compile all workloads at once, engine by engine"
     )
+    parser.add_argument("--batch", type=int, default=1, metavar="N", help="N times the batch")
+    parser.add_argument("--length", type=int, default=1, metavar="N", help="N times the tokens")
     parser.add_argument("--turn-seconds", type=float, default=TURN_SECONDS)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    engines = args.engines.split(",")
+    if unknown := {suffix for engine in engines for suffix in engine.split("+")[1:]} - SUFFIXES:
+        parser.error(f"unknown suffix +{min(unknown)}")
     if args.serve:
-        return serve(args.workloads[0], args.engines, args.device)
+        return serve(args.workloads[0], args.engines, args)
     from workloads import WORKLOADS
 
     names = args.workloads or list(WORKLOADS)
     for batch in [names] if args.together else [[name] for name in names]:
-        for name, rows in compare(batch, args.engines.split(","), args.device, args.turn_seconds):
+        for name, rows in compare(batch, engines, args):
             show(name, rows)
 
 
