@@ -93,9 +93,12 @@ static void report(const char *name, Routine *routine, void *description, int64_
                    int64_t weight_count) {
     if (!strstr(name, filter))
         return;
-    int64_t calls = 1 + 100000000 / (products + 30 * weight_count + 20000), next_task = 0, finished = 0;
-    braze_call call = {NULL, NULL,    routines_for(target), 0,        1, &next_task,
-                       NULL, scratch, team_scratch,         &finished};
+    int64_t calls = 1 + 100000000 / (products + 30 * weight_count + 20000), finished = 0;
+    braze_call call = {.routines = routines_for(target),
+                       .threads = 1,
+                       .scratch = scratch,
+                       .team_scratch = team_scratch,
+                       .finished = &finished};
     double best = 1e9;
     for (int round = 0; round < ROUNDS; round++) {
         double start = now();
@@ -103,7 +106,7 @@ static void report(const char *name, Routine *routine, void *description, int64_
             weights += weight_count > TINY_WEIGHTS ? round_up(weight_count, 16) : 0;
             if (weights + weight_count + ACTIVATION_ELEMENTS > all_weights + WEIGHT_ELEMENTS)
                 weights = all_weights;
-            next_task = finished = 0;
+            finished = 0;
             routine(&call, description);
         }
         double time = (now() - start) / (double)calls;

@@ -12,6 +12,10 @@
 typedef struct braze_call braze_call;
 typedef struct braze_routines braze_routines;
 
+typedef struct braze_claims {
+    _Alignas(64) int64_t count;
+} braze_claims;
+
 // One thread's view of one step. Every thread of the team calls the kernel once; the runtime waits for
 // all of them afterwards. Threads never wait for each other inside a kernel.
 struct braze_call {
@@ -19,8 +23,8 @@ struct braze_call {
     const int64_t *symbols;
     const braze_routines *routines;
     int32_t thread, threads;
-    // Shared by the team and zero when the step starts: add to it atomically to claim work.
-    int64_t *next_task;
+    // A counter for each thread, zero when the step starts, by which the routines share out their work.
+    braze_claims *claims;
     // A kernel stores the number, from 1, of a check that failed.
     int32_t *fault;
     // This thread's memory, aligned to 64 bytes and valid until it asks again. On NULL the kernel
@@ -28,7 +32,7 @@ struct braze_call {
     void *(*scratch)(const braze_call *call, int64_t bytes);
     // Likewise, but the same for the whole team until the step ends. All must ask for the same size.
     void *(*team_scratch)(const braze_call *call, int64_t bytes);
-    // A second counter like `next_task`, by which the thread that finishes last can tell that it did.
+    // Shared by the team and zero when the step starts, so that the thread that finishes last can tell.
     int64_t *finished;
 };
 

@@ -36,6 +36,7 @@ class StepProfile:
     ceiling_gflops: float
     ceiling_gbps: float
     efficiency: float
+    chained: int = 0
 
 
 @dataclass(frozen=True)

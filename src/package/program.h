@@ -75,6 +75,8 @@ typedef struct ProgramStep {
     Span parameters;
     // Whether the run pauses after it, to release the inputs that no later step needs.
     int32_t releases_inputs;
+    // On the CPU: how many of the steps after it may run together with it. See runtime/cpu/chain.h.
+    int32_t chained;
 } ProgramStep;
 
 typedef struct ProgramFault {

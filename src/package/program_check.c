@@ -1,6 +1,7 @@
 // Checks a program that came from a file: whatever the runtime uses as a position must be one.
 #include "base/target.h"
 #include "braze/kernel.h"
+#include "package/chains.h"
 #include "package/gpu_steps.h"
 #include "package/program.h"
 
@@ -154,6 +155,19 @@ static void check_step(const Checker *checker, int index) {
         require(checker, is_below(step->object, program->objects.count), "object for a step");
 }
 
+static void check_chain(const Checker *checker, int first) {
+    const ProgramStep *steps = checker->program->steps.items + first;
+    require(checker,
+            is_below(steps->chained, MOST_CHAIN_STEPS) &&
+                steps->chained < checker->program->steps.count - first,
+            "chain");
+    for (int i = 0; steps->chained && i <= steps->chained; i++)
+        require(checker,
+                steps[i].kind == STEP_KERNEL &&
+                    (int64_t)steps[i].writes.count + steps[i].reads.count <= MOST_CHAIN_STEP_BUFFERS,
+                "chain");
+}
+
 static void check_notes(const Checker *checker) {
     const Program *program = checker->program;
     int bytes = program->bytes.count, sizes = program->note_sizes.count;
@@ -184,8 +198,10 @@ void program_check(Arena *arena, Program *program) {
     check_sizes(&checker, program->sizes.items, program->sizes.count);
     check_buffers(&checker);
     check_notes(&checker);
-    for (int i = 0; i < program->steps.count; i++)
+    for (int i = 0; i < program->steps.count; i++) {
         check_step(&checker, i);
+        check_chain(&checker, i);
+    }
     FOR_EACH (fault, program->faults)
         require(&checker, fault->code > BRAZE_OK && lies_in(fault->message, program->bytes.count), "check");
     FOR_EACH (object, program->objects)

@@ -18,7 +18,7 @@
 #define DESCRIBE(...) (void)snprintf(current.description, sizeof current.description, __VA_ARGS__)
 #define REQUIRE(condition) require(condition, #condition, __LINE__)
 
-enum { MOST_THREADS = 16, MOST_OPERANDS = 4, MOST_SCRATCH = 1 << 20, MOST_TEAM_SCRATCH = 1 << 18 };
+enum { MOST_THREADS = 16, MOST_OPERANDS = 4, MOST_SCRATCH = 3 << 19, MOST_TEAM_SCRATCH = 1 << 18 };
 
 typedef enum Form { BY_ROWS, BY_COLUMNS, SPACED, SAME_ROWS, FETCHED, FETCHED_TRANSPOSED, FORM_COUNT } Form;
 
@@ -216,14 +216,15 @@ static inline void *run_member(void *argument) {
 static inline void run_team(Routine *routine, const void *description, int threads) {
     void *buffers[] = {&current.operands[0], &current.operands[1], &current.operands[2],
                        &current.operands[3]};
-    int64_t next_task = 0, finished = 0;
+    int64_t finished = 0;
+    braze_claims claims[MOST_THREADS] = {0};
     if (!current.team_scratch)
         current.team_scratch = allocate(MOST_TEAM_SCRATCH, 1);
     memset(current.team_scratch, 255, MOST_TEAM_SCRATCH);
     Member team[MOST_THREADS];
     for (int i = threads - 1; i >= 0; i--) {
         team[i] = (Member){routine, description,
-                           .call = {buffers, NULL, routines_for(current.target), i, threads, &next_task, NULL,
+                           .call = {buffers, NULL, routines_for(current.target), i, threads, claims, NULL,
                                     scratch, team_scratch, &finished}};
         if (threads == 3)
             REQUIRE(pthread_create(&team[i].thread, NULL, run_member, &team[i]) == 0);

@@ -151,7 +151,19 @@ static void test_usual_layers(void) {
             check(square(PICK(24, 72), 1, 1, PICK(14, 30), taps, stride, taps / 2), BY_ROWS);
 }
 
+static void test_winograd_tiles(void) {
+    check(square(1, 150, 35, 9, 3, 1, 1), FETCHED);
+    check(square(2, 33, 32, 10, 3, 1, 0), BY_COLUMNS);
+    braze_convolution wide = square(1, 32, 32, 7, 3, 1, 1);
+    wide.input_size[2] = wide.output_size[2] = 67;
+    check(wide, BY_ROWS);
+    braze_convolution gradient = square(1, 32, 40, 17, 3, 1, 1);
+    gradient.transposed = true;
+    check(gradient, BY_ROWS);
+}
+
 int main(void) {
+    for_each_variant(test_winograd_tiles);
     for_each_variant(test_random_geometry);
     for_each_variant(test_usual_layers);
 }

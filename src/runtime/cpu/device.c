@@ -89,7 +89,8 @@ static braze_code begin(Execution *execution) {
                           .symbols = execution->symbols,
                           .sizes = execution->sizes};
     const Piece pieces[] = {PIECE(stored, 1), PIECE(team.states, program->steps.count),
-                            PIECE(team.arguments, program->words.count)};
+                            PIECE(team.arguments, program->words.count),
+                            PIECE(team.claims, 2 * team.threads)};
     if (!block_divide(&workspace->device_tables, pieces, COUNT_OF(pieces)) ||
         !workspace_reserve_threads(workspace, team.threads))
         return status_set(execution->status, BRAZE_OUT_OF_MEMORY, "out of memory while starting a run");

@@ -2,6 +2,8 @@
 
 // With this many tasks for each thread, one that is held up delays the team very little.
 enum { TASKS_PER_THREAD = 8 };
+// Looking into a share costs a cache miss.
+enum { MOST_SHARES_VISITED = 8 };
 
 Span cut_part(const Cut *cut, int64_t index) {
     if (cut->parts == 1)
@@ -38,24 +40,49 @@ void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, doubl
     }
 }
 
-// A thread's first tasks are fixed by its number. That spares an atomic operation, and a thread that
+// In grains.
+static Span share_of(const Tasks *tasks, int thread) {
+    return cut_part(&(Cut){divide_up(tasks->total, tasks->grain), 1, tasks->call->threads}, thread);
+}
+
+static void take_grain(Tasks *tasks, int64_t grain) {
+    tasks->next = grain * tasks->grain;
+    tasks->end = smaller(tasks->next + tasks->grain, tasks->total);
+}
+
+// A share's first grain is its owner's without asking. That spares an atomic operation, and a thread that
 // claims ahead in order to prefetch cannot leave another with nothing.
 Tasks tasks_begin(const braze_call *call, int64_t total) {
-    int64_t grain = call->threads == 1 ? total : larger(total / call->threads / TASKS_PER_THREAD / 2, 1);
-    int64_t first = call->thread * grain;
-    return (Tasks){call, total, grain, first, smaller(first + grain, total)};
+    if (call->threads == 1)
+        return (Tasks){call, total, total, 0, total, .emptied = 1};
+    Tasks tasks = {call, total, .grain = larger(total / call->threads / TASKS_PER_THREAD / 2, 1)};
+    take_grain(&tasks, share_of(&tasks, call->thread).start);
+    return tasks;
+}
+
+// A counter holds the claims from the front in its low half, and those from the back in its high half.
+static bool claim_grain(Tasks *tasks) {
+    const braze_call *call = tasks->call;
+    for (; tasks->emptied < smaller(call->threads, MOST_SHARES_VISITED); tasks->emptied++) {
+        int owner = (call->thread + tasks->emptied) % call->threads;
+        Span share = share_of(tasks, owner);
+        if (share.count <= 1)
+            continue;
+        bool own = tasks->emptied == 0;
+        int64_t claims =
+            __atomic_fetch_add(&call->claims[owner].count, own ? 1 : 1LL << 32, __ATOMIC_RELAXED);
+        int64_t front = 1 + (claims & UINT32_MAX), back = claims >> 32;
+        if (front + back < share.count) {
+            take_grain(tasks, share.start + (own ? front : share.count - 1 - back));
+            return true;
+        }
+    }
+    return false;
 }
 
 bool tasks_claim(Tasks *tasks, int64_t *task) {
-    if (tasks->next >= tasks->end) {
-        int64_t fixed = tasks->call->threads * tasks->grain;
-        if (fixed >= tasks->total)
-            return false;
-        tasks->next = fixed + __atomic_fetch_add(tasks->call->next_task, tasks->grain, __ATOMIC_RELAXED);
-        tasks->end = smaller(tasks->next + tasks->grain, tasks->total);
-        if (tasks->next >= tasks->end)
-            return false;
-    }
+    if (tasks->next >= tasks->end && !claim_grain(tasks))
+        return false;
     *task = tasks->next++;
     return true;
 }

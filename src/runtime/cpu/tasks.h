@@ -56,10 +56,13 @@ Span cut_part(const Cut *cut, int64_t index);
 void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, double row_cost,
                      double column_cost);
 
-// One thread's place among the tasks of a step.
+// One thread's place among the tasks of a step. Each thread has a share of consecutive tasks, so from step to
+// step it mostly reads the rows that it wrote. Having done those, it helps others from the far end of theirs.
 typedef struct Tasks {
     const braze_call *call;
     int64_t total, grain, next, end;
+    // How many shares it has found empty, its own being the first.
+    int emptied;
 } Tasks;
 
 Tasks tasks_begin(const braze_call *call, int64_t total);

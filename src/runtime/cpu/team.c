@@ -1,7 +1,10 @@
 // One OpenMP region spans all the steps, so the threads are PyTorch's own and are woken once.
 #include "runtime/cpu/team.h"
 
+#include "runtime/cpu/chain.h"
+
 #include <omp.h>
+#include <string.h>
 
 enum {
     // Less work than this is over before other threads would have fetched its data.
@@ -36,6 +39,19 @@ static bool is_shared(const Team *team, int step) {
     return team->sizes[team->program->steps.items[step].work] >= SHARED_WORK;
 }
 
+// Only if all of it is among the steps to run.
+static bool run_chain(Team *team, const braze_call *call, int first, int end) {
+    const ProgramStep *steps = team->program->steps.items;
+    int last = first + steps[first].chained;
+    if (last >= end)
+        return false;
+    ChainStep chain[MOST_CHAIN_STEPS];
+    for (int i = first; i <= last; i++)
+        chain[i - first] = (ChainStep){team->kernels[i], team->arguments + steps[i].writes.first,
+                                       steps[i].writes.count + steps[i].reads.count, &team->states[i].fault};
+    return chain_run(call, chain, last + 1 - first);
+}
+
 static void run_steps(Team *team, int begin, int end, int thread, int threads) {
     Member member = {{.symbols = team->symbols,
                       .routines = team->routines,
@@ -44,20 +60,28 @@ static void run_steps(Team *team, int begin, int end, int thread, int threads) {
                       .team_scratch = team_scratch},
                      &team->workspace->thread_scratch[thread],
                      &team->workspace->team_scratch};
+    int turn = 0;
     for (int i = begin; i < end; i++) {
         bool shared = is_shared(team, i);
-        // After a failure the threads still meet at every barrier, as they may notice it at different steps.
-        if ((shared || thread == 0) && !__atomic_load_n(&team->failed, __ATOMIC_RELAXED)) {
-            StepState *state = &team->states[i];
-            member.call.buffers = team->arguments + team->program->steps.items[i].writes.first;
-            member.call.threads = shared ? threads : 1;
-            member.call.next_task = &state->next_task;
-            member.call.finished = &state->finished;
-            member.call.fault = &state->fault;
-            team->kernels[i](&member.call);
-            if (__atomic_load_n(&state->fault, __ATOMIC_RELAXED))
-                __atomic_store_n(&team->failed, true, __ATOMIC_RELAXED);
+        member.call.buffers = team->arguments + team->program->steps.items[i].writes.first;
+        member.call.threads = shared ? threads : 1;
+        member.call.claims = team->claims + (ptrdiff_t)turn * threads;
+        member.call.finished = &team->states[i].finished;
+        member.call.fault = &team->states[i].fault;
+        if (shared) {
+            turn = !turn;
+            team->claims[turn * threads + thread].count = 0;
         }
+        int first = i;
+        // After a failure the threads still meet at every barrier, as they may notice it at different steps.
+        // So they all run a chain, which takes the barriers inside it away.
+        if (shared && team->program->steps.items[i].chained && run_chain(team, &member.call, i, end))
+            i += team->program->steps.items[i].chained;
+        else if ((shared || thread == 0) && !__atomic_load_n(&team->failed, __ATOMIC_RELAXED))
+            team->kernels[i](&member.call);
+        for (int step = first; step <= i; step++)
+            if (__atomic_load_n(&team->states[step].fault, __ATOMIC_RELAXED))
+                __atomic_store_n(&team->failed, true, __ATOMIC_RELAXED);
         if (threads > 1 && i + 1 < end && (shared || is_shared(team, i + 1))) {
 #pragma omp barrier
         }
@@ -83,6 +107,7 @@ braze_code team_run(Team *team, int begin, int end, braze_status *status) {
     for (int i = begin; i < end && !any_shared; i++)
         any_shared = is_shared(team, i);
     if (any_shared && team->threads > 1) {
+        memset(team->claims, 0, (size_t)team->threads * sizeof *team->claims);
 #pragma omp parallel num_threads(team->threads)
         run_steps(team, begin, end, omp_get_thread_num(), omp_get_num_threads());
     } else {

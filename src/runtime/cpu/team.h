@@ -10,8 +10,7 @@
 
 // What the threads share about one step. It has a cache line to itself, and starts as zeros.
 typedef struct StepState {
-    alignas(BUFFER_ALIGNMENT) int64_t next_task;
-    int64_t finished;
+    alignas(BUFFER_ALIGNMENT) int64_t finished;
     int32_t fault;
 } StepState;
 
@@ -26,6 +25,8 @@ typedef struct Team {
     // The address of each buffer that `words` names.
     void **arguments;
     StepState *states;
+    // Two sets of one for each thread, which the shared steps use in turn.
+    braze_claims *claims;
     bool failed;
 } Team;
 

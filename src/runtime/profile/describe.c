@@ -38,11 +38,12 @@ static void add_step(Arena *arena, json_t *root, const Program *program, int ind
     const ProgramStep *step = &program->steps.items[index];
     const ProgramNote *note = &program->notes.items[index];
     bool is_library = step->kind != STEP_KERNEL && step->kind != STEP_EXTERN;
-    json_t *entry = json_pack(
-        "{so so ss sb sb sI sI s[] s[] sn}", "kind", text_at(program, note->kind), "shape",
-        text_at(program, note->shape), "dtype", braze_dtype_name((braze_dtype)note->dtype), "prepare",
-        index < program->header.prepare_steps, "library", is_library, "flops", (json_int_t)costs[note->flops],
-        "bytes", (json_int_t)costs[note->traffic], "operators", "calls", "kernel");
+    json_t *entry =
+        json_pack("{so so ss sb sb si sI sI s[] s[] sn}", "kind", text_at(program, note->kind), "shape",
+                  text_at(program, note->shape), "dtype", braze_dtype_name((braze_dtype)note->dtype),
+                  "prepare", index < program->header.prepare_steps, "library", is_library, "chained",
+                  step->chained, "flops", (json_int_t)costs[note->flops], "bytes",
+                  (json_int_t)costs[note->traffic], "operators", "calls", "kernel");
     json_push(arena, json_object_get(root, "steps"), entry);
     for (int i = 0; i < note->operators.count; i++) {
         const ProgramOperator *origin = &program->operators.items[note->operators.first + i];

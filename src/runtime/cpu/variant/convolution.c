@@ -3,8 +3,7 @@
 // alone, filling the window once for each block and then stepping through the panels of weights.
 #include "runtime/cpu/variant/depthwise.h"
 #include "runtime/cpu/variant/matmul.h"
-#include "runtime/cpu/variant/product.h"
-#include "runtime/cpu/variant/window.h"
+#include "runtime/cpu/variant/winograd.h"
 
 enum {
     BLOCK_DEPTH = 288,
@@ -17,6 +16,7 @@ enum {
     TASK_SUMS = 256 * 1024 / REAL_BYTES,
     WINDOW_ELEMENTS = 256 * 1024 / REAL_BYTES,
     FINISH_COLUMNS = 64,
+
 };
 
 typedef struct Plan {
@@ -28,6 +28,8 @@ typedef struct Plan {
     // Elements in one panel of weights, and in a row of `sums`.
     int64_t panel_size, sums_stride;
     real *window, *sums;
+    bool by_winograd;
+    Winograd winograd;
 } Plan;
 
 typedef struct Task {
@@ -55,13 +57,18 @@ static void plan_blocks(Plan *plan) {
         taps *= plan->block_taps[d];
         plan->panel_size *= convolution->taps[d];
     }
-    plan->channels = cut_at_most(inputs, 16, larger(BLOCK_DEPTH / taps, LEAST_BLOCK_CHANNELS));
-    plan->boxes = boxes_plan(convolution, plan->block_taps, 1, TASK_PIXELS,
-                             WINDOW_ELEMENTS / larger(cut_longest(&plan->channels), 1));
+    if (plan->by_winograd) {
+        plan->channels = cut_at_most(inputs, 16, WINOGRAD_DEPTH);
+        plan->boxes = boxes_of_tiles(convolution, WINOGRAD_TILES);
+    } else {
+        plan->channels = cut_at_most(inputs, 16, larger(BLOCK_DEPTH / taps, LEAST_BLOCK_CHANNELS));
+        plan->boxes = boxes_plan(convolution, plan->block_taps, 1, TASK_PIXELS,
+                                 WINDOW_ELEMENTS / larger(cut_longest(&plan->channels), 1));
+    }
     plan->columns = cut_at_most(convolution->group_outputs, convolution->panel,
                                 smaller(TASK_SUMS / plan->boxes.most_pixels, 1024));
     boxes_share(&plan->boxes, &plan->columns, convolution->groups, plan->call->threads,
-                2 + 64.0 / (double)taps, 16);
+                2 + 64.0 / (double)taps, plan->by_winograd ? 32 : 16);
     // An odd number of vectors, so that the rows spread over the cache's sets.
     plan->sums_stride = (divide_up(cut_longest(&plan->columns), LANES) | 1) * LANES;
 }
@@ -127,7 +134,7 @@ static void list_segments(const Plan *plan, const Box *box, const Block *block, 
     }
     // With few channels, the taps of a line follow each other in both operands and make one segment.
     bool joined = window->tap_pitch[2] == convolution->group_inputs && plan->channels.parts == 1 &&
-                  !convolution->transposed;
+                  !convolution->transposed && !plan->by_winograd;
     product->depth = block->channels.count * (joined ? block->taps[2].count : 1);
     product->segments = segments;
     product->segment_count = 0;
@@ -139,13 +146,42 @@ static void list_segments(const Plan *plan, const Box *box, const Block *block, 
                               z * steps[0] + y * steps[1] + x * steps[2]};
 }
 
+static Window fill_window(const Plan *plan, const Task *task, const Block *block, Winograd *winograd) {
+    const braze_convolution *convolution = plan->convolution;
+    Span channels = {task->group * convolution->group_inputs + block->channels.start, block->channels.count};
+    if (!plan->by_winograd)
+        return window_fill(convolution, &task->box, block->taps, channels, plan->window, channels.count);
+    Box tiles = task->box;
+    winograd->height = tiles.outputs[1].count;
+    winograd->width = tiles.outputs[2].count;
+    winograd->channels = channels.count;
+    for (int d = 1; d < 3; d++)
+        tiles.outputs[d].count = round_up(tiles.outputs[d].count, 2);
+    Window window = window_fill(convolution, &tiles, block->taps, channels, plan->window,
+                                round_up(channels.count, LANES));
+    winograd_take_window(winograd, plan->window, &window);
+    return window;
+}
+
+static void run_by_winograd(const Winograd *winograd, const Product *product) {
+    bool finite = winograd_multiply(winograd, product);
+    if (!finite) {
+        Product direct = *product;
+        direct.sums = winograd->direct;
+        direct.sums_stride = TILE_COLUMNS;
+        direct.accumulate = false;
+        product_run(&direct);
+    }
+    winograd_deliver(winograd, product, !finite);
+}
+
 // `after` is what the next block will read first.
 static void run_block(const Plan *plan, const Task *task, int64_t index, const Block *block, Prefetch after) {
     const braze_convolution *convolution = plan->convolution;
     const real *rows[TASK_PIXELS];
     Segment segments[MOST_BLOCK_TAPS];
-    Span channels = {task->group * convolution->group_inputs + block->channels.start, block->channels.count};
-    Window window = window_fill(convolution, &task->box, block->taps, channels, plan->window, channels.count);
+    Winograd winograd = plan->winograd;
+    Window window = fill_window(plan, task, block, &winograd);
     Product product = {.row_count = task->box.pixels,
                        .rows = rows,
                        .scalar_step = 1,
@@ -164,7 +200,10 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
         done += product.column_count;
         bool last = done == task->columns.count;
         product.prefetch = last ? after : prefetch_block(plan, block, product.panels + plan->panel_size);
-        product_run(&product);
+        if (plan->by_winograd)
+            run_by_winograd(&winograd, &product);
+        else
+            product_run(&product);
         if (index + 1 == task->blocks && (last || done - finished >= FINISH_COLUMNS)) {
             box_finish(convolution, &task->box, (Span){first_column + finished, done - finished},
                        plan->sums + finished, plan->sums_stride);
@@ -173,15 +212,30 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
     }
 }
 
+static bool plan_scratch(Plan *plan) {
+    int64_t channels = cut_longest(&plan->channels), pixels = plan->boxes.most_pixels;
+    int64_t tiles =
+        divide_up(cut_longest(&plan->boxes.cuts[1]), 2) * divide_up(cut_longest(&plan->boxes.cuts[2]), 2);
+    Winograd *winograd = &plan->winograd;
+    const int64_t sizes[] = {plan->boxes.most_window_pixels *
+                                 (plan->by_winograd ? round_up(channels, LANES) : channels),
+                             pixels * plan->sums_stride,
+                             WINOGRAD_POINTS * winograd_plane(tiles, channels),
+                             WINOGRAD_POINTS * winograd_plane(channels, plan->convolution->panel),
+                             WINOGRAD_POINTS * winograd_plane(tiles, TILE_COLUMNS),
+                             pixels * TILE_COLUMNS,
+                             pixels * TILE_COLUMNS};
+    real **const buffers[] = {&plan->window,       &plan->sums,        &winograd->inputs, &winograd->weights,
+                              &winograd->products, &winograd->outputs, &winograd->direct};
+    return scratch_split(plan->call, plan->by_winograd ? 7 : 2, sizes, buffers);
+}
+
 static void run_windowed(const braze_call *call, const braze_convolution *convolution) {
-    Plan plan = {.call = call, .convolution = convolution};
+    Plan plan = {.call = call, .convolution = convolution, .by_winograd = winograd_suits(convolution)};
     plan_blocks(&plan);
-    const int64_t sizes[] = {plan.boxes.most_window_pixels * cut_longest(&plan.channels),
-                             plan.boxes.most_pixels * plan.sums_stride};
     Tasks tasks = tasks_begin(call, plan.boxes.count * convolution->groups * plan.columns.parts);
     Task next;
-    if (!claim_task(&plan, &tasks, &next) ||
-        !scratch_split(call, 2, sizes, (real * *const[]){&plan.window, &plan.sums}))
+    if (!claim_task(&plan, &tasks, &next) || !plan_scratch(&plan))
         return;
     Block coming = block_of(&plan, &next, 0);
     for (bool more = true; more;) {

@@ -47,6 +47,14 @@ static inline Prefetch prefetch_rectangle(const Matrix *matrix, Span rows, Span 
     return (Prefetch){0};
 }
 
+// Piece number `index` of each run of an unused prefetch.
+static inline Prefetch prefetch_share(const Prefetch *whole, int64_t index, int64_t pieces) {
+    int64_t bytes = divide_up(whole->run_bytes, pieces * CACHE_LINE) * CACHE_LINE, done = index * bytes;
+    if (done >= whole->run_bytes)
+        return (Prefetch){0};
+    return (Prefetch){whole->next + done, whole->next + done + bytes, bytes, whole->stride, whole->runs, 0};
+}
+
 // Paces the rest so that it ends within `calls` calls of prefetch_some.
 static inline void prefetch_spread(Prefetch *prefetch, int64_t calls) {
     if (prefetch->runs == 0)

@@ -85,6 +85,18 @@ Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int6
     return boxes;
 }
 
+Boxes boxes_of_tiles(const braze_convolution *convolution, int64_t tiles) {
+    const int64_t *size = convolution->output_size;
+    Cut across = cut_at_most(size[2], 2, tiles);
+    int64_t width = round_up(cut_longest(&across), 2);
+    Cut down = cut_at_most(size[1], 2, tiles * 2 / width * 2);
+    Boxes boxes = {convolution,
+                   {cut_at_most(size[0], 1, 1), down, across},
+                   .most_window_pixels = (round_up(cut_longest(&down), 2) + 2) * (width + 2)};
+    count_boxes(&boxes);
+    return boxes;
+}
+
 void boxes_share(Boxes *boxes, Cut *columns, int64_t copies, int threads, double pixel_cost,
                  double column_cost) {
     Cut *lines = &boxes->cuts[boxes->cuts[1].size > 1 ? 1 : 2];

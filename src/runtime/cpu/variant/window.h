@@ -9,6 +9,7 @@
 #include "runtime/cpu/variant/matrix.h"
 
 #define boxes_plan OWN_NAME(boxes_plan)
+#define boxes_of_tiles OWN_NAME(boxes_of_tiles)
 #define boxes_share OWN_NAME(boxes_share)
 #define box_open OWN_NAME(box_open)
 #define box_finish OWN_NAME(box_finish)
@@ -47,6 +48,9 @@ typedef struct Window {
 // pixels, or else boxes of one output. Lines are cut at multiples of `unit` where that much fits.
 Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int64_t unit, int64_t pixels,
                  int64_t window_pixels);
+// Flat boxes of at most `tiles` tiles of 2x2 outputs, for a 3x3 filter. They start at even positions, so a
+// pixel's place in its tile does not depend on the threads.
+Boxes boxes_of_tiles(const braze_convolution *convolution, int64_t tiles);
 // Cuts the boxes and `columns` finer for the threads; the costs are cut_for_threads's, a pixel being a row.
 void boxes_share(Boxes *boxes, Cut *columns, int64_t copies, int threads, double pixel_cost,
                  double column_cost);

@@ -1,0 +1,13 @@
+// What the compiler and the runtime agree on about chains of CPU routines. See runtime/cpu/chain.h.
+#ifndef BRAZE_PACKAGE_CHAINS_H
+#define BRAZE_PACKAGE_CHAINS_H
+
+enum {
+    MOST_CHAIN_STEPS = 8,
+    MOST_CHAIN_STEP_BUFFERS = 16,
+    // A 3x3 convolution with this many input channels is computed in tiles of 2x2 pixels, which a band
+    // must not cut.
+    WINOGRAD_CHANNELS = 32,
+};
+
+#endif
