@@ -190,7 +190,7 @@ class Graph:
         schema = _torch.describe_operator(target)
         if schema.is_size_arithmetic and isinstance(result, Symbolic | int | float):
             return simplify(result)
-        if schema.is_mutable and target is not torch.ops.aten.copy_.default:
+        if schema.is_mutable and not (schema.is_in_place and _native.operator_is_native(schema.name)):
             raise UnsupportedError(f"{schema.name} changes its argument in place")
         if result is None and node.users:
             raise UnsupportedError(f"the type of the result of {schema.name} is not known")

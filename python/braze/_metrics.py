@@ -71,6 +71,7 @@ class Metrics:
     feature_usage: dict[str, bool] = field(default_factory=dict)
 
     # What Braze made of it
+    aot_autograd_reason: str | None = None
     library_calls: int = 0
     prepare_kernels: int = 0
     peak_bytes: int = 0

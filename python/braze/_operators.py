@@ -25,6 +25,7 @@ def _from_fp8(tensor: torch.Tensor, _exponents: torch.Tensor | None, dtype: torc
     return torch.empty_like(tensor, dtype=dtype)
 
 
-torch.library.register_fake("braze::with_draw", _with_draw, lib=_library)
-torch.library.register_fake("braze::to_fp8", _to_fp8, lib=_library)
-torch.library.register_fake("braze::from_fp8", _from_fp8, lib=_library)
+# register_fake would search every loaded module for its caller's source, on each import.
+_library.impl("with_draw", _with_draw, "Meta")
+_library.impl("to_fp8", _to_fp8, "Meta")
+_library.impl("from_fp8", _from_fp8, "Meta")

@@ -43,11 +43,23 @@ def compile_aten(
     module: GraphModule, arguments: Arguments, options: Options, record: Metrics
 ) -> _torch.Boxed:
     try:
-        function = _compile(module, arguments, options, record)
+        return compile_program(module, arguments, options, record)
     except UnsupportedError:
         if not options.fallback:
             raise
-        function = _run_in_pytorch(module, record)
+        return _publish(_run_in_pytorch(module, record), module, arguments, options, record)
+
+
+def compile_program(
+    module: GraphModule, arguments: Arguments, options: Options, record: Metrics
+) -> _torch.Boxed:
+    """Raises UnsupportedError where `compile_aten` would leave the whole graph to PyTorch."""
+    return _publish(_compile(module, arguments, options, record), module, arguments, options, record)
+
+
+def _publish(
+    function: _torch.Boxed, module: GraphModule, arguments: Arguments, options: Options, record: Metrics
+) -> _torch.Boxed:
     _recording.finish(record, "load")
     for inspect in inspectors:
         function = inspect(function, module, arguments, options, record)

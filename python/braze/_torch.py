@@ -57,6 +57,8 @@ class Operator:
     is_mutable: bool
     # Whether a number that it returns follows from sizes alone.
     is_size_arithmetic: bool
+    # Whether all that it changes is the elements of its first argument, which it returns.
+    is_in_place: bool = False
 
 
 _SIZE_QUERIES = ("aten.sym_size.", "aten.sym_stride.", "aten.sym_numel.", "aten.sym_storage_offset.")
@@ -76,6 +78,13 @@ def _default(argument: Any) -> object:
     return value
 
 
+def _is_in_place(target: Any) -> bool:
+    schema = target._schema
+    written = [i for i, x in enumerate(schema.arguments) if x.alias_info and x.alias_info.is_write]
+    returns_it = written == [0] and len(schema.returns) == 1 and schema.name.endswith("_")
+    return returns_it and torch.Tag.inplace_view not in target.tags
+
+
 @functools.lru_cache(maxsize=4096)
 def describe_operator(target: Any) -> Operator:
     if target is torch.ops.prims.convert_element_type.default:
@@ -86,7 +95,7 @@ def describe_operator(target: Any) -> Operator:
         arguments = {argument.name: _default(argument) for argument in target._schema.arguments}
         # This one's schema does not admit to moving its argument's memory.
         is_mutable = target._schema.is_mutable or name == "inductor.resize_storage_bytes_.default"
-        return Operator(name, arguments, is_mutable, name.startswith(_SIZE_QUERIES))
+        return Operator(name, arguments, is_mutable, name.startswith(_SIZE_QUERIES), _is_in_place(target))
     if isinstance(target, HigherOrderOperator):
         return Operator(f"{target.namespace}.{target.name()}", {}, False, False)
     return Operator(getattr(target, "__name__", str(target)), {}, False, True)
@@ -133,16 +142,11 @@ def dynamo_positions(module: GraphModule) -> list[int | None]:
     return [_dynamo_position(node) for node in module.graph.find_nodes(op="placeholder")]
 
 
-def batch_norm_statistics(module: GraphModule) -> set[int]:
-    """The inputs of the forward graph being compiled that belong to a module and only batch norm reads."""
+def static_positions() -> set[int]:
+    """The inputs of the forward graph being compiled that belong to a module."""
     metadata = TracingContext.get().fw_metadata
     assert metadata is not None
-    inputs = module.graph.find_nodes(op="placeholder")
-    return {
-        position
-        for position in metadata.static_input_indices
-        if inputs[position].users and all("batch_norm" in str(user.target) for user in inputs[position].users)
-    }
+    return set(metadata.static_input_indices)
 
 
 def merges_inputs(module: GraphModule) -> bool:
@@ -189,7 +193,7 @@ def _interpolate(operator: Any, x: torch.Tensor, size: Any, *rest: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _whole_interpolation() -> Iterator[None]:
+def whole_interpolation() -> Iterator[None]:
     """Sets aside the decompositions that tracing applies unasked, which pick other pixels than eager does."""
     keys = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
 
@@ -216,7 +220,7 @@ def graph_modules(module: torch.nn.Module) -> list[GraphModule]:
     return [part for part in module.modules() if isinstance(part, GraphModule)]
 
 
-def _keep_attention_whole(module: GraphModule) -> None:
+def keep_attention_whole(module: GraphModule) -> None:
     """On a GPU, PyTorch takes attention apart if its mask is broadcast along the keys, as BERT's is."""
     for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
         mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
@@ -230,7 +234,7 @@ def _keep_attention_whole(module: GraphModule) -> None:
             result = module.graph.call_method("contiguous", (node,))
         for user in [user for user in node.users if user is not result]:
             user.replace_input_with(node, result)
-    module.recompile()
+        module.recompile()
 
 
 def takes_lists(inputs: Sequence[Any]) -> bool:
@@ -264,11 +268,9 @@ def capture(
 
     Dynamo's own wrapper around AOTAutograd would import much of Inductor for the sake of logging.
     """
-    for part in graph_modules(module):
-        _keep_attention_whole(part)
     # Dynamo's splitter for DistributedDataParallel tells by this count that AOTAutograd took a part.
     counters["aot_autograd"]["total"] += 1
-    with _whole_interpolation():
+    with whole_interpolation():
         return aot_module_simplified(
             module,
             inputs,

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
-from braze import _cut, _layout, _native, _recording, _torch, _torch_training
+from braze import _cut, _layout, _native, _recording, _torch, _torch_tracing, _torch_training
 from braze._errors import UnsupportedError
 from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
-from braze._program import Arguments, compile_aten
+from braze._program import Arguments, compile_aten, compile_program, inspectors
 from braze._sizes import is_static
 from braze._torch_offload import is_offloaded
+from braze._torch_recorder import NeedsAutograd
 
 __all__ = ["compile_graph"]
 
@@ -47,18 +48,10 @@ def _compile(
     compilers = _Compilers(inputs, options, record)
     if not options.fallback:
         _torch_training.keep_dropout_attention_whole(module)
+    for part in _torch.graph_modules(module):
+        _torch.keep_attention_whole(part)
     with _collector_paused():
-        compiled = _torch.capture(
-            module,
-            inputs,
-            _decompositions(
-                torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
-            ),
-            inference=functools.partial(compilers.forward, freeze=options.freeze),
-            forward=functools.partial(compilers.forward, freeze=False),
-            backward=compilers.backward,
-            partition=compilers.partition,
-        )
+        compiled = compilers.directly(module, inputs) or compilers.through_autograd(module, inputs)
     depends_on_storage = compilers.merges_inputs or _names_storage_offset(module)
     if not compilers.mutates and not depends_on_storage:
         return compiled
@@ -102,13 +95,46 @@ class _Compilers:
             i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and not x.is_inference()
         }
 
+    def directly(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any] | None:
+        """None if the graph needs AOTAutograd."""
+        options = self._options
+        try:
+            trace = _torch_tracing.trace(module, inputs, _decompositions(trains=False))
+            # The interpreter would refuse a write only when called, and braze.verify runs parts of graphs.
+            if (inspectors or options.reference) and not trace.is_simple:
+                raise NeedsAutograd("it has writes or symbols, and is being debugged")
+            end_phase(self.record, "capture")
+            origins = range(len(inputs))
+            frozen = (
+                self._frozen(trace.module, origins, trace.static, trace.mutated) if options.freeze else {}
+            )
+            compiled = compile_program(trace.module, Arguments(trace.mutated, frozen), options, self.record)
+        except (NeedsAutograd, UnsupportedError) as error:
+            self.record.aot_autograd_reason = str(error)
+            return None
+        self.mutates = bool(trace.mutated)
+        return trace.as_function(compiled)
+
+    def through_autograd(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        trains = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs)
+        return _torch.capture(
+            module,
+            inputs,
+            _decompositions(trains=trains),
+            inference=functools.partial(self.forward, freeze=self._options.freeze),
+            forward=functools.partial(self.forward, freeze=False),
+            backward=self.backward,
+            partition=self.partition,
+        )
+
     def forward(self, module: GraphModule, freeze: bool) -> _torch.Boxed:
         end_phase(self.record, "capture")
         _torch_training.keep_saved_tensors()
         mutated = _torch.mutated_positions(module)
         self.merges_inputs = _torch.merges_inputs(module)
         self.mutates = bool(mutated) or self.merges_inputs
-        frozen = self._frozen(module, mutated) if freeze else {}
+        origins, static = _torch.dynamo_positions(module), _torch.static_positions()
+        frozen = self._frozen(module, origins, static, mutated) if freeze else {}
         return compile_aten(module, Arguments(mutated, frozen), self._options, self.record)
 
     def partition(
@@ -123,20 +149,24 @@ class _Compilers:
             record.quantization_rewrites = self.record.quantization_rewrites
             return _first_order(compile_aten(module, Arguments(guarded=False), self._options, record))
 
-    def _frozen(self, module: GraphModule, mutated: set[int]) -> dict[int, bool]:
-        statistics = _torch.batch_norm_statistics(module)
+    def _frozen(
+        self, module: GraphModule, origins: Sequence[int | None], static: set[int], mutated: set[int]
+    ) -> dict[int, bool]:
+        """`origins` has the position in Dynamo's graph of each input, and `static` those of a module."""
         nodes = module.graph.find_nodes(op="placeholder")
         return {
             position: origin in self._versioned
-            for position, (origin, node) in enumerate(
-                zip(_torch.dynamo_positions(module), nodes, strict=True)
-            )
-            if (origin in self._parameters or position in statistics)
+            for position, (origin, node) in enumerate(zip(origins, nodes, strict=True))
+            if (origin in self._parameters or (position in static and _only_batch_norm_reads(node)))
             and position not in mutated
             and origin not in self._offloaded
             and _layout.is_plain(node.meta["val"])
             and is_static(node.meta["val"])
         }
+
+
+def _only_batch_norm_reads(node: Node) -> bool:
+    return bool(node.users) and all("batch_norm" in str(user.target) for user in node.users)
 
 
 def _first_order(backward: _torch.Boxed) -> _torch.Boxed:
