@@ -7,7 +7,7 @@ SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name 
 C_FILES := $(shell find examples include src python/extension tests -name '*.[ch]')
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
-.PHONY: demo install test test-c test-python test-sanitized test-slow test-checkpoints test-cuda-compile test-gpu lint format bench clean
+.PHONY: demo install test test-c test-python test-sanitized test-slow test-operators test-checkpoints test-cuda-compile test-gpu lint format bench clean
 .NOTPARALLEL:
 
 demo: install .venv/demo.group
@@ -31,6 +31,9 @@ test-sanitized: build/sanitize/build.ninja
 
 test-slow: install .venv/test.group
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto -m "slow and not checkpoints"
+
+test-operators: install .venv/test.group
+	cd tests && ../$(BIN)/python -m operator_sweep --report ../docs/operators.md
 
 test-checkpoints: install .venv/test.group
 	$(BIN)/python -m pytest -m checkpoints

@@ -1,0 +1,1 @@
+"""Holds Braze against eager on PyTorch's own operator samples. docs/operators.md describes the method."""

@@ -1,0 +1,173 @@
+"""Compiles the samples of one operator as one graph, and judges what comes out."""
+
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils import _pytree as pytree
+
+import braze
+from braze._accuracy import first_difference
+from braze._errors import UnsupportedError
+from operator_sweep.samples import LeftOut, caller, choose_cases, run
+from support import copy_arguments, layouts
+
+NATIVE, FALLBACK, WRONG, UNCAPTURED, LEFT_OUT = "native", "fallback", "wrong", "not captured", "left out"
+
+
+@dataclass(frozen=True)
+class Settings:
+    through: str
+    dtypes: list[str]
+    samples: int
+    seed: int
+
+
+@dataclass
+class Outcome:
+    name: str
+    verdict: str
+    # The operators that fell back, the differences, or why the operator is not counted.
+    details: list[str] = field(default_factory=list)
+    samples: int = 0
+    with_gradients: int = 0
+    uncaptured_samples: int = 0
+    # Whether PyTorch's own trace has other strides or aliasing than eager, which any compiler must follow.
+    traced_otherwise: bool = False
+    seconds: float = 0
+
+
+def _summary(error):
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:240]}"
+
+
+def _is_refusal(error):
+    return error is not None and (
+        isinstance(error, UnsupportedError) or _is_refusal(error.__cause__ or error.__context__)
+    )
+
+
+def _compiled(name, **settings):
+    torch.compiler.reset()
+    return torch.compile(caller(name), fullgraph=True, dynamic=False, **settings)
+
+
+class _Module(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(iter(tensors))
+
+
+def _exported(name, finish):
+    """Exports the calls with all but their tensors built in. `finish` makes a function of the program."""
+
+    def call(arguments):
+        def on_tensors(tensors):
+            return caller(name)(pytree.tree_map_only(torch.Tensor, lambda _: next(tensors), arguments))
+
+        tensors = tuple(x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor))
+        return finish(torch.export.export(_Module(on_tensors), tensors))(*tensors)
+
+    return call
+
+
+def _packaged(program):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "operator.brz")
+        braze.package(program, path)
+        return braze.load(path)
+
+
+def _capture_error(case, settings):
+    """None if PyTorch gets through the sample with no compiler behind it."""
+    try:
+        if settings.through == "package":
+            run(_exported(case.name, torch.export.ExportedProgram.module), [case])
+        else:
+            run(_compiled(case.name, backend="aot_eager"), [case])
+    except Exception as error:
+        return _summary(error)
+    return None
+
+
+def _run_in_braze(name, cases, settings):
+    """The results, and the operators that fell back. A package that is refused has no results."""
+    options = {"reference": settings.through == "interpreter"}
+    try:
+        if settings.through == "package":
+            return run(_exported(name, _packaged), cases), []
+        return run(_compiled(name, backend="braze", options=options | {"fallback": False}), cases), []
+    except Exception as error:
+        if not _is_refusal(error):
+            raise
+        refusal = _summary(error)
+    if settings.through == "package":
+        return None, [refusal]
+    earlier = len(braze.metrics())
+    results = run(_compiled(name, backend="braze", options=options), cases)
+    return results, sorted({op for graph in braze.metrics()[earlier:] for op in graph.fallback_ops}) or [
+        refusal
+    ]
+
+
+def _traced_layouts(case):
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        arguments = pytree.tree_map_only(torch.Tensor, mode.from_tensor, copy_arguments(case.arguments))
+        try:
+            return str(layouts(caller(case.name)([arguments])[0], arguments))
+        except RuntimeError:
+            return None
+
+
+def _compare(outcome, case, results, settings):
+    if settings.through == "package":
+        results["layouts"] = case.expected["layouts"]  # A package's outputs are its own.
+    elif case.expected["layouts"] != results["layouts"] == _traced_layouts(case):
+        outcome.traced_otherwise = True
+        results["layouts"] = case.expected["layouts"]
+    found = first_difference(results, case.expected, case.exact)
+    return found and f"{case}: {found[0]}: {found[1]}"
+
+
+def _judge(outcome, cases, settings):
+    results, outcome.details = _run_in_braze(outcome.name, cases, settings)
+    outcome.verdict = FALLBACK if outcome.details else NATIVE
+    outcome.samples, outcome.with_gradients = len(cases), sum(bool(case.live) for case in cases)
+    pairs = zip(cases, results, strict=True) if results else ()
+    if differences := [found for pair in pairs if (found := _compare(outcome, *pair, settings))]:
+        outcome.verdict, outcome.details = WRONG, differences
+
+
+def _try(outcome, settings):
+    gradients = settings.through != "package"
+    cases = choose_cases(outcome.name, settings.dtypes, settings.samples, settings.seed, gradients)
+    try:
+        return _judge(outcome, cases, settings)
+    except Exception:
+        errors = [_capture_error(case, settings) for case in cases]
+        captured = [case for case, error in zip(cases, errors, strict=True) if not error]
+        outcome.uncaptured_samples = len(cases) - len(captured)
+        if not outcome.uncaptured_samples:
+            raise
+    if captured:
+        _judge(outcome, captured, settings)
+    else:
+        outcome.verdict, outcome.details = UNCAPTURED, errors[:1]
+
+
+def try_operator(name, settings):
+    outcome, start = Outcome(name, WRONG), time.process_time()
+    try:
+        _try(outcome, settings)
+    except LeftOut as kind:
+        outcome.verdict, outcome.details = LEFT_OUT, [str(kind)]
+    except Exception as error:
+        outcome.verdict, outcome.details = WRONG, [_summary(error)]
+    outcome.seconds = round(time.process_time() - start, 2)
+    return outcome

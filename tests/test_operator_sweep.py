@@ -1,0 +1,26 @@
+"""A slice of what `make test-operators` runs."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.cpu_only
+def test_no_operator_in_a_seeded_slice_is_wrong(tmp_path):
+    # Importing PyTorch's samples changes its global settings, so they get a process of their own.
+    results, report = tmp_path / "results.jsonl", tmp_path / "operators.md"
+    options = ["--slice", "20", "--samples", "1", "--workers", "1", "--results", results, "--report", report]
+    process = subprocess.run(
+        [sys.executable, "-m", "operator_sweep", *options],
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+    )
+    assert process.returncode == 0, process.stdout + process.stderr
+    verdicts = [json.loads(line)["verdict"] for line in results.read_text().splitlines()]
+    assert len(verdicts) == 20
+    assert verdicts.count("native") >= 0.9 * (verdicts.count("native") + verdicts.count("fallback")) > 9
+    assert "| Wrong | 0 |" in report.read_text()
