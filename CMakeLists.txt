@@ -67,6 +67,10 @@ braze_embed(cpu_prelude include/braze/kernel.h ${cpu}/vector_target.h ${cpu}/vec
             ${cpu}/vector_memory.h ${cpu}/vector_math.h)
 set(cuda src/codegen/cuda)
 braze_embed(cuda_prelude ${cuda}/vector.cuh ${cuda}/vector_memory.cuh ${cuda}/team.cuh ${cuda}/overlap.cuh)
+set(special src/ir/special/common.h src/ir/special/bessel.h src/ir/special/error.h src/ir/special/gamma.h
+            src/ir/special/polynomials.h)
+braze_embed(cpu_special ${cpu}/vector_special.h ${special})
+braze_embed(cuda_special ${cuda}/vector_special.cuh ${special})
 braze_embed(cuda_attention ${cuda}/attention.cuh ${cuda}/attention_alone.cuh)
 braze_embed(cuda_sort ${cuda}/sort.cuh)
 set(project src/compiler/project)

@@ -143,6 +143,8 @@ def _on_host(x: torch.Tensor) -> torch.Tensor:
         x = torch.cat([part.flatten() for part in x.unbind()])
     x = x.to_dense().dequantize() if x.is_quantized else x.to_dense()
     x = x.resolve_conj().resolve_neg().cpu()
+    if _torch.is_lazy(x):  # only a tensor of zeros still is
+        x = torch.zeros(x.shape, dtype=x.dtype, device="cpu")
     x = torch.view_as_real(x) if x.is_complex() else x
     return x if _layout.is_plain(x) and _has_memory(x) and x.data_ptr() else x.flatten().double() + 0
 

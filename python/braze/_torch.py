@@ -171,7 +171,8 @@ _NEVER_DECOMPOSED = ("aten.upsample_", "aten._upsample_", "aten._scaled_dot_prod
 
 
 def core_decompositions(is_native: Callable[[str], bool]) -> dict[Any, Callable[..., Any]]:
-    return {
+    # Some derivatives make a tensor of zeros that has no memory, and which only PyTorch could read.
+    return {torch.ops.aten._efficientzerotensor.default: torch.ops.aten.zeros.default} | {
         operator: decomposition
         for operator, decomposition in _core_aten_decompositions_post_autograd().items()
         if not is_native(str(operator)) and not str(operator).startswith(_NEVER_DECOMPOSED)

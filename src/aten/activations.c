@@ -134,6 +134,12 @@ static Expr *hardshrink(Call *call) {
     return expr_select(at_most(magnitude(x), limit(call, "lambd", 0.5)), like(x, 0), x);
 }
 
+static Expr *hardshrink_backward(Call *call) {
+    Expr *x = input(call);
+    return expr_select(at_most(magnitude(x), limit(call, "lambd", 0.5)), like(x, 0),
+                       call_operand(call, "grad_out"));
+}
+
 static Expr *softshrink(Call *call) {
     Expr *x = input(call), *width = parameter(call, "lambd", 0.5);
     return expr_select(at_most(magnitude(x), width), times(x, 0),
@@ -172,6 +178,7 @@ const Lowering activation_lowerings[] = {
     {"mish", .element = mish},
     {"threshold", .element = threshold},
     {"hardshrink", .element = hardshrink},
+    {"hardshrink_backward", .element = hardshrink_backward},
     {"softshrink", .element = softshrink},
     {"glu", .element = glu},
     {"log_sigmoid_forward", .lower = log_sigmoid},

@@ -66,6 +66,13 @@ static inline Expr *clamp(Expr *x, Expr *low, Expr *high) {
     return minimum(maximum(x, low), high);
 }
 
+// Starts from the nearer end, so that weights of 0 and 1 are exact.
+static inline Expr *interpolate_between(Expr *start, Expr *end, Expr *weight) {
+    Expr *near_start = less(magnitude(weight), like(weight, 0.5));
+    return expr_fma(expr_select(near_start, weight, plus(weight, -1)), subtract(end, start),
+                    expr_select(near_start, start, end));
+}
+
 static inline Expr *is_negative(Expr *x) {
     return less(x, like(x, 0));
 }
@@ -90,6 +97,17 @@ static inline Expr *widen(Expr *x) {
 // The value that a tensor of `dtype` would hold, ready for arithmetic.
 static inline Expr *round_to(Expr *x, Dtype dtype) {
     return widen(expr_cast(x, dtype));
+}
+
+// Point `i` of `count`, with the step rounded to `dtype`. Each half is counted from its own end, so both ends
+// are exact.
+static inline Expr *evenly_spaced(Expr *start, Expr *end, Expr *i, Expr *count, Dtype dtype) {
+    Expr *last = plus(count, -1);
+    Expr *step = round_to(divide(subtract(end, start), expr_cast(last, end->dtype)), dtype);
+    Expr *value =
+        expr_select(less(i, floor_divide(count, like(i, 2))), expr_fma(step, expr_cast(i, end->dtype), start),
+                    expr_fma(step, expr_cast(subtract(i, last), end->dtype), end));
+    return expr_select(is_zero(last), start, value);
 }
 
 // Whether a condition holds at every value of the symbols.

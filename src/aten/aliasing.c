@@ -30,7 +30,7 @@ Tensor *alias_infer_parent(const Call *call, int number) {
         // A copy is contiguous, and so is a view only if `self` is.
         return is_contiguous(self) || !is_contiguous(result) ? self : NULL;
     case SHARES_IF_UNCHANGED:
-        return self->dtype == result->dtype && self->sizes.rank == result->sizes.rank &&
+        return self->dtype == result->dtype && dims_equal(&self->sizes, &result->sizes) &&
                        has_strides(self, &result->strides) && !call_flag(call, "copy", false)
                    ? self
                    : NULL;

@@ -160,9 +160,37 @@ static Expr *scale_by_power_of_two(Call *call) {
     return result;
 }
 
+// Floats of one sign are in the order of their bits.
 static Expr *next_after(Call *call) {
-    call_require(call, call->dtype == call->math, "it steps through narrow floats");
-    return apply(call);
+    if (call->dtype == call->math)
+        return apply(call);
+    call_require(call, dtype_bytes(call->dtype) == 2, "it steps through 8-bit floats");
+    Expr *a = call_operand(call, "self"), *b = call_operand(call, "other");
+    Expr *start = expr_select(is_zero(a), expr_binary(OP_COPYSIGN, a, b), a);
+    Expr *bits = expr_bitcast(expr_cast(start, call->dtype), DTYPE_I16);
+    Expr *grows = either(is_zero(a), equal(less(a, b), is_positive(a)));
+    Expr *next =
+        widen(expr_bitcast(add(bits, expr_select(grows, like(bits, 1), like(bits, -1))), call->dtype));
+    return expr_select(is_nan(a), a, expr_select(either(is_nan(b), equal(a, b)), b, next));
+}
+
+static Expr *common_divisor(Call *call) {
+    call_require(call, dtype_is_integer(call->dtype), "it is not of integers");
+    return expr_binary(OP_GCD, expr_cast(call_operand(call, "self"), DTYPE_I64),
+                       expr_cast(call_operand(call, "other"), DTYPE_I64));
+}
+
+// C computes on narrow integers as int32, so the sign is dropped before the product wraps.
+static Expr *common_multiple(Call *call) {
+    Dtype dtype = dtype_bytes(call->dtype) < 4 ? DTYPE_I32 : call->dtype;
+    Expr *divisor = expr_cast(common_divisor(call), dtype);
+    return magnitude(multiply(divide(expr_cast(call_operand(call, "self"), dtype), divisor),
+                              expr_cast(call_operand(call, "other"), dtype)));
+}
+
+static Expr *step_function(Call *call) {
+    Expr *x = call_operand(call, "self");
+    return expr_select(is_zero(x), call_operand(call, "values"), expr_cast(is_positive(x), x->dtype));
 }
 
 static Expr *extreme_ignoring_nan(Call *call) {
@@ -180,7 +208,8 @@ static Expr *log_add_exp(Call *call) {
 
 static Expr *x_log_y(Call *call) {
     Expr *x = call_operand(call, "self"), *y = call_operand(call, "other");
-    return expr_select(both(is_zero(x), invert(is_nan(y))), like(x, 0), multiply(x, expr_unary(OP_LOG, y)));
+    return expr_select(both(is_zero(x), invert(is_nan(y))), like(x, 0),
+                       multiply(x, expr_unary((Op)call->variant, y)));
 }
 
 // self + value * tensor1 (times or over) tensor2
@@ -190,13 +219,9 @@ static Expr *add_combination(Call *call) {
                expr_binary((Op)call->variant, scaled, call_operand(call, "tensor2")));
 }
 
-// Starts from the nearer end, so that weights of 0 and 1 are exact.
 static Expr *interpolate(Call *call) {
-    Expr *start = call_operand(call, "self"), *end = call_operand(call, "end");
     Expr *weight = call->variant ? call_operand(call, "weight") : call_number(call, "weight", call->math, 0);
-    Expr *near_start = less(magnitude(weight), like(weight, 0.5));
-    return expr_fma(expr_select(near_start, weight, plus(weight, -1)), subtract(end, start),
-                    expr_select(near_start, start, end));
+    return interpolate_between(call_operand(call, "self"), call_operand(call, "end"), weight);
 }
 
 const Lowering arithmetic_lowerings[] = {
@@ -231,10 +256,17 @@ const Lowering arithmetic_lowerings[] = {
     {"nextafter", .element = next_after, .variant = OP_NEXTAFTER},
     {"logaddexp", .element = log_add_exp, .variant = OP_EXP},
     {"logaddexp2", .element = log_add_exp, .variant = OP_EXP2},
-    {"xlogy.Tensor,Scalar_Self,Scalar_Other", .element = x_log_y},
+    {"xlogy.Tensor,Scalar_Self,Scalar_Other", .element = x_log_y, .variant = OP_LOG},
+    {"special_xlogy.default,self_scalar,other_scalar", .element = x_log_y, .variant = OP_LOG},
+    {"special_xlog1py.default,self_scalar,other_scalar", .element = x_log_y, .variant = OP_LOG1P},
     {"addcmul", .element = add_combination, .variant = OP_MUL},
     {"addcdiv", .element = add_combination, .variant = OP_DIV},
     {"lerp.Scalar", .element = interpolate},
     {"lerp.Tensor", .element = interpolate, .variant = true},
+    {"float_power.Tensor_Tensor,Scalar", .element = power},
+    {"float_power.Tensor_Scalar", .element = power_of_number},
+    {"gcd", .element = common_divisor},
+    {"lcm", .element = common_multiple},
+    {"heaviside", .element = step_function},
     {0},
 };

@@ -38,19 +38,23 @@ static Expr *arange(Call *call) {
                multiply(expr_cast(position(call), exact), call_number(call, "step", exact, 1)));
 }
 
-// Each half is counted from its own end, so both ends are exact.
+static Expr *from_start_to_end(const Call *call, Dtype dtype) {
+    Dtype math = dtype_for_arithmetic(dtype);
+    return evenly_spaced(expr_cast(call_operand(call, "start"), math),
+                         expr_cast(call_operand(call, "end"), math), position(call), call->sizes.at[0],
+                         dtype);
+}
+
 static Expr *linspace(Call *call) {
-    Dtype math = dtype_is_float(call->dtype) ? call->math : DTYPE_F64;
-    Expr *i = position(call), *steps = call->sizes.at[0], *last = plus(steps, -1);
-    Expr *start = expr_cast(call_operand(call, "start"), math),
-         *end = expr_cast(call_operand(call, "end"), math);
-    Expr *step = divide(subtract(end, start), expr_cast(last, math));
-    if (dtype_is_float(call->dtype))
-        step = round_to(step, call->dtype);
-    Expr *value =
-        expr_select(less(i, floor_divide(steps, like(i, 2))), expr_fma(step, expr_cast(i, math), start),
-                    expr_fma(step, expr_cast(subtract(i, last), math), end));
-    return expr_select(is_zero(last), start, value);
+    return from_start_to_end(call, dtype_is_float(call->dtype) ? call->dtype : DTYPE_F64);
+}
+
+// Eager does not round the exponent of a lone step to the dtype.
+static Expr *logspace(Call *call) {
+    Expr *exponent = from_start_to_end(call, DTYPE_F64);
+    exponent =
+        expr_select(is_zero(plus(call->sizes.at[0], -1)), call_number(call, "start", DTYPE_F64, 0), exponent);
+    return expr_binary(OP_POW, call_number(call, "base", DTYPE_F64, 10), exponent);
 }
 
 // Uninitialized memory is given zeros, which cost nothing where they are overwritten.
@@ -77,5 +81,8 @@ const Lowering creation_lowerings[] = {
     {"eye.default,m", .element = identity_matrix},
     {"arange.default,start,start_step", .element = arange},
     {"linspace.default,Tensor_Tensor,Tensor_Scalar,Scalar_Tensor", .element = linspace},
+    {"logspace.default,Tensor_Tensor,Tensor_Scalar,Scalar_Tensor", .element = logspace},
+    {"range.default,step", .element = arange},
+    {"isreal", .element = constant, .variant = 1},
     {0},
 };

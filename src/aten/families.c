@@ -4,33 +4,40 @@
 #include <stdio.h>
 #include <string.h>
 
-#define FAMILIES(X)  \
-    X(activation)    \
-    X(arithmetic)    \
-    X(assertion)     \
-    X(attention)     \
-    X(contraction)   \
-    X(convolution)   \
-    X(creation)      \
-    X(foreach)       \
-    X(fp8)           \
-    X(gradient)      \
-    X(indexing)      \
-    X(logic)         \
-    X(loss)          \
-    X(normalization) \
-    X(padding)       \
-    X(pooling)       \
-    X(product)       \
-    X(random)        \
-    X(reduction)     \
-    X(resizing)      \
-    X(sampling)      \
-    X(sorting)       \
-    X(storage)       \
-    X(unary)         \
-    X(update)        \
-    X(view)
+#define FAMILIES(X)    \
+    X(activation)      \
+    X(arithmetic)      \
+    X(assertion)       \
+    X(attention)       \
+    X(contraction)     \
+    X(convolution)     \
+    X(creation)        \
+    X(foreach)         \
+    X(fp8)             \
+    X(gradient)        \
+    X(histogram)       \
+    X(indexing)        \
+    X(integration)     \
+    X(logic)           \
+    X(loss)            \
+    X(matrix)          \
+    X(normalization)   \
+    X(order_statistic) \
+    X(padding)         \
+    X(pooling)         \
+    X(product)         \
+    X(random)          \
+    X(reduction)       \
+    X(resizing)        \
+    X(sampling)        \
+    X(segment)         \
+    X(sorting)         \
+    X(special)         \
+    X(storage)         \
+    X(unary)           \
+    X(update)          \
+    X(view)            \
+    X(window)
 
 #define X(family) extern const Lowering family##_lowerings[];
 FAMILIES(X)

@@ -1,6 +1,8 @@
 // Comparisons, operations on bits, and choices between elements.
 #include "aten/call.h"
 
+#include <math.h>
+
 static Expr *compare_named(const Call *call, const char *left, const char *right) {
     Dtype common = call_common_dtype(call, left, right);
     return expr_binary((Op)call->variant, round_to(call_element(call, left), common),
@@ -66,6 +68,22 @@ static Expr *fill_diagonal(Call *call) {
     return expr_select(on_diagonal, as_result(call, "fill_value"), as_result(call, "self"));
 }
 
+// Integers are compared exactly, but their distance is a float32.
+static Expr *is_close(Call *call) {
+    Dtype dtype = call_common_dtype(call, "self", "other");
+    Expr *a = round_to(call_element(call, "self"), dtype), *b = round_to(call_element(call, "other"), dtype);
+    Expr *same = equal(a, b);
+    if (call_flag(call, "equal_nan", false))
+        same = either(same, both(is_nan(a), is_nan(b)));
+    dtype = dtype_is_float(dtype) ? dtype : DTYPE_F32;
+    a = round_to(a, dtype);
+    b = round_to(b, dtype);
+    Expr *distance = magnitude(round_to(subtract(a, b), dtype));
+    Expr *relative = magnitude(round_to(multiply(b, call_number(call, "rtol", b->dtype, 1e-5)), dtype));
+    Expr *allowed = round_to(add(relative, widen(call_number(call, "atol", dtype, 1e-8))), dtype);
+    return either(same, both(less(distance, like(a, INFINITY)), at_most(distance, allowed)));
+}
+
 const Lowering logic_lowerings[] = {
     {"eq.Tensor,Scalar", .element = compare, .variant = OP_EQ},
     {"ne.Tensor,Scalar", .element = compare, .variant = OP_NE},
@@ -100,5 +118,6 @@ const Lowering logic_lowerings[] = {
     {"triu", .element = triangle, .variant = 1},
     {"tril", .element = triangle, .variant = -1},
     {"fill_diagonal_", .element = fill_diagonal},
+    {"isclose", .element = is_close},
     {0},
 };

@@ -39,12 +39,10 @@ static Node *scatter_pieces(const Call *call, const NodeList *pieces, int dimens
     return result;
 }
 
-enum { AS_NAMED, SIDE_BY_SIDE };
-
-// Also stack, whose pieces lack the dimension.
+// Also stack, whose pieces lack the dimension. The variant is the default dimension, if there is such a one.
 static void concatenate(Call *call) {
     int dimension =
-        call_dimension(call, "dim", call->sizes.rank, call->variant == SIDE_BY_SIDE && call->sizes.rank > 1);
+        call_dimension(call, "dim", call->sizes.rank, call->variant < call->sizes.rank ? call->variant : 0);
     NodeList pieces = {0};
     for (int i = 0; i < call_length(call, "tensors"); i++) {
         Node *piece = call_node_at(call, "tensors", i);
@@ -184,7 +182,10 @@ const Lowering padding_lowerings[] = {
     {"concatenate", .lower = concatenate},
     {"stack", .lower = concatenate},
     {"vstack", .lower = concatenate},
-    {"hstack", .lower = concatenate, .variant = SIDE_BY_SIDE},
+    {"hstack", .lower = concatenate, .variant = 1},
+    {"row_stack", .lower = concatenate},
+    {"column_stack", .lower = concatenate, .variant = 1},
+    {"dstack", .lower = concatenate, .variant = 2},
     {"diff", .lower = differences},
     {"pad", .lower = pad},
     {"constant_pad_nd", .lower = pad_with_constant},

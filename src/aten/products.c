@@ -41,8 +41,8 @@ static Expr *scaled(const Call *call, Expr *x, const char *name) {
 }
 
 // beta * self + alpha * product, where a factor of zero also hides NaN.
-static Expr *add_product(const Call *call, const char *left, const char *right) {
-    Expr *product = scaled(call, matrix_product(call, left, right), "alpha");
+static Expr *add_to_self(const Call *call, Expr *product) {
+    product = scaled(call, product, "alpha");
     Expr *self = scaled(call, call_operand(call, "self"), "beta");
     return expr_select(is_zero(call_number(call, "beta", call->math, 1)), product, add(product, self));
 }
@@ -60,15 +60,33 @@ static Expr *dot(Call *call) {
 }
 
 static Expr *addmm(Call *call) {
-    return add_product(call, "mat1", "mat2");
+    return add_to_self(call, matrix_product(call, "mat1", "mat2"));
 }
 
 static Expr *addmv(Call *call) {
-    return add_product(call, "mat", "vec");
+    return add_to_self(call, matrix_product(call, "mat", "vec"));
 }
 
 static Expr *baddbmm(Call *call) {
-    return add_product(call, "batch1", "batch2");
+    return add_to_self(call, matrix_product(call, "batch1", "batch2"));
+}
+
+// The batch joins the dimension that is summed over.
+static Expr *addbmm(Call *call) {
+    Node *left = shape_transpose(call_node_of_rank(call, "batch1", 3, 3), 0, 1);
+    Node *right = call_node_of_rank(call, "batch2", 3, 3);
+    call_require(call, call->sizes.rank == 2, "it should give a matrix");
+    Expr *depth = multiply(right->sizes.at[0], right->sizes.at[1]);
+    Node *product = product_of(call, shape_reshape(left, &(Dims){2, {call->sizes.at[0], depth}}),
+                               shape_reshape(right, &(Dims){2, {depth, call->sizes.at[1]}}));
+    return add_to_self(call, expr_cast(shape_element(product), call->math));
+}
+
+static Expr *addr(Call *call) {
+    call_require(call, call->sizes.rank == 2, "it should give a matrix");
+    Node *column = shape_spread(call_node(call, "vec1"), &call->sizes, 0);
+    return add_to_self(call,
+                       multiply(round_to(shape_element(column), call->dtype), call_operand(call, "vec2")));
 }
 
 const Lowering product_lowerings[] = {
@@ -81,5 +99,7 @@ const Lowering product_lowerings[] = {
     {"addmm.default,dtype", .element = addmm},
     {"addmv", .element = addmv},
     {"baddbmm.default,dtype", .element = baddbmm},
+    {"addbmm", .element = addbmm},
+    {"addr", .element = addr},
     {0},
 };

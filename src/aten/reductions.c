@@ -44,6 +44,37 @@ static void mean(Call *call) {
     return_rows(call, 0, &rows, rows_mean(&rows, expr_cast(rows_element(&rows, self), call->math)));
 }
 
+enum { TOTAL, AVERAGE };
+
+static void sum_skipping_nan(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    Expr *x = widen(rows_element(&rows, self)), *is_number = invert(is_nan(x));
+    Expr *sum = rows_reduce(&rows, OP_ADD, round_to(expr_select(is_number, x, like(x, 0)), call->dtype));
+    if (call->variant == AVERAGE)
+        sum = divide(sum, expr_cast(rows_reduce(&rows, OP_ADD, expr_cast(is_number, DTYPE_I64)), sum->dtype));
+    return_rows(call, 0, &rows, sum);
+}
+
+static void count_nonzero(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows = reduced_rows(call, self);
+    Expr *is_nonzero = expr_cast(rows_element(&rows, self), DTYPE_BOOL);
+    return_rows(call, 0, &rows, rows_reduce(&rows, OP_ADD, expr_cast(is_nonzero, DTYPE_I64)));
+}
+
+// Undoes a broadcast from the result's sizes.
+static void sum_to_size(Call *call) {
+    Node *self = call_node_of_rank(call, "self", call->sizes.rank, BRAZE_MAX_RANK);
+    int added = self->sizes.rank - call->sizes.rank;
+    uint32_t along = (1U << added) - 1;
+    for (int i = 0; i < call->sizes.rank; i++)
+        along |= (uint32_t)expr_is(call->sizes.at[i], 1) << (added + i);
+    Rows rows = rows_along(call->graph, &self->sizes, along);
+    Expr *x = round_to(rows_element(&rows, self), call->dtype);
+    return_rows(call, 0, &rows, expr_is(rows.length, 1) ? x : rows_reduce(&rows, OP_ADD, x));
+}
+
 // Gives the values and their positions, or the positions alone. The first NaN or extreme wins.
 static void locate_extreme(Call *call) {
     Node *self = call_node(call, "self");
@@ -109,6 +140,16 @@ static void general_norm(Call *call) {
     vector_norm(call);
 }
 
+static void limit_norm(Call *call) {
+    Node *self = call_node(call, "self");
+    Rows rows =
+        rows_along(call->graph, &self->sizes, ~(1U << call_dimension(call, "dim", self->sizes.rank, 0)));
+    Expr *x = widen(rows_element(&rows, self)), *limit = call_number(call, "maxnorm", call->math, 0);
+    Expr *norm = norm_of(call, &rows, x, call_number(call, "p", call->math, 2));
+    Expr *scale = expr_select(less(limit, norm), divide(limit, plus(norm, 1e-7)), like(x, 1));
+    call_return(call, 0, rows_map(&rows, multiply(x, rows_share(&rows, scale))));
+}
+
 // Each operand is divided by its norm first, as in eager.
 static void cosine_similarity(Call *call) {
     Node *operands[] = {call_node(call, "x1"), call_node(call, "x2")};
@@ -155,6 +196,14 @@ static void running_extreme(Call *call) {
     call_return(call, 1, graph_scan(call->graph, OP_MAX, &self->sizes, dimension, candidate));
 }
 
+static void running_log_sum_exp(Call *call) {
+    Node *self = shape_at_least_1d(call_node(call, "self"));
+    call_return(call, 0,
+                graph_scan(call->graph, OP_LOGADDEXP, &self->sizes,
+                           call_dimension(call, "dim", self->sizes.rank, 0),
+                           expr_cast(shape_element(self), DTYPE_F64)));
+}
+
 const Lowering reduction_lowerings[] = {
     {"sum.default,dim_IntList", .lower = reduce, .variant = OP_ADD},
     {"prod.default,dim_int", .lower = reduce, .variant = OP_MUL},
@@ -168,6 +217,10 @@ const Lowering reduction_lowerings[] = {
     {"_is_any_true", .lower = reduce_truth, .variant = OP_MAX},
     {"_is_all_true", .lower = reduce_truth, .variant = OP_MIN},
     {"mean.default,dim", .lower = mean},
+    {"nansum", .lower = sum_skipping_nan, .variant = TOTAL},
+    {"nanmean", .lower = sum_skipping_nan, .variant = AVERAGE},
+    {"count_nonzero.default,dim_IntList", .lower = count_nonzero},
+    {"sum_to_size", .lower = sum_to_size, .shares = SHARES_IF_UNCHANGED},
     {"max.dim", .lower = locate_extreme, .variant = OP_MAX},
     {"min.dim", .lower = locate_extreme, .variant = OP_MIN},
     {"argmax", .lower = locate_extreme, .variant = OP_MAX},
@@ -178,12 +231,17 @@ const Lowering reduction_lowerings[] = {
     {"std_mean.default,dim,correction", .lower = spread, .variant = DEVIATION},
     {"linalg_vector_norm", .lower = vector_norm},
     {"norm.Scalar,ScalarOpt_dim,ScalarOpt_dtype,ScalarOpt_dim_dtype", .lower = vector_norm},
+    {"frobenius_norm.dim", .lower = vector_norm},
+    {"renorm", .lower = limit_norm},
     {"linalg_norm", .lower = general_norm},
     {"cosine_similarity", .lower = cosine_similarity},
     {"logsumexp", .lower = log_sum_exp},
+    {"special_logsumexp", .lower = log_sum_exp},
     {"cumsum", .lower = accumulate, .variant = OP_ADD},
     {"cumprod", .lower = accumulate, .variant = OP_MUL},
     {"cummax", .lower = running_extreme, .variant = OP_MAX},
     {"cummin", .lower = running_extreme, .variant = OP_MIN},
+    {"logcumsumexp", .lower = running_log_sum_exp},
+    {"_logcumsumexp", .lower = running_log_sum_exp},
     {0},
 };

@@ -187,9 +187,23 @@ static void as_strided_scatter(Call *call) {
     call_return(call, 0, graph_scatter(call->graph, self->node, &loop));
 }
 
+// The first elements of the memory, seen with other sizes. Any beyond the old ones are zero.
+static Expr *resize(Call *call) {
+    Tensor copy = *call_tensor(call, "self");
+    copy.strides = storage_dense_strides(&copy);
+    copy.offset = expr_index(call->pool, 0);
+    Expr *position = dims_dot(call->pool, &call->index, &call->results->strides);
+    Expr *is_old = less(position, element_count(&copy)), *zero = expr_integer(call->pool, copy.dtype, 0);
+    if (shape_is_empty(&copy.sizes))
+        return zero;
+    Dims index = index_at(call, &copy, position);
+    return expr_select(is_old, node_load_if(copy.node, &index, is_old), zero);
+}
+
 const Lowering storage_lowerings[] = {
     {"as_strided", .element = as_strided, .shares = SHARES_ALWAYS, .reads_storage = true},
     {"as_strided_copy", .element = as_strided, .reads_storage = true},
     {"as_strided_scatter", .lower = as_strided_scatter, .reads_storage = true},
+    {"resize", .element = resize},
     {0},
 };

@@ -13,8 +13,10 @@ static Expr *round_to_integer(Call *call) {
 }
 
 static Expr *round_to_decimals(Call *call) {
-    call_require(call, dtype_is_float(call->dtype), "it rounds integers");
     int64_t decimals = call_integer(call, "decimals", 0);
+    if (!decimals && !dtype_is_float(call->dtype))
+        return call_element(call, "self");
+    call_require(call, dtype_is_float(call->dtype), "it rounds integers");
     Expr *x = call_operand(call, "self"), *scale = like(x, pow(10, fabs((double)decimals)));
     return decimals < 0 ? multiply(expr_unary(OP_ROUND, divide(x, scale)), scale)
                         : divide(expr_unary(OP_ROUND, multiply(x, scale)), scale);
@@ -83,6 +85,32 @@ static Expr *replace_non_finite(Call *call) {
     return expr_select(is_nan(x), call_number(call, "nan", x->dtype, 0), finite);
 }
 
+static Expr *angle(Call *call) {
+    Expr *x = call_operand(call, "self");
+    return expr_select(is_nan(x), x, expr_select(sign_bit(call), like(x, M_PI), like(x, 0)));
+}
+
+enum { TO_RADIANS, TO_DEGREES };
+
+static Expr *convert_angle(Call *call) {
+    return times(call_operand(call, "self"), call->variant == TO_RADIANS ? M_PI / 180 : 180 / M_PI);
+}
+
+// Reads the fields of a float64, in which every narrower float is normal.
+static void split_exponent(Call *call) {
+    enum { FRACTION_BITS = 52, EXPONENT_MASK = 0x7ff, EXPONENT_OF_HALF = 1022, LIFT = 64 };
+    Expr *x = expr_cast(call_element(call, "self"), DTYPE_F64);
+    Expr *is_subnormal = less(magnitude(x), like(x, DBL_MIN));
+    Expr *bits = expr_bitcast(expr_select(is_subnormal, times(x, ldexp(1, LIFT)), x), DTYPE_I64);
+    Expr *field = both(expr_binary(OP_SHR, bits, like(bits, FRACTION_BITS)), like(bits, EXPONENT_MASK));
+    Expr *has_none = either(is_zero(field), equal(field, like(field, EXPONENT_MASK)));
+    Expr *exponent = expr_select(has_none, like(field, 0), plus(field, -EXPONENT_OF_HALF));
+    Expr *mantissa = subtract(bits, expr_binary(OP_SHL, exponent, like(bits, FRACTION_BITS)));
+    call_return_element(call, 0, expr_bitcast(mantissa, DTYPE_F64));
+    call_return_element(call, 1,
+                        expr_select(both(is_subnormal, invert(has_none)), plus(exponent, -LIFT), exponent));
+}
+
 const Lowering unary_lowerings[] = {
     {"neg", .element = apply, .variant = OP_NEG},
     {"abs", .element = absolute, .variant = OP_ABS},
@@ -128,6 +156,10 @@ const Lowering unary_lowerings[] = {
     {"erf", .element = apply, .variant = OP_ERF},
     {"erfc", .element = apply, .variant = OP_ERFC},
     {"lgamma", .element = apply, .variant = OP_LGAMMA},
+    {"angle", .element = angle},
+    {"deg2rad", .element = convert_angle, .variant = TO_RADIANS},
+    {"rad2deg", .element = convert_angle, .variant = TO_DEGREES},
+    {"frexp.Tensor", .lower = split_exponent},
     // Synonyms, which only exported programs keep.
     {"negative", .element = apply, .variant = OP_NEG},
     {"absolute", .element = absolute, .variant = OP_ABS},
@@ -144,5 +176,6 @@ const Lowering unary_lowerings[] = {
     {"special_expm1", .element = apply, .variant = OP_EXPM1},
     {"special_log1p", .element = apply, .variant = OP_LOG1P},
     {"special_gammaln", .element = apply, .variant = OP_LGAMMA},
+    {"special_round", .element = round_to_decimals},
     {0},
 };

@@ -210,22 +210,20 @@ static void put(Call *call) {
     overwrite_or_add(call, self, &update, rows_element(&rows, shape_flatten(call_node(call, "source"))));
 }
 
-static void histogram(Call *call) {
-    Node *self = call_node(call, "self");
-    Expr *low = widen(call_number(call, "min", call->dtype, 0)),
-         *high = widen(call_number(call, "max", call->dtype, 0));
-    call_require(call, dtype_is_float(call->dtype) && call->dtype == call->math && call->sizes.rank == 1,
-                 "it does not count float32 or float64");
-    call_require(call, proven(less(low, high)), "its range is not known until the program runs");
-    Rows rows = rows_along(call->graph, &self->sizes, UINT32_MAX);
-    Expr *x = rows_element(&rows, self), *bins = call->sizes.at[0];
-    Expr *bin = expr_cast(divide(multiply(subtract(x, low), expr_cast(bins, x->dtype)), subtract(high, low)),
-                          DTYPE_I64);
-    Update update = {rows,
-                     {1, {expr_position(minimum(bin, expr_cast(plus(bins, -1), DTYPE_I64)), bins)}},
-                     both(at_most(low, x), at_most(x, high))};
-    Node *zeros = graph_map(call->graph, &call->sizes, expr_integer(call->pool, DTYPE_I64, 0));
-    call_return(call, 0, combine(zeros, &update, OP_ADD, like(bin, 1)));
+// The gradients under the mask go in turn to the source's first elements.
+static void masked_scatter_backward(Call *call) {
+    Node *gradient = call_node(call, "grad_output"), *mask = call_node(call, "mask");
+    Dims sizes = shape_common(&gradient->sizes, &mask->sizes),
+         flat = {1, {dims_product(call->pool, &call->sizes)}};
+    mask = shape_flatten(shape_broadcast(mask, &sizes));
+    Expr *is_set = expr_cast(shape_element(mask), DTYPE_BOOL);
+    Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, expr_cast(is_set, DTYPE_I64));
+    Update update = {rows_along(call->graph, &mask->sizes, 0),
+                     {1, {expr_position(plus(shape_element(counts), -1), flat.at[0])}},
+                     is_set};
+    Node *zeros = graph_map(call->graph, &flat, expr_integer(call->pool, call->dtype, 0));
+    call_return(call, 0,
+                overwrite(zeros, &update, shape_element(shape_flatten(shape_broadcast(gradient, &sizes)))));
 }
 
 const Lowering update_lowerings[] = {
@@ -244,7 +242,7 @@ const Lowering update_lowerings[] = {
     {"_unsafe_index_put", .lower = index_put},
     {"_index_put_impl", .lower = index_put},
     {"put", .lower = put},
-    {"histc", .lower = histogram},
+    {"masked_scatter_backward", .lower = masked_scatter_backward},
     {"embedding_dense_backward", .lower = embedding_backward},
     {0},
 };

@@ -115,10 +115,11 @@ static Expr *select_one(Call *call) {
                       "index out of range");
 }
 
-// Also unbind, whose pieces lack the dimension.
+// Also unbind, whose pieces lack the dimension. The variant is the default dimension, if there is such a one.
 static void split(Call *call) {
     Node *self = call_node_of_rank(call, "self", 1, BRAZE_MAX_RANK);
-    int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
+    int dimension =
+        call_dimension(call, "dim", self->sizes.rank, call->variant < self->sizes.rank ? call->variant : 0);
     Expr *start = expr_index(call->pool, 0);
     for (int i = 0; i < call->result_count; i++) {
         Dims sizes = call->results[i].sizes;
@@ -134,6 +135,11 @@ static void split(Call *call) {
         call_return(call, i, graph_map(call->graph, &sizes, node_load(self, &index)));
         start = add(start, sizes.at[dimension]);
     }
+}
+
+static void reshape_each(Call *call) {
+    for (int i = 0; i < call->result_count; i++)
+        call_return(call, i, call_node_in(call, "tensors", i));
 }
 
 static void broadcast_each(Call *call) {
@@ -167,12 +173,27 @@ static Expr *unfold(Call *call) {
     return node_load(self, &index);
 }
 
+// The variant has a bit for each dimension that the operator's name implies.
 static Expr *flip(Call *call) {
-    uint32_t flipped = call_dimension_set(call, "dims", call->sizes.rank);
+    uint32_t flipped = (uint32_t)call->variant | call_dimension_set(call, "dims", call->sizes.rank);
     Dims index = call->index;
     for (int i = 0; i < index.rank; i++)
         if (flipped >> i & 1)
             index.at[i] = subtract(plus(call->sizes.at[i], -1), index.at[i]);
+    return node_load(self_of_result_rank(call), &index);
+}
+
+static Expr *rotate_quarters(Call *call) {
+    int rank = call->sizes.rank, first = call_dimension_at(call, "dims", 0, rank);
+    int second = call_length(call, "dims") ? call_dimension_at(call, "dims", 1, rank) : 1;
+    call_require(call, rank >= 2, "it needs a plane");
+    Dims index = call->index;
+    Expr *extents[] = {call->sizes.at[first], call->sizes.at[second]};
+    for (int64_t turn = 0; turn < (call_integer(call, "k", 1) & 3); turn++) {
+        Expr *row = index.at[first];
+        index.at[first] = index.at[second];
+        index.at[second] = subtract(plus(extents[turn % 2], -1), row);
+    }
     return node_load(self_of_result_rank(call), &index);
 }
 
@@ -349,5 +370,25 @@ const Lowering view_lowerings[] = {
     {"pixel_shuffle", .element = pixel_shuffle},
     {"pixel_unshuffle", .element = pixel_unshuffle},
     {"channel_shuffle", .element = channel_shuffle},
+    {"hsplit.int,array", .lower = split, .variant = 1, VIEW},
+    {"vsplit.int,array", .lower = split, VIEW},
+    {"dsplit.int,array", .lower = split, .variant = 2, VIEW},
+    {"flipud", .element = flip, .variant = 1 << 0},
+    {"fliplr", .element = flip, .variant = 1 << 1},
+    {"rot90", .element = rotate_quarters},
+    {"conj_physical", .lower = reshape, VIEW},
+    {"atleast_1d.Sequence", .lower = reshape_each, .shares = SHARES_EACH},
+    {"atleast_2d.Sequence", .lower = reshape_each, .shares = SHARES_EACH},
+    {"atleast_3d.Sequence", .lower = reshape_each, .shares = SHARES_EACH},
+    {"expand_copy", .element = broadcast},
+    {"select_copy.int", .element = select_one},
+    {"slice_copy.Tensor", .element = slice},
+    {"split_copy.Tensor", .lower = split},
+    {"split_with_sizes_copy", .lower = split},
+    {"squeeze_copy.default,dim,dims", .lower = reshape},
+    {"unsqueeze_copy", .lower = reshape},
+    {"t_copy", .lower = transpose},
+    {"transpose_copy.int", .lower = transpose},
+    {"view_copy.dtype", .element = reinterpret},
     {0},
 };

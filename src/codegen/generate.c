@@ -5,7 +5,7 @@
 #include <string.h>
 
 // The vector headers of cpu/ and cuda/, which the build embeds.
-extern const char cpu_prelude[], cuda_prelude[];
+extern const char cpu_prelude[], cuda_prelude[], cpu_special[], cuda_special[];
 
 typedef struct Function {
     Text text;
@@ -47,12 +47,26 @@ static Function *function_create(const Text *text, int number) {
     return function;
 }
 
+// Few graphs call a special function, so only they wait for the compiler to read them.
+static void add_special_functions(Code *code, const char *definitions) {
+    if (!code->functions.length || !strstr(code->functions.data, "special_"))
+        return;
+    text_print(&code->prelude, "%s\n", definitions);
+    for (Op op = 0; op_is_scalar(op); op++) {
+        const OpInfo *info = op_info(op);
+        if (op_is_special(op))
+            text_print(&code->prelude, "SPECIAL_OF_%d(%s, %s)\n", info->arity, info->name,
+                       op_accepts(op, DTYPE_F64) ? "f64" : "i64");
+    }
+}
+
 // An even number of sources of about equal size keeps the processors busy to the end.
 static void share_out_cpu_sources(Code *code, const FunctionList *functions, int lanes) {
     // Less is not worth starting a second compiler for, and more should be spread over further ones.
     enum { SMALL_SOURCE = 6 << 10, LARGE_PAIR = 48 << 10 };
     Arena *arena = code->functions.arena;
     text_print(&code->prelude, "#define LANES %d\n%s\n", lanes, cpu_prelude);
+    add_special_functions(code, cpu_special);
     size_t total = code->functions.length;
     size_t count = total < SMALL_SOURCE ? 1 : (total / LARGE_PAIR + 1) * 2;
     size_t so_far = 0;
@@ -72,6 +86,7 @@ static void share_out_cpu_sources(Code *code, const FunctionList *functions, int
 static void make_gpu_sources(Code *code, const FunctionList *functions) {
     Arena *arena = code->functions.arena;
     text_print(&code->prelude, "%s\n", cuda_prelude);
+    add_special_functions(code, cuda_special);
     FOR_EACH (at, *functions) {
         Function *function = *at;
         const char *text = function->text.data;

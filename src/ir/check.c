@@ -121,8 +121,9 @@ static void check_loop(const Checker *checker) {
 
     if (node->kind != NODE_MAP && !loop->overwrite) {
         Op op = loop->combine;
-        REQUIRE((op == OP_ADD || op == OP_MUL || op == OP_MIN || op == OP_MAX) && op_accepts(op, node->dtype),
-                "it cannot combine values of its type that way");
+        bool is_allowed = op == OP_ADD || op == OP_MUL || op == OP_MIN || op == OP_MAX ||
+                          (op == OP_LOGADDEXP && node->kind == NODE_SCAN);
+        REQUIRE(is_allowed && op_accepts(op, node->dtype), "it cannot combine values of its type that way");
     }
     if (is_scatter)
         REQUIRE(node->operands[0]->dtype == node->dtype &&

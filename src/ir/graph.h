@@ -149,7 +149,7 @@ Node *graph_map(Graph *graph, const Dims *sizes, Expr *body);
 // Combines along all axes but the first `parallel`, which are the result's. Over no points it gives the
 // identity. The order is unspecified; float sums are accumulated in blocks.
 Node *graph_reduce(Graph *graph, Op combine, const Dims *domain, int parallel, Expr *body);
-// The inclusive running combination along `axis`, in order.
+// The inclusive running combination along `axis`, in order. It also takes OP_LOGADDEXP.
 Node *graph_scan(Graph *graph, Op combine, const Dims *sizes, int axis, Expr *body);
 // `base` with some elements changed. A NULL guard is true.
 Node *graph_scatter(Graph *graph, Node *base, const Loop *loop);

@@ -1,5 +1,10 @@
 #include "ir/scalar.h"
 
+#include "ir/special/bessel.h"
+#include "ir/special/error.h"
+#include "ir/special/gamma.h"
+#include "ir/special/polynomials.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -19,6 +24,7 @@ bool op_accepts(Op op, Dtype dtype) {
                : dtype == DTYPE_F32 || dtype == DTYPE_F64 ? ON_FLOAT
                : dtype_is_integer(dtype)                  ? ON_INTEGER
                                                           : 0;
+    type |= dtype == DTYPE_I64 ? ON_INT64 : dtype == DTYPE_F64 ? ON_FLOAT64 : 0;
     return ops[op].types & type;
 }
 
@@ -79,7 +85,39 @@ static uint64_t apply_integer(Op op, Dtype dtype, uint64_t a, uint64_t b) {
     case OP_NOT: return dtype == DTYPE_BOOL ? !a : ~a;
     case OP_SHL: return b < 64 ? a << b : 0;
     case OP_SHR: return is_signed ? (uint64_t)((int64_t)a >> (b < 64 ? b : 63)) : b < 64 ? a >> b : 0;
+    case OP_GCD: return (uint64_t)special_gcd((int64_t)a, (int64_t)b);
     default:     return divide(op, is_signed, a, b);
+    }
+    // clang-format on
+}
+
+static double apply_special(Op op, double a, double b) {
+    // clang-format off
+    switch (op) {
+    case OP_DIGAMMA:     return special_digamma(a);
+    case OP_ERFCX:       return special_erfcx(a);
+    case OP_ERFINV:      return special_erfinv(a);
+    case OP_NDTRI:       return special_ndtri(a);
+    case OP_J0:          return special_j0(a);
+    case OP_J1:          return special_j1(a);
+    case OP_Y0:          return special_y0(a);
+    case OP_Y1:          return special_y1(a);
+    case OP_I0E:         return special_i0e(a);
+    case OP_I1E:         return special_i1e(a);
+    case OP_K0E:         return special_k0e(a);
+    case OP_K1E:         return special_k1e(a);
+    case OP_AIRY_AI:     return special_airy_ai(a);
+    case OP_LOGADDEXP:   return special_logaddexp(a, b);
+    case OP_ZETA:        return special_zeta(a, b);
+    case OP_IGAMMA:      return special_igamma(a, b);
+    case OP_IGAMMAC:     return special_igammac(a, b);
+    case OP_CHEBYSHEV_T: return special_chebyshev_t(a, b);
+    case OP_CHEBYSHEV_U: return special_chebyshev_u(a, b);
+    case OP_HERMITE_H:   return special_hermite_h(a, b);
+    case OP_HERMITE_HE:  return special_hermite_he(a, b);
+    case OP_LAGUERRE:    return special_laguerre(a, b);
+    case OP_LEGENDRE:    return special_legendre(a, b);
+    default:             return NAN;
     }
     // clang-format on
 }
@@ -135,7 +173,7 @@ static double apply_float(Op op, bool single, double a, double b, double c) {
     case OP_HYPOT:     return LIBM(hypot, a, b);
     case OP_NEXTAFTER: return LIBM(nextafter, a, b);
     case OP_LGAMMA:    return single ? lgammaf_r((float)a, &sign) : lgamma_r(a, &sign);
-    default:           return NAN;
+    default:           return apply_special(op, a, b);
     }
     // clang-format on
 }

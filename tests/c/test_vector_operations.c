@@ -22,8 +22,10 @@ static void expect_lane(const char *name, const Operands *operands, Dtype dtype,
 
 // ---- operations ----
 
+// A special function is one piece of code for kernels and the interpreter alike.
 static bool is_exact(Op op, Dtype dtype) {
-    return op_accepts(op, dtype) && !(dtype == DTYPE_F32 && op >= OP_EXP && op <= OP_LOG1P);
+    return op_accepts(op, dtype) && !op_is_special(op) &&
+           !(dtype == DTYPE_F32 && op >= OP_EXP && op <= OP_LOG1P);
 }
 
 static void add_operation(Harness *harness, Op op, Dtype dtype) {
