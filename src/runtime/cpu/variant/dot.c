@@ -27,6 +27,11 @@ typedef struct Tile {
     const real *few[MOST_FEW];
 } Tile;
 
+// Rare, and large if each tile function had a copy.
+static __attribute__((noinline)) Vector decode_last(const char *from, int64_t count, Coding coding) {
+    return decode_first(from, count, coding);
+}
+
 // `count` is LANES, or else the length of the last vector.
 INLINE void add_vector(Tile *tile, int64_t at, int64_t count, const int height, const Coding coding) {
     Vector few[MOST_FEW];
@@ -34,7 +39,10 @@ INLINE void add_vector(Tile *tile, int64_t at, int64_t count, const int height, 
         few[i] = in_register(count == LANES ? load(tile->few[i] + at) : load_first(tile->few[i] + at, count));
     FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++) {
         const char *from = tile->lines[j] + at * coding_bytes(coding);
-        Vector many = count == LANES ? decode(from, coding) : decode_first(from, count, coding);
+        Vector many = count == LANES ? decode(from, coding)
+                      : coding == CODING_REAL && THIS_TARGET != TARGET_PORTABLE
+                          ? decode_first(from, count, coding)
+                          : decode_last(from, count, coding);
         many = in_register(coding == CODING_SHIFTED ? many - tile->zeros[j] : many);
         FOR_UNROLLED (int i = 0; i < height; i++)
             tile->sums[i][j] = multiply_add(few[i], many, tile->sums[i][j]);
@@ -51,7 +59,7 @@ INLINE void sum_stretch(Tile *tile, const Stretch *stretch, const int height, co
     for (; at + step <= stretch->end; at += step) {
         FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
             __builtin_prefetch(tile->lines[j] + at * coding_bytes(coding) + PREFETCH_BYTES);
-        if (height == 1) {
+        if (height == 1 && THIS_TARGET != TARGET_PORTABLE) {
             FOR_UNROLLED (int done = 0; done < step; done += LANES)
                 add_vector(tile, at + done, LANES, height, coding);
         } else {

@@ -6,7 +6,7 @@
 #include "runtime/cpu/variant/product.h"
 
 enum {
-    BLOCK_DEPTH = 256,
+    BLOCK_DEPTH = 384,
     TASK_ROWS = 1024 / REAL_BYTES,
     // Partial sums that a task keeps in the second-level cache.
     TASK_SUMS = 256 * 1024 / REAL_BYTES,

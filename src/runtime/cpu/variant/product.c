@@ -44,7 +44,7 @@ INLINE void multiply_tile(Product *product, const real *const *rows, const real 
         int64_t left = product->depth;
         for (; left >= STRETCH; left -= STRETCH) {
             prefetch_some(&product->prefetch);
-            UNROLL(4)
+            UNROLL(8 / TILE_VECTORS)
             for (int term = 0; term < STRETCH; term++)
                 add_term(&tile, scalar_step, vector_step, height, width);
         }
