@@ -208,7 +208,7 @@ static void print_node(Text *text, const Node *node) {
             print_labelled_dims(text, "strides", &node->strides);
     }
     text_print(text, " = %s", node_kind_name(node->kind));
-    if (node->kind == NODE_INPUT || node->kind == NODE_EXTERN || node->kind == NODE_RESULT)
+    if (node->kind == NODE_INPUT || node->kind == NODE_EXTERN || node->kind == NODE_RESULT || node->number)
         text_print(text, " %d", node->number);
     for (int i = 0; i < node->operand_count; i++)
         text_print(text, "%s%%%d%s", i ? ", " : "(", node->operands[i]->id,
@@ -224,14 +224,31 @@ static void print_node(Text *text, const Node *node) {
         text_print(text, " panel %" PRId64, node->panel);
     if (node->scale)
         print_labelled_expr(text, "scale", node->scale);
-    text_print(text, "%s%s%s%s", node->frozen ? " frozen" : "", node->window.transposed ? " transposed" : "",
-               node->causal ? " causal" : "", node->defines_symbols ? " defines symbols" : "");
-    if (node->origin && node->origin->name)
+    if (node->dropout)
+        print_labelled_expr(text, "dropout", node->dropout);
+    if (node->result_count)
+        text_print(text, " results %d", node->result_count);
+#define X(word, member) text_print(text, "%s", node->member ? " " word : "");
+    NODE_FLAGS(X)
+#undef X
+    if (node->origin && node->origin->name && *node->origin->name)
         text_print(text, "  # %s", node->origin->name);
     text_print(text, "\n");
 }
 
+static void print_symbol(Text *text, int number, const braze_symbol *symbol) {
+    text_print(text, "symbol s%d", number);
+    if (symbol->real)
+        text_print(text, " real");
+    else
+        text_print(text, " from %" PRId64 " to %" PRId64 " example %" PRId64, symbol->minimum,
+                   symbol->maximum, symbol->example);
+    text_print(text, "%s\n", symbol->late ? " late" : "");
+}
+
 void graph_print(Text *text, const Graph *graph) {
+    for (int i = 0; i < graph->pool->symbols.count; i++)
+        print_symbol(text, i, &graph->pool->symbols.items[i]);
     FOR_EACH (node, graph->nodes)
         print_node(text, *node);
     FOR_EACH (mutation, graph->mutations)
