@@ -10,6 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+braze_code io_code(int cause) {
+    return cause == ENOMEM ? BRAZE_OUT_OF_MEMORY : BRAZE_IO_FAILED;
+}
+
 static bool fail_with(int cause) {
     errno = cause;
     return false;

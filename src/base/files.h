@@ -10,6 +10,9 @@
 // What follows a file's name, a dot and random hexadecimal digits while file_write is at work on it.
 #define FILE_TEMPORARY_SUFFIX ".partial"
 
+// The code for an errno value.
+braze_code io_code(int cause);
+
 // Runs under arena_try.
 bool file_read(Arena *arena, int directory, const char *path, Text *content);
 // Readers see the old file or all of the new one.

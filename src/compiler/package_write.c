@@ -1,3 +1,4 @@
+#include "base/files.h"
 #include "compiler/packaging.h"
 #include "package/zipfile_write.h"
 
@@ -13,7 +14,7 @@ typedef struct Writer {
 
 static void require(const Writer *writer, bool succeeded) {
     if (!succeeded)
-        arena_fail(&writer->packaging->arena, BRAZE_IO_FAILED, "cannot write %s: %s", writer->label,
+        arena_fail(&writer->packaging->arena, io_code(errno), "cannot write %s: %s", writer->label,
                    strerror(errno));
 }
 
@@ -51,8 +52,7 @@ static void write_contents(void *context) {
 }
 
 void packaging_write(Packaging *packaging, FILE *stream, const char *label) {
-    Writer writer = {.packaging = packaging, .label = label};
-    require(&writer, zipfile_begin(&writer.zip, stream));
+    Writer writer = {.packaging = packaging, .label = label, .zip.stream = stream};
     braze_status status;
     braze_code code = arena_try(&packaging->arena, &status, write_contents, &writer);
     bool ended = zipfile_end(&writer.zip);
