@@ -8,6 +8,7 @@ C_FILES := $(shell find examples include src python/extension tests -name '*.[ch
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
 .PHONY: demo install test test-c test-python test-sanitized test-slow test-operators test-checkpoints test-cuda-compile test-gpu lint format bench clean
+.PHONY: test-threads test-aarch64 test-avx512 fuzz
 .NOTPARALLEL:
 
 demo: install .venv/demo.group
@@ -28,6 +29,22 @@ test-python: install .venv/test.group
 test-sanitized: build/sanitize/build.ninja
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel $$(nproc)
+
+test-threads: build/threads/build.ninja
+	cmake --build build/threads --target test_threads test_model_calls
+	ctest --test-dir build/threads --output-on-failure -R '^test_(threads|model_calls)$$'
+
+test-aarch64 test-avx512: test-%: install .venv/test.group
+	sh scripts/system-packages.sh libcmocka-dev $(if $(filter aarch64,$*),gcc-aarch64-linux-gnu qemu-user)
+	sh tests/emulated/run.sh $*
+
+# The corpus stays in build/fuzz, so each run goes on from the last.
+FUZZERS ?= pt2 brz ir safetensors npy
+FUZZ_SECONDS ?= 600
+fuzz: install .venv/test.group build/fuzz/build.ninja
+	cmake --build build/fuzz
+	$(BIN)/python tests/fuzz/seeds.py build/fuzz/corpus $(FUZZERS)
+	sh tests/fuzz/run.sh build/fuzz $(FUZZ_SECONDS) $(FUZZERS)
 
 test-slow: install .venv/test.group
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto -m "slow and not checkpoints"
@@ -93,3 +110,11 @@ build/develop/build.ninja: | .venv/created
 build/sanitize/build.ninja: | .venv/created
 	sh scripts/system-packages.sh libcmocka-dev
 	$(CONFIGURE) -B build/sanitize -DBRAZE_SANITIZE=ON
+
+build/threads/build.ninja: | .venv/created
+	sh scripts/system-packages.sh libcmocka-dev
+	$(CONFIGURE) -B build/threads -DBRAZE_TESTS=threads
+
+build/fuzz/build.ninja: | .venv/created
+	sh scripts/system-packages.sh clang libclang-rt-dev libomp-dev
+	$(CONFIGURE) -B build/fuzz -DBRAZE_FUZZ=ON -DCMAKE_C_COMPILER=clang

@@ -125,6 +125,9 @@ typedef struct braze_options {
     // Unless NULL, called on the compiling thread as each of the phases in braze_metrics ends.
     void (*phase_ended)(void *context, const char *name);
     void *context;
+    // Unless NULL, called likewise many times a second while the C compiler runs. Returning true ends that,
+    // and the work with BRAZE_HOST_FAILED.
+    bool (*is_cancelled)(void *context);
 } braze_options;
 
 // What a compilation did. It lives as long as the graph. Later releases may append fields.
@@ -222,8 +225,8 @@ typedef struct braze_package_options {
     bool omit_weights;
     // As in braze_options.
     bool deterministic;
-    // Called on the calling thread as each stage ("reading", "compiling", "writing") advances. Returning
-    // false ends the work with BRAZE_HOST_FAILED.
+    // Called on the calling thread as each stage ("reading", "compiling", "writing") advances, and again
+    // while the C compiler runs. Returning false ends the work with BRAZE_HOST_FAILED.
     bool (*progress)(void *context, const char *stage, int64_t done, int64_t total);
     void *context;
     // With NULL the package has none.

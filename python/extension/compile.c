@@ -30,7 +30,7 @@ static PyObject *describe_metrics(const braze_metrics *metrics, const braze_prog
                          "program_id", (long long)braze_program_id(program), "listing", listing);
 }
 
-// An exception, such as KeyboardInterrupt, waits until the compilation has ended.
+// An exception, such as KeyboardInterrupt, stays pending, and cancels the C compiler.
 static void end_phase(void *function, const char *name) {
     PyGILState_STATE state = PyGILState_Ensure();
     if (!PyErr_Occurred())
@@ -38,11 +38,18 @@ static void end_phase(void *function, const char *name) {
     PyGILState_Release(state);
 }
 
+static bool is_cancelled(void *Py_UNUSED(context)) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool has_raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
+    PyGILState_Release(state);
+    return has_raised;
+}
+
 PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     PyObject *origins;
     int fallback, deterministic;
-    braze_options options = {.phase_ended = end_phase};
+    braze_options options = {.phase_ended = end_phase, .is_cancelled = is_cancelled};
     if (!PyArg_ParseTuple(args, "O&OpzpO", parse_graph, &graph, &origins, &fallback, &options.target,
                           &deterministic, &options.context))
         return NULL;

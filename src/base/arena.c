@@ -7,6 +7,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if defined(__has_feature)
+#define HAS_FEATURE(name) __has_feature(name)
+#else
+#define HAS_FEATURE(name) 0
+#endif
+
+// Under ASan a gap follows each allocation, so that it sees an overrun within a block too.
+#if defined(__SANITIZE_ADDRESS__) || HAS_FEATURE(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { GAP_BYTES = 0 };
+#endif
+
 enum { BLOCK_BYTES = 1 << 16 };
 
 typedef struct ArenaBlock {
@@ -64,15 +80,17 @@ void *arena_allocate(Arena *arena, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
         arena_fail(arena, BRAZE_OUT_OF_MEMORY, "out of memory: %zu items of %zu bytes", count, size);
-    bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     if (bytes > BLOCK_BYTES / 4)
         return add_block(arena, bytes);
-    if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
+    size_t taken = (bytes + GAP_BYTES + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    if (!arena->next || taken > (size_t)(arena->end - arena->next)) {
         arena->next = add_block(arena, BLOCK_BYTES);
         arena->end = arena->next + BLOCK_BYTES;
+        ASAN_POISON_MEMORY_REGION(arena->next, BLOCK_BYTES);
     }
-    arena->next += bytes;
-    return arena->next - bytes;
+    ASAN_UNPOISON_MEMORY_REGION(arena->next, bytes);
+    arena->next += taken;
+    return arena->next - taken;
 }
 
 void *arena_copy(Arena *arena, const void *data, size_t bytes) {

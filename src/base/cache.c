@@ -1,6 +1,7 @@
 #include "base/cache.h"
 
 #include "base/files.h"
+#include "base/settings.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -51,19 +52,6 @@ typedef struct Access {
 
 // ---- where it is ----
 
-static const char *setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
-static int64_t size_limit(Arena *arena) {
-    const char *text = setting("BRAZE_CACHE_SIZE");
-    if (text && text[strspn(text, "0123456789")])
-        arena_fail(arena, BRAZE_INVALID_ARGUMENT, "BRAZE_CACHE_SIZE must be a number of bytes, not \"%s\"",
-                   text);
-    return text ? strtoll(text, NULL, 10) : DEFAULT_LIMIT;
-}
-
 // Entries hold native code, so each user has a directory that nobody else can write. Returns -1 for none.
 static int open_directory(Arena *arena, bool create) {
     const char *own = setting("BRAZE_CACHE_DIR"), *shared = setting("XDG_CACHE_HOME"),
@@ -91,7 +79,7 @@ static void with_cache(Access *access, const Text *key, bool create, void (*work
     access->key = XXH3_128bits(key->data, key->length);
     access->name = arena_format(key->arena, "%016" PRIx64 "%016" PRIx64 ENTRY_SUFFIX, access->key.high64,
                                 access->key.low64);
-    access->limit = size_limit(key->arena);
+    access->limit = setting_number(key->arena, "BRAZE_CACHE_SIZE", "bytes", DEFAULT_LIMIT);
     access->ledger = -1;
     access->directory = open_directory(key->arena, create);
     if (access->directory < 0)

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -55,10 +56,28 @@ static const char *default_output(const char *path) {
                        path);
 }
 
+// While the C compiler runs, a signal to end waits until that and its files are gone.
+static volatile sig_atomic_t is_compiling, pending_signal;
+
+static void end_on_signal(int number) {
+    (void)signal(number, SIG_DFL);
+    pending_signal = number;
+    if (!is_compiling)
+        (void)raise(number);
+}
+
+static void catch_signals(void) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        if (signal(numbers[i], end_on_signal) == SIG_IGN)
+            (void)signal(numbers[i], SIG_IGN);
+}
+
 static bool show_stage(void *context, const char *stage, int64_t done, int64_t total) {
     (void)context;
     progress_show(stage, total > 1 ? (double)done / (double)total : -1);
-    return true;
+    is_compiling = strcmp(stage, "compiling") == 0;
+    return !pending_signal;
 }
 
 static void write_record(void *stream, const char *json) {
@@ -99,8 +118,12 @@ static int compile(const Arguments *arguments) {
     double start = seconds_now();
     braze_status status;
     progress_show("reading", -1);
-    check(braze_package(sources, arguments->operands.count, &options, output, &status), &status);
+    catch_signals();
+    braze_code code = braze_package(sources, arguments->operands.count, &options, output, &status);
     progress_clear();
+    if (pending_signal)
+        (void)raise(pending_signal);
+    check(code, &status);
     if (metrics && metrics != stdout && fclose(metrics) != 0)
         fail("cannot write the metrics: %s", strerror(errno));
     struct stat about;

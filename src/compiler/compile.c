@@ -72,8 +72,12 @@ static const Schedule *make_schedule(const Compilation *compilation, Graph *grap
 }
 
 static const Text *compile_sources(Compilation *compilation, const Code *code) {
-    return (is_for_gpu(compilation) ? nvrtc_compile : toolchain_compile)(
-        &compilation->arena, compilation->target, code->sources.items, code->sources.count);
+    if (is_for_gpu(compilation))
+        return nvrtc_compile(&compilation->arena, compilation->target, code->sources.items,
+                             code->sources.count);
+    return toolchain_compile(&compilation->arena, compilation->target, code->sources.items,
+                             code->sources.count,
+                             (Interruption){compilation->options.is_cancelled, compilation->options.context});
 }
 
 static void build(Compilation *compilation, Text *encoded) {

@@ -1,4 +1,6 @@
 // From exported programs to a .brz file.
+#include "base/files.h"
+#include "base/forks.h"
 #include "base/replacement.h"
 #include "compiler/packaging.h"
 #include "pt2/pt2.h"
@@ -119,7 +121,7 @@ typedef struct Request {
 } Request;
 
 static _Noreturn void fail_to_write(Packaging *packaging, const char *label) {
-    arena_fail(&packaging->arena, BRAZE_IO_FAILED, "cannot write %s: %s", label, strerror(errno));
+    arena_fail(&packaging->arena, io_code(errno), "cannot write %s: %s", label, strerror(errno));
 }
 
 static void close_stream(void *stream) {
@@ -177,6 +179,7 @@ static void package_to_path(void *context) {
 
 static braze_code perform(Request *request, const braze_source *sources, int32_t count,
                           const braze_package_options *options, void (*work)(void *), braze_status *status) {
+    prepare_for_forks();
     Packaging *packaging = &request->packaging;
     *packaging = (Packaging){.sources = sources, .source_count = count};
     if (options)
@@ -192,7 +195,7 @@ braze_code braze_package(const braze_source *sources, int32_t source_count,
     Request request = {.path = path};
     braze_code code = perform(&request, sources, source_count, options, package_to_path, status);
     if (!replacement_end(&request.file, code == BRAZE_OK) && code == BRAZE_OK)
-        return status_set(status, BRAZE_IO_FAILED, "cannot write %s: %s", path, strerror(errno));
+        return status_set(status, io_code(errno), "cannot write %s: %s", path, strerror(errno));
     return code;
 }
 

@@ -77,12 +77,19 @@ typedef struct Compiler {
     Arena *arena;
     // By the manifest's storage.
     bool *is_state;
-    int64_t done, total;
 } Compiler;
+
+static bool is_cancelled(void *context) {
+    const Packaging *packaging = context;
+    const braze_package_options *options = &packaging->options;
+    return options->progress &&
+           !options->progress(options->context, "compiling", packaging->compiled, packaging->to_compile);
+}
 
 static Compiled compile(Compiler *compiler, const Draft *draft, const Target *target) {
     Arena *arena = compiler->arena;
-    packaging_report(compiler->packaging, "compiling", compiler->done, compiler->total);
+    packaging_report(compiler->packaging, "compiling", compiler->packaging->compiled,
+                     compiler->packaging->to_compile);
     const braze_package_options *options = &compiler->packaging->options;
     Compiled compiled = {.source =
                              options->project && target->id != TARGET_CUDA ? NEW(arena, KernelSource) : NULL};
@@ -90,7 +97,8 @@ static Compiled compile(Compiler *compiler, const Draft *draft, const Target *ta
                                     .deterministic = options->deterministic,
                                     .single_copy = options->single_copy,
                                     .phase_ended = records_end_phase,
-                                    .context = compiler->packaging};
+                                    .context = compiler->packaging,
+                                    .is_cancelled = is_cancelled};
     const braze_metrics *metrics;
     records_begin_program(compiler->packaging, draft, target);
     compiled.encoded = compile_for_package(arena, draft->graph, target, &settings, compiled.source, &metrics);
@@ -179,12 +187,12 @@ static void compile_method(Compiler *compiler, Draft *draft, const Compiled *fir
         program.machine = target->id == TARGET_CUDA ? NULL : target_machine(target);
         PUSH(compiler->arena, draft->method.programs, program);
         needs_live[i] = prepares_weights(method, &compiled);
-        compiler->done += i > 0;
+        compiler->packaging->compiled += i > 0;
     }
     FOR_EACH (weight, method->weights)
         if (weight->slot != NO_SLOT)
             aten_thaw(draft->graph, weight->slot);
-    for (int i = 0; i < draft->targets.count; i++, compiler->done++) {
+    for (int i = 0; i < draft->targets.count; i++, compiler->packaging->compiled++) {
         if (!needs_live[i])
             continue;
         Compiled live = compile(compiler, draft, draft->targets.items[i]);
@@ -194,16 +202,16 @@ static void compile_method(Compiler *compiler, Draft *draft, const Compiled *fir
 
 void packaging_compile(Packaging *packaging) {
     Arena *arena = &packaging->arena;
-    Compiler compiler = {packaging, arena, NEW_ARRAY(arena, bool, packaging->manifest.storages.count), 0, 0};
+    Compiler compiler = {packaging, arena, NEW_ARRAY(arena, bool, packaging->manifest.storages.count)};
     FOR_EACH (draft, packaging->drafts)
-        compiler.total += 2 * (int64_t)(*draft)->targets.count;
+        packaging->to_compile += 2 * (int64_t)(*draft)->targets.count;
     Compiled *firsts = NEW_ARRAY(arena, Compiled, packaging->drafts.count);
-    for (int i = 0; i < packaging->drafts.count; i++, compiler.done++) {
+    for (int i = 0; i < packaging->drafts.count; i++, packaging->compiled++) {
         Draft *draft = packaging->drafts.items[i];
         firsts[i] = compile(&compiler, draft, draft->targets.items[0]);
         note_writes(&compiler, &draft->method.signature, &firsts[i]);
     }
     for (int i = 0; i < packaging->drafts.count; i++)
         compile_method(&compiler, packaging->drafts.items[i], &firsts[i]);
-    packaging_report(packaging, "compiling", compiler.total, compiler.total);
+    packaging_report(packaging, "compiling", packaging->to_compile, packaging->to_compile);
 }

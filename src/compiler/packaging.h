@@ -41,6 +41,8 @@ typedef struct Packaging {
     // NULL unless the caller wants them.
     struct json_t *records;
     double phase_start;
+    // Of the programs to compile.
+    int64_t compiled, to_compile;
 } Packaging;
 
 // Fails if the caller asks to stop.

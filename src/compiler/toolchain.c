@@ -1,11 +1,13 @@
 #include "compiler/toolchain.h"
 
 #include "base/files.h"
+#include "base/settings.h"
+#include "compiler/process.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <sched.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -62,8 +64,8 @@ static const char *compiler_variable(Arena *arena, const Target *target) {
 // The compiler and all flags, without the files.
 static Words compiler_command(Arena *arena, const Target *target) {
     Words words = {0};
-    const char *setting = getenv(compiler_variable(arena, target));
-    char *rest = arena_format(arena, "%s", setting ? setting : "");
+    const char *named = setting(compiler_variable(arena, target));
+    char *rest = arena_format(arena, "%s", named ? named : "");
     if (find_program(arena, rest))
         PUSH(arena, words, rest);
     else
@@ -110,6 +112,8 @@ typedef struct Build {
     Text *objects;
     Job *jobs;
     int count;
+    Interruption interruption;
+    int64_t most_seconds;
 } Build;
 
 static _Noreturn void fail_job(const Build *build, const Job *job, const char *problem) {
@@ -123,23 +127,6 @@ static _Noreturn void fail_job(const Build *build, const Job *job, const char *p
     arena_fail(build->arena, BRAZE_TOOLCHAIN_FAILED, "%s", message.data);
 }
 
-// Returns an errno value.
-static int spawn(Job *job, const char *program) {
-    posix_spawn_file_actions_t actions;
-    int cause = posix_spawn_file_actions_init(&actions);
-    if (cause)
-        return cause;
-    if (!(cause = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, job->source, O_RDONLY, 0)) &&
-        !(cause = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, job->log, O_WRONLY | O_CREAT,
-                                                   S_IRUSR | S_IWUSR)) &&
-        !(cause = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO)))
-        cause = posix_spawn(&job->process, program, &actions, NULL, (char **)job->command.items, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (cause)
-        job->process = 0;
-    return cause;
-}
-
 static void start_job(Build *build, int number) {
     Arena *arena = build->arena;
     Job *job = &build->jobs[number];
@@ -147,7 +134,7 @@ static void start_job(Build *build, int number) {
     job->object = arena_format(arena, "%s/%d.so", build->directory, number);
     job->log = arena_format(arena, "%s/%d.log", build->directory, number);
     if (!file_write(AT_FDCWD, job->source, build->sources[number].data, build->sources[number].length))
-        arena_fail(arena, BRAZE_IO_FAILED, "cannot write %s: %s", job->source, strerror(errno));
+        arena_fail(arena, io_code(errno), "cannot write %s: %s", job->source, strerror(errno));
 
     // The source goes to standard input, so that no file's name ends up in the object.
     job->command = compiler_command(arena, build->target);
@@ -156,24 +143,33 @@ static void start_job(Build *build, int number) {
     const char *program = find_program(arena, job->command.items[0]);
     if (!program)
         fail_job(build, job, arena_format(arena, "\"%s\" was not found", job->command.items[0]));
-    int cause = spawn(job, program);
+    int cause = process_start(program, job->command.items, job->source, job->log, &job->process);
     if (cause)
         fail_job(build, job, arena_format(arena, "could not be started (%s)", strerror(cause)));
 }
 
-// If the application ignores SIGCHLD or reaps children itself, the status is lost and counts as success.
-static int wait_for(Job *job) {
-    int status = 0;
-    if (job->process)
-        TEMP_FAILURE_RETRY(waitpid(job->process, &status, 0));
-    job->process = 0;
-    return status;
+// Counts the waits instead of reading a clock, which runs on while the process is suspended.
+static void wait_for(const Build *build, Job *job) {
+    enum { PATIENCE_MILLISECONDS = 50 };
+    for (int64_t waited = 0;; waited += PATIENCE_MILLISECONDS) {
+        bool has_ended = process_wait(job->process, PATIENCE_MILLISECONDS);
+        const Interruption *interruption = &build->interruption;
+        if (interruption->is_wanted && interruption->is_wanted(interruption->context))
+            arena_fail(build->arena, BRAZE_HOST_FAILED, "compiling was cancelled");
+        if (has_ended)
+            return;
+        if (waited / 1000 >= build->most_seconds)
+            fail_job(build, job,
+                     arena_format(build->arena, "did not end within BRAZE_CC_TIMEOUT, which is %" PRId64 " s",
+                                  build->most_seconds));
+    }
 }
 
 static void finish_job(Build *build, int number) {
     Arena *arena = build->arena;
     Job *job = &build->jobs[number];
-    int status = wait_for(job);
+    wait_for(build, job);
+    int status = process_reap(&job->process);
     if (WIFSIGNALED(status))
         fail_job(build, job, arena_format(arena, "was ended by signal %d", WTERMSIG(status)));
     if (WEXITSTATUS(status))
@@ -197,21 +193,28 @@ static void run_jobs(void *context) {
     }
 }
 
-Text *toolchain_compile(Arena *arena, const Target *target, const Text *sources, int count) {
-    const char *parent = getenv("TMPDIR");
-    parent = parent && *parent ? parent : "/tmp";
+Text *toolchain_compile(Arena *arena, const Target *target, const Text *sources, int count,
+                        Interruption interruption) {
+    enum { MOST_SECONDS = 600 };
+    const char *parent = setting("TMPDIR") ? setting("TMPDIR") : "/tmp";
     char *directory = arena_format(arena, "%s/braze-XXXXXX", parent);
-    Build build = {
-        arena, target, directory, sources, NEW_ARRAY(arena, Text, count), NEW_ARRAY(arena, Job, count),
-        count};
+    Build build = {arena,
+                   target,
+                   directory,
+                   sources,
+                   NEW_ARRAY(arena, Text, count),
+                   NEW_ARRAY(arena, Job, count),
+                   count,
+                   interruption,
+                   setting_number(arena, "BRAZE_CC_TIMEOUT", "seconds", MOST_SECONDS)};
     if (!mkdtemp(directory))
-        arena_fail(arena, BRAZE_IO_FAILED, "cannot make a temporary directory in %s: %s", parent,
+        arena_fail(arena, io_code(errno), "cannot make a temporary directory in %s: %s", parent,
                    strerror(errno));
 
     braze_status status;
     braze_code code = arena_try(arena, &status, run_jobs, &build);
     for (int i = 0; i < count; i++)
-        wait_for(&build.jobs[i]);
+        process_stop(&build.jobs[i].process);
     directory_remove(directory);
     if (code != BRAZE_OK)
         arena_rethrow(arena, &status);

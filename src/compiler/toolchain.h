@@ -10,8 +10,18 @@ extern const char *const kernel_flags[];
 
 // Appends what tells this compiler and its flags from any other, without running it.
 void toolchain_fingerprint(const Target *target, Text *text);
-// Compiles each source to one shared object, as many at a time as there are processors.
-Text *toolchain_compile(Arena *arena, const Target *target, const Text *sources, int count);
+
+// As in braze_options. All zeros never interrupts.
+typedef struct Interruption {
+    bool (*is_wanted)(void *context);
+    void *context;
+} Interruption;
+
+// Compiles each source to one shared object, as many at a time as there are processors. However it ends, it
+// leaves no process and no file. It gives up on a compiler that takes $BRAZE_CC_TIMEOUT seconds, by default
+// 600.
+Text *toolchain_compile(Arena *arena, const Target *target, const Text *sources, int count,
+                        Interruption interruption);
 
 // How many this thread may run on.
 int processor_count(void);

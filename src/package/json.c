@@ -10,10 +10,21 @@ FILE *const jansson_stdin __asm__("__wrap_stdin") = NULL;
 // unwinds instead. This copy of Jansson is Braze's alone.
 static _Thread_local Arena *parsing_into;
 
+static _Thread_local bool has_lacked_memory;
+
+bool json_lacked_memory(void) {
+    bool has_lacked = has_lacked_memory;
+    has_lacked_memory = false;
+    return has_lacked;
+}
+
 static void *allocate(size_t bytes) {
     Arena *arena = parsing_into;
-    if (!arena)
-        return malloc(bytes);
+    if (!arena) {
+        void *memory = malloc(bytes);
+        has_lacked_memory |= !memory;
+        return memory;
+    }
     parsing_into = NULL;
     void *memory = arena_allocate(arena, bytes, 1);
     parsing_into = arena;

@@ -11,9 +11,14 @@ static json_t *pack(Arena *arena, const char *format, ...) {
     json_error_t error;
     va_list arguments;
     va_start(arguments, format);
+    json_lacked_memory();
     json_t *value = json_vpack_ex(&error, 0, format, arguments);
     va_end(arguments);
-    if (!value && json_error_code(&error) != json_error_out_of_memory)
+    if (json_lacked_memory()) {
+        json_decref(value);
+        json_keep(arena, NULL);
+    }
+    if (!value)
         arena_fail(arena, BRAZE_INVALID_ARGUMENT, "a name or the metadata cannot be stored: %s", error.text);
     return json_keep(arena, value);
 }

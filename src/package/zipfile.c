@@ -1,5 +1,7 @@
 #include "package/zipfile.h"
 
+#include "base/files.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -216,7 +218,7 @@ ZipFile *zipfile_open(Arena *arena, const char *path) {
     if (file >= 0)
         close(file);
     if (cause)
-        arena_fail(arena, BRAZE_IO_FAILED, "cannot read %s: %s", path,
+        arena_fail(arena, io_code(cause), "cannot read %s: %s", path,
                    cause == ESPIPE ? "it is not a regular file" : strerror(cause));
     return list_entries(zip);
 }

@@ -1,3 +1,4 @@
+#include "base/forks.h"
 #include "base/target.h"
 #include "runtime/execution.h"
 
@@ -37,6 +38,7 @@ static void load(void *context) {
 }
 
 static braze_code perform(Loader loader, braze_program **loaded, braze_status *status) {
+    prepare_for_forks();
     loader.loaded = calloc(1, sizeof(braze_program));
     if (!loader.loaded)
         return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while loading a program");

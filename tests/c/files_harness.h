@@ -43,6 +43,12 @@ static inline void put_file(const char *path, const char *content) {
     assert_true(file_write(AT_FDCWD, path, content, strlen(content)));
 }
 
+static inline const char *put_script(const char *name, const char *commands) {
+    put_file(in_root(name), arena_format(&arena, "#!/bin/sh\n%s\n", commands));
+    chmod(in_root(name), S_IRWXU);
+    return in_root(name);
+}
+
 // How many files match, under the root. `first` may be NULL.
 static inline size_t find_files(const char *pattern, char **first) {
     glob_t found = {0};

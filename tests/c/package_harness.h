@@ -129,6 +129,15 @@ static inline int create_root_and_cache(void **state) {
     return create_root(state) || setenv("BRAZE_CACHE_DIR", in_root("cache"), true);
 }
 
+static inline void use_compiler(const char *commands) {
+    setenv("CC", put_script("cc", commands), true);
+}
+
+// For packages that are never loaded.
+static inline void use_stand_in_compiler(void) {
+    use_compiler("while [ \"$1\" != -o ]; do shift; done\necho code >\"$2\"");
+}
+
 #define SUCCEEDS(call)                      \
     do {                                    \
         if ((call) != BRAZE_OK)             \

@@ -4,17 +4,19 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 typedef struct Request {
     Text sources[5], *objects;
     int count;
+    Interruption interruption;
     braze_status status;
 } Request;
 
 static void compile_request(void *context) {
     Request *request = context;
-    request->objects =
-        toolchain_compile(&arena, target_get(TARGET_PORTABLE), request->sources, request->count);
+    request->objects = toolchain_compile(&arena, target_get(TARGET_PORTABLE), request->sources,
+                                         request->count, request->interruption);
 }
 
 static braze_code compile(Request *request) {
@@ -33,12 +35,6 @@ static void expect_failure(Request *request, const char *words) {
         fail_msg("\"%s\" does not say \"%s\"", request->status.message, words);
 }
 
-static const char *put_script(const char *name, const char *commands) {
-    put_file(in_root(name), arena_format(&arena, "#!/bin/sh\n%s\n", commands));
-    chmod(in_root(name), S_IRWXU);
-    return in_root(name);
-}
-
 static const char *fingerprint(TargetId id) {
     Text text = text_create(&arena);
     toolchain_fingerprint(target_get(id), &text);
@@ -46,7 +42,8 @@ static const char *fingerprint(TargetId id) {
 }
 
 static int set_up(void **state) {
-    return create_root(state) || setenv("TMPDIR", root, true) || unsetenv("CC");
+    return create_root(state) || setenv("TMPDIR", root, true) || unsetenv("CC") ||
+           unsetenv("BRAZE_CC_TIMEOUT");
 }
 
 static void objects_load_and_are_reproducible(void **state) {
@@ -113,6 +110,64 @@ static void the_fingerprint_follows_the_compiler_without_running_it(void **state
     assert_int_equal(find_files("*.ran", NULL), 0);
 }
 
+// The compiler and its child hold the pipe open for as long as either lives. Returns the end to read.
+static int use_hanging_compiler(const char *first) {
+    assert_int_equal(mkfifo(in_root("alive"), S_IRWXU), 0);
+    const char *script = arena_format(
+        &arena, "%s\nexec 3>\"$TMPDIR/alive\"\nsleep 1000 &\ntouch \"$TMPDIR/started\"\nwait", first);
+    setenv("CC", put_script("hangs", script), true);
+    return open(in_root("alive"), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+}
+
+static void expect_no_process(int alive) {
+    char byte;
+    fcntl(alive, F_SETFL, 0);
+    assert_int_equal(read(alive, &byte, 1), 0);
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+    close(alive);
+}
+
+static bool has_started(void *path) {
+    return access(path, F_OK) == 0;
+}
+
+static void an_interruption_ends_even_a_stubborn_compiler_and_its_children(void **state) {
+    (void)state;
+    int alive = use_hanging_compiler("trap '' TERM");
+    Request request = request_for("int x;");
+    request.interruption = (Interruption){has_started, in_root("started")};
+    assert_int_equal(compile(&request), BRAZE_HOST_FAILED);
+    expect_no_process(alive);
+    unsetenv("CC");
+    request = request_for("int x;");
+    assert_int_equal(compile(&request), BRAZE_OK);
+}
+
+static bool has_a_temporary_file(void *context) {
+    (void)context;
+    return find_files("*.o", NULL);
+}
+
+static void an_interrupted_compiler_may_remove_its_own_files(void **state) {
+    (void)state;
+    assert_int_equal(mkfifo(in_root("endless.h"), S_IRWXU), 0);
+    Request request = request_for(arena_format(&arena, "#include \"%s\"", in_root("endless.h")));
+    request.interruption.is_wanted = has_a_temporary_file;
+    assert_int_equal(compile(&request), BRAZE_HOST_FAILED);
+    assert_int_equal(find_files("*", NULL), 1);
+}
+
+static void a_hanging_compiler_is_given_up(void **state) {
+    (void)state;
+    int alive = use_hanging_compiler("");
+    Request request = request_for("int x;");
+    setenv("BRAZE_CC_TIMEOUT", "1", true);
+    expect_failure(&request, "did not end within BRAZE_CC_TIMEOUT, which is 1 s");
+    expect_no_process(alive);
+    setenv("BRAZE_CC_TIMEOUT", "soon", true);
+    assert_int_equal(compile(&request), BRAZE_INVALID_ARGUMENT);
+}
+
 #define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, remove_root)
 
 int main(void) {
@@ -123,6 +178,9 @@ int main(void) {
         TEST(a_failure_shows_the_command_and_output),
         TEST(the_application_may_ignore_its_children),
         TEST(the_fingerprint_follows_the_compiler_without_running_it),
+        TEST(an_interruption_ends_even_a_stubborn_compiler_and_its_children),
+        TEST(an_interrupted_compiler_may_remove_its_own_files),
+        TEST(a_hanging_compiler_is_given_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

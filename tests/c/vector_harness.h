@@ -55,7 +55,8 @@ static inline Probe *find_probe(Harness *harness, const char *name) {
 }
 
 static inline void compile_probes(Harness *harness) {
-    Text *object = toolchain_compile(&harness->arena, harness->target, &harness->source, 1);
+    Text *object =
+        toolchain_compile(&harness->arena, harness->target, &harness->source, 1, (Interruption){0});
     int file = memfd_create("probes", MFD_CLOEXEC);
     assert_int_equal(write(file, object->data, object->length), object->length);
     harness->library = dlopen(arena_format(&harness->arena, "/proc/self/fd/%d", file), RTLD_NOW);

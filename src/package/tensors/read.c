@@ -1,6 +1,8 @@
 // Finds a file of tensors, maps it, and hands it to the reader of its format.
 #include "package/tensors/tensors.h"
 
+#include "base/files.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -21,7 +23,7 @@ void reader_refuse(Reader *reader, const Content *content, const char *format, .
 }
 
 static _Noreturn void fail_to_read(Reader *reader, const char *path, int cause) {
-    arena_fail(&reader->arena, BRAZE_IO_FAILED, "could not read %s: %s", path, strerror(cause));
+    arena_fail(&reader->arena, io_code(cause), "could not read %s: %s", path, strerror(cause));
 }
 
 Content reader_map(Reader *reader, const char *path) {

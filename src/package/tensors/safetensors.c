@@ -61,13 +61,13 @@ static braze_dtype find_dtype(const char *code) {
 
 // `data` is what follows the header. Tensors may not overlap, so together they take no more than `room`.
 static void read_tensor(Reader *reader, const Content *data, const char *name, json_t *entry, size_t *room) {
-    const char *code;
-    json_t *shape;
-    json_int_t begin, end;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &code, "shape", &shape, "data_offsets", &begin,
-                    &end) ||
-        !json_is_array(shape))
+    const char *code = json_string_value(json_object_get(entry, "dtype"));
+    const json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
+    const json_t *first = json_array_get(offsets, 0), *second = json_array_get(offsets, 1);
+    if (!code || !json_is_array(shape) || json_array_size(offsets) != 2 || !json_is_integer(first) ||
+        !json_is_integer(second))
         reader_refuse(reader, data, "tensor '%s' needs a dtype, a shape and two data_offsets", name);
+    json_int_t begin = json_integer_value(first), end = json_integer_value(second);
     braze_tensor tensor = {.dtype = find_dtype(code), .rank = (int32_t)json_array_size(shape)};
     if (tensor.dtype == BRAZE_OPAQUE)
         reader_refuse(reader, data, "tensor '%s' has the dtype %s, which is not supported", name, code);
@@ -168,14 +168,13 @@ void safetensors_read_index(Reader *reader, const Content *content) {
 
 // ---- writing ----
 
-// Returns false if the name is not UTF-8, or memory ran out.
+// Returns false if the name is not UTF-8. The caller asks whether memory ran out.
 static bool describe(json_t *header, const char *name, const braze_tensor *tensor, int64_t begin,
                      int64_t end) {
     json_t *shape = json_array();
     for (int32_t axis = 0; axis < tensor->rank; axis++)
         json_array_append_new(shape, json_integer(tensor->sizes[axis]));
-    return json_array_size(shape) == (size_t)tensor->rank &&
-           !json_object_set_new(header, name,
+    return !json_object_set_new(header, name,
                                 json_pack("{s:s, s:o, s:[II]}", "dtype", codes[tensor->dtype], "shape", shape,
                                           "data_offsets", (json_int_t)begin, (json_int_t)end));
 }
@@ -210,19 +209,22 @@ static braze_code write_placed(const char *path, const json_t *header, const bra
         return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while writing %s", path);
     memcpy(bytes, &length, LENGTH_BYTES);
     memset(bytes + LENGTH_BYTES, ' ', length);
-    json_dumpb(header, bytes + LENGTH_BYTES, length, JSON_COMPACT);
-    braze_code code = write_tensor_file(path, bytes, LENGTH_BYTES + length, order, count, status);
+    braze_code code = json_dumpb(header, bytes + LENGTH_BYTES, length, JSON_COMPACT) == text_bytes
+                          ? write_tensor_file(path, bytes, LENGTH_BYTES + length, order, count, status)
+                          : status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while writing %s", path);
     free(bytes);
     return code;
 }
 
 braze_code braze_safetensors_write(const char *path, const char *const *names, const braze_tensor *tensors,
                                    int32_t count, braze_status *status) {
+    json_lacked_memory();
     json_t *header = json_object();
     const braze_tensor **order = calloc((size_t)count + 1, sizeof *order);
-    braze_code code = header && order
-                          ? place_tensors(header, names, tensors, count, order, status)
-                          : status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while writing %s", path);
+    braze_code code =
+        header && order ? place_tensors(header, names, tensors, count, order, status) : BRAZE_OK;
+    if (json_lacked_memory() || !header || !order)
+        code = status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while writing %s", path);
     if (code == BRAZE_OK)
         code = write_placed(path, header, order, count, status);
     free(order);

@@ -1,6 +1,7 @@
 // Streams tensors of any strides into a file.
 #include "package/tensors/tensors.h"
 
+#include "base/files.h"
 #include "base/replacement.h"
 
 #include <errno.h>
@@ -48,5 +49,5 @@ braze_code write_tensor_file(const char *path, const void *header, size_t length
         written = write_elements(file.stream, tensors[i]);
     if (replacement_end(&file, written))
         return BRAZE_OK;
-    return status_set(status, BRAZE_IO_FAILED, "could not write %s: %s", path, strerror(errno));
+    return status_set(status, io_code(errno), "could not write %s: %s", path, strerror(errno));
 }

@@ -114,6 +114,10 @@ static braze_code run_program(Call *call) {
     braze_code code =
         program_run_fed(call->binding->code->loaded, call->binding->prepared, call->lane->workspace, &run,
                         &feeder, feeder.streamer != NULL, call->status);
+    if (call->is_damaged)
+        return status_set(call->status, BRAZE_INVALID_ARGUMENT,
+                          "%s is damaged: an output has an impossible layout",
+                          call->method->model->package->zip->label);
     return code == BRAZE_HOST_FAILED ? status_set(call->status, BRAZE_OUT_OF_MEMORY,
                                                   "out of memory: could not allocate the outputs")
                                      : code;

@@ -37,6 +37,8 @@ typedef struct Call {
 
     int64_t seed;
     braze_tensor seed_tensor;
+    // Whether the program has described an output that cannot be.
+    bool is_damaged;
 } Call;
 
 // ---- staging.c ----

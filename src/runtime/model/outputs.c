@@ -62,11 +62,18 @@ void braze_items_release(braze_item *items, int32_t count) {
 
 // ---- the program's host ----
 
+// Sizes are known only now, so this is where a damaged program shows.
+static bool is_sound(Call *call, const braze_tensor *tensor) {
+    for (int i = 0; i < tensor->rank; i++)
+        call->is_damaged |= tensor->sizes[i] < 0 || tensor->strides[i] < 0;
+    return !call->is_damaged;
+}
+
 static bool provide(void *context, int32_t slot, braze_tensor *tensor) {
     Call *call = context;
     braze_item *item = &call->hosted[call->hosted_count];
     *item = (braze_item){.on_gpu = call->session.card != NULL, .tensor = *tensor};
-    if (allocate(call, item) != BRAZE_OK)
+    if (!is_sound(call, tensor) || allocate(call, item) != BRAZE_OK)
         return false;
     call->places[slot] = call->hosted_count++;
     tensor->data = item->tensor.data;
@@ -92,13 +99,18 @@ static void describe_input(const Call *call, int32_t slot, braze_item *item) {
 
 static bool note_output(void *context, int32_t index, int32_t slot, const braze_tensor *view,
                         int64_t offset) {
-    const Call *call = context;
+    Call *call = context;
     braze_item *result = &call->results[index];
     if (slot < call->binding->code->input_count)
         describe_input(call, slot, result);
     else
         *result = call->hosted[call->places[slot]];
     if (view) {
+        int64_t begin, end;
+        call->is_damaged = !is_sound(call, view) || !tensor_extent(&result->tensor, &begin, &end) ||
+                           !tensor_fits(view, offset, end);
+        if (call->is_damaged)
+            return false;
         char *base = result->tensor.data;
         result->tensor = *view;
         result->tensor.data = base ? base + offset * braze_dtype_bytes(view->dtype) : NULL;

@@ -1,5 +1,6 @@
 #include "runtime/model/package.h"
 
+#include "base/forks.h"
 #include "base/target.h"
 
 #include <errno.h>
@@ -90,6 +91,7 @@ static void read_package(void *context) {
 
 braze_code package_open(PackageOrigin origin, const braze_model_options *options, Package **package,
                         braze_status *status) {
+    prepare_for_forks();
     Opening opening = {calloc(1, sizeof(Package)), origin, options};
     if (!opening.package)
         return status_set(status, BRAZE_OUT_OF_MEMORY, "out of memory while opening a package");

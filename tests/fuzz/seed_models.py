@@ -1,0 +1,108 @@
+"""Tiny models that between them use each feature of an exported program, and each kind of node."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+AUTO = torch.export.Dim.AUTO
+
+
+class Function(nn.Module):
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, *args, **kwargs):
+        return self.function(self, *args, **kwargs)
+
+
+def state(self, x, y):
+    self.total[1:].add_(x.sum(0)[1:])
+    y.mul_(2)
+    return self.total * self.table, y.t()
+
+
+def ports(_, pair, *, count, rate, mode, nothing):
+    return {"sum": pair[0] * rate + pair[1]["x"], "rest": [count, mode, nothing, True, pair[0].shape[0]]}
+
+
+def sizes(_, x, y):
+    n = x.shape[0]
+    torch._check(n % 2 == 0)
+    return torch.cat([x, y])[: n // 2].reshape(-1) * (n / 3), torch.arange(torch.sym_max(n, 5))
+
+
+def regions(self, x):
+    with torch.no_grad():
+        x = x.sin()
+    with torch.autocast("cpu", torch.bfloat16):
+        return self.linear(x)
+
+
+def attention(_, x, mask):
+    masked = functional.scaled_dot_product_attention(x, x, x, mask)
+    return functional.scaled_dot_product_attention(masked, x, x, is_causal=True)
+
+
+def indexing(_, x, ids):
+    return x[ids].index_add(0, ids, x[:2]), x.gather(1, ids[None]), x.index_put((ids,), x[0])
+
+
+def images(_, x):
+    x = functional.interpolate(functional.pad(x, (1, 1, 0, 1), "reflect"), scale_factor=1.5, mode="bilinear")
+    return functional.max_pool2d(x, 2), functional.avg_pool2d(x, 2, 1)
+
+
+def cases():
+    """By name: the model, its arguments, its keyword arguments, and the tensors' dimensions that vary."""
+    x, ids, image = torch.ones(4, 3), torch.tensor([0, 1]), torch.ones(2, 2, 4, 4)
+    linear, buffer = nn.Linear(3, 2), nn.Buffer(torch.zeros(3))
+    keywords = {"count": 3, "rate": 0.5, "mode": "a", "nothing": None}
+    convolution = nn.Sequential(nn.Conv2d(2, 2, 3, padding=1), nn.BatchNorm2d(2), nn.ConvTranspose2d(2, 1, 2))
+    return {
+        "layers": (nn.Sequential(nn.Embedding(4, 3), linear, nn.GELU(), nn.LayerNorm(2)), (ids,), {}, [0]),
+        "state": (Function(state, total=buffer, table=torch.ones(3)), (x, x + 1), {}, []),
+        "ports": (Function(ports), ([x, {"x": x.long()}],), keywords, []),
+        "sizes": (Function(sizes), (x, x + 1), {}, [0]),
+        "regions": (Function(regions, linear=linear), (x,), {}, []),
+        "convolution": (convolution.eval(), (image,), {}, []),
+        "attention": (Function(attention), (image, image[0, 0] > 0), {}, []),
+        "indexing": (Function(indexing), (x, ids), {}, []),
+        "images": (Function(images), (image,), {}, []),
+        "order": (Function(lambda _, x: (x.topk(2), x.cumsum(0), x.argmax(), x.var(1))), (x,), {}, [0]),
+        "views": (
+            Function(lambda _, x: (x.split(3), x.t()[1].expand(2, 4), x.view(torch.int32))),
+            (x,),
+            {},
+            [],
+        ),
+        "random": (
+            Function(lambda _, x: torch.where(torch.rand_like(x) > 0.5, x, float("inf"))),
+            (x,),
+            {},
+            [],
+        ),
+    }
+
+
+def exported(names=None):
+    for name, (model, args, kwargs, varying) in cases().items():
+        if names is None or name in names:
+            shapes = torch.export.ShapesCollection()
+            for tensor in args if varying else ():
+                shapes[tensor] = dict.fromkeys(varying, AUTO)
+            yield name, torch.export.export(model, args, kwargs, dynamic_shapes=shapes if varying else None)
+
+
+def compile_all():
+    for model, args, kwargs, varying in cases().values():
+        torch.compiler.reset()
+        torch.compile(model, backend="braze", dynamic=bool(varying))(*args, **kwargs)
+
+    def training(x):
+        x = functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+        return torch.linalg.inv(functional.conv2d(x, x))
+
+    torch.compile(training, backend="braze")(torch.rand(2, 2, 4, 4, requires_grad=True)).sum().backward()
