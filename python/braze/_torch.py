@@ -21,6 +21,8 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.printers import PythonPrinter
 
+from braze import _recurrent
+
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 # Takes its arguments as one list, which it empties.
 Boxed = Callable[[list[Any]], Sequence[Any]]
@@ -193,26 +195,48 @@ def _interpolate(operator: Any, x: torch.Tensor, size: Any, *rest: Any) -> Any:
     return operator(x, size, *align_corners, *(scales or ()))
 
 
-@contextlib.contextmanager
-def whole_interpolation() -> Iterator[None]:
-    """Sets aside the decompositions that tracing applies unasked, which pick other pixels than eager does."""
-    keys = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
+# Where PyTorch keeps the decompositions that tracing applies unasked.
+_TRACING_KEYS = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
 
-    def install(overload: Any, kernels: Mapping[Any, Any]) -> None:
-        for key in keys:
+
+@contextlib.contextmanager
+def _traced_as(overload: Any, decomposition: Callable[..., Any] | None) -> Iterator[None]:
+    """With None, the operator is traced as it is."""
+
+    def install(kernels: Mapping[Any, Any]) -> None:
+        for key in _TRACING_KEYS:
             if key in kernels:
                 overload.py_kernels[key] = kernels[key]
             elif key in overload.py_kernels:
                 del overload.py_kernels[key]
         overload._dispatch_cache.clear()
 
+    original = dict(overload.py_kernels)
+    install(dict.fromkeys(_TRACING_KEYS, decomposition) if decomposition else {})
+    try:
+        yield
+    finally:
+        install(original)
+
+
+@contextlib.contextmanager
+def whole_interpolation() -> Iterator[None]:
+    """PyTorch's decompositions pick other pixels than eager does."""
     with contextlib.ExitStack() as stack:
         for name in _INTERPOLATIONS:
             packet = getattr(torch.ops.aten, name)
-            forward = dict.fromkeys(keys, functools.partial(_interpolate, packet.default))
-            for overload, kernels in ((packet.default, {}), (packet.vec, forward)):
-                stack.callback(install, overload, dict(overload.py_kernels))
-                install(overload, kernels)
+            stack.enter_context(_traced_as(packet.default, None))
+            stack.enter_context(_traced_as(packet.vec, functools.partial(_interpolate, packet.default)))
+        yield
+
+
+@contextlib.contextmanager
+def _whole_recurrences() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, trace in _recurrent.STACKS.items():
+            overload = getattr(torch.ops.aten, name).input
+            original = overload.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd]
+            stack.enter_context(_traced_as(overload, functools.partial(trace, original)))
         yield
 
 
@@ -271,7 +295,7 @@ def capture(
     """
     # Dynamo's splitter for DistributedDataParallel tells by this count that AOTAutograd took a part.
     counters["aot_autograd"]["total"] += 1
-    with whole_interpolation():
+    with whole_interpolation(), _whole_recurrences():
         return aot_module_simplified(
             module,
             inputs,

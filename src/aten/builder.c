@@ -212,7 +212,8 @@ static int32_t record_call(braze_graph *graph, const void *item) {
 static bool is_switched_off(const braze_operation *operation) {
     for (int i = 0; i < operation->argument_count; i++) {
         const braze_argument *argument = &operation->arguments[i];
-        if (strcmp(argument->name, "train") == 0 && argument->kind == BRAZE_ARGUMENT_BOOL)
+        bool is_switch = strcmp(argument->name, "train") == 0 || strcmp(argument->name, "training") == 0;
+        if (is_switch && argument->kind == BRAZE_ARGUMENT_BOOL)
             return !argument->integer;
     }
     return false;

@@ -12,21 +12,29 @@
     X(contraction)     \
     X(convolution)     \
     X(creation)        \
+    X(distance)        \
+    X(embedding)       \
+    X(folding)         \
     X(foreach)         \
     X(fp8)             \
     X(gradient)        \
     X(histogram)       \
     X(indexing)        \
     X(integration)     \
+    X(linear_layer)    \
     X(logic)           \
     X(loss)            \
+    X(margin_loss)     \
     X(matrix)          \
+    X(noise)           \
     X(normalization)   \
     X(order_statistic) \
     X(padding)         \
+    X(pointwise_loss)  \
     X(pooling)         \
     X(product)         \
     X(random)          \
+    X(recurrent)       \
     X(reduction)       \
     X(resizing)        \
     X(sampling)        \
@@ -35,6 +43,7 @@
     X(special)         \
     X(storage)         \
     X(unary)           \
+    X(unpooling)       \
     X(update)          \
     X(view)            \
     X(window)

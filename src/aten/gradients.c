@@ -4,6 +4,7 @@
 
 #include "aten/convolution.h"
 #include "aten/indexing.h"
+#include "aten/losses.h"
 #include "aten/shapes.h"
 
 // Which result is the gradient at that position of "output_mask", or -1 for none. An unwanted one is None.
@@ -36,8 +37,6 @@ static void softmax_backward(Call *call) {
     Expr *sum = summed ? widen(shape_element(gradient->sums)) : rows_reduce(&rows, OP_ADD, slope);
     call_return(call, 0, rows_map(&rows, subtract(slope, multiply(expr_unary(OP_EXP, y), sum))));
 }
-
-enum { REDUCTION_NONE, REDUCTION_MEAN };
 
 static void negative_log_likelihood_backward(Call *call) {
     call_require(call, call->sizes.rank > 0, "it has no classes");
@@ -174,6 +173,22 @@ static void batch_norm_backward(Call *call) {
     return_norm_gradients(call, &norm);
 }
 
+static void weight_norm_backward(Call *call) {
+    Node *direction = call_node_of_rank(call, "saved_v", 1, BRAZE_MAX_RANK);
+    int rank = direction->sizes.rank;
+    Rows rows = rows_along(call->graph, &direction->sizes, ~(1U << call_dimension(call, "dim", rank, 0)));
+    Expr *x = expr_cast(rows_element(&rows, direction), call->math);
+    Expr *slope = expr_cast(rows_element(&rows, call_node_of_rank(call, "grad_w", rank, rank)), call->math);
+    Expr *length =
+        expr_cast(shape_element(shape_reshape(call_node(call, "saved_g"), &rows.sizes)), call->math);
+    Expr *norm =
+        expr_cast(shape_element(shape_reshape(call_node(call, "saved_norms"), &rows.sizes)), call->math);
+    Expr *along = divide(rows_reduce(&rows, OP_ADD, multiply(slope, x)), norm);
+    Expr *across = subtract(slope, multiply(x, rows_share(&rows, divide(along, norm))));
+    call_return(call, 0, rows_map(&rows, multiply(across, rows_share(&rows, divide(length, norm)))));
+    call_return(call, 1, rows_node(&rows, along));
+}
+
 // ---- convolution ----
 
 // A window that is one pixel has nothing to transpose, and a plain convolution of it is a matmul.
@@ -229,6 +244,7 @@ const Lowering gradient_lowerings[] = {
     {"_fused_rms_norm_backward", .lower = layer_norm_backward},
     {"native_group_norm_backward", .lower = group_norm_backward},
     {"native_batch_norm_backward", .lower = batch_norm_backward},
+    {"_weight_norm_interface_backward", .lower = weight_norm_backward},
     {"convolution_backward", .lower = convolution_backward},
     {0},
 };

@@ -134,6 +134,11 @@ static Node *moving_average(const Call *call, const Rows *channels, const char *
     return rows_node(channels, expr_fma(momentum, latest, kept));
 }
 
+static Expr *unbiased_variance(const Rows *rows, const Moments *moments) {
+    Expr *count = expr_cast(rows->length, moments->variance->dtype);
+    return multiply(moments->variance, divide(count, plus(count, -1)));
+}
+
 enum { KEEPS_STATISTICS, RETURNS_STATISTICS, UPDATES_STATISTICS };
 
 // The functional forms end their results with the new running mean and variance.
@@ -157,10 +162,8 @@ static void batch_norm(Call *call) {
     }
     if (call->variant == UPDATES_STATISTICS && !call_has(call, "running_mean"))
         return;
-    Expr *count = expr_cast(channels.length, call->math);
-    Expr *unbiased = multiply(moments.variance, divide(count, plus(count, -1)));
     Node *mean = moving_average(call, &channels, "running_mean", moments.mean);
-    Node *variance = moving_average(call, &channels, "running_var", unbiased);
+    Node *variance = moving_average(call, &channels, "running_var", unbiased_variance(&channels, &moments));
     if (call->variant == UPDATES_STATISTICS) {
         alias_write(call, call_tensor(call, "running_mean"), mean);
         alias_write(call, call_tensor(call, "running_var"), variance);
@@ -175,10 +178,18 @@ static void instance_norm(Call *call) {
         batch_norm_inference(call);
         return;
     }
-    call_require(call, !call_has(call, "running_mean"), "it updates its statistics in place");
     Node *input = call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK);
     Rows rows = rows_along(call->graph, &input->sizes, UINT32_MAX << 2);
-    standardize(call, input, &rows, 1, 2);
+    Moments moments = standardize(call, input, &rows, 1, 2);
+    if (!call_has(call, "running_mean"))
+        return;
+    Rows channels = rows_along(call->graph, &rows.sizes, 1U << 0);
+    Expr *latest[] = {moments.mean, unbiased_variance(&rows, &moments)};
+    const char *const names[] = {"running_mean", "running_var"};
+    for (int i = 0; i < 2; i++) {
+        Expr *average = rows_mean(&channels, rows_element(&channels, rows_node(&rows, latest[i])));
+        alias_write(call, call_tensor(call, names[i]), moving_average(call, &channels, names[i], average));
+    }
 }
 
 static void weight_norm(Call *call) {
@@ -207,6 +218,7 @@ const Lowering normalization_lowerings[] = {
     {"group_norm", .lower = group_norm},
     {"instance_norm", .lower = instance_norm},
     {"batch_norm", .lower = batch_norm, .variant = UPDATES_STATISTICS},
+    {"_native_batch_norm_legit", .lower = batch_norm, .variant = UPDATES_STATISTICS},
     {"_weight_norm", .lower = weight_norm},
     {"native_layer_norm", .lower = layer_norm},
     {"_fused_rms_norm", .lower = rms_norm},

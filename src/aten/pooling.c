@@ -68,6 +68,30 @@ static Pool adaptive_pool(const Call *call) {
     return pool;
 }
 
+// The windows start at irregular steps, which a sample for each plane sets. Eager computes them in the
+// input's own dtype on the CPU.
+static Pool fractional_pool(const Call *call) {
+    Pool pool = pool_create(call);
+    int first = call->sizes.rank - call->variant;
+    Node *samples = call_node_of_rank(call, "random_samples", 3, 3);
+    Dtype dtype = call->operation->on_gpu ? call->math : call->dtype;
+    for (int i = 0; i < call->variant; i++) {
+        Expr *taps = call_size_at(call, "kernel_size", i, 1), *last = plus(call->sizes.at[first + i], -1);
+        Expr *room = subtract(pool.input->sizes.at[first + i], taps), *window = call->index.at[first + i];
+        Dims place = {3,
+                      {first > 1 ? call->index.at[0] : like(taps, 0), call->index.at[first - 1],
+                       like(taps, call->variant == 2 ? 1 - i : i)}};
+        Expr *sample = round_to(node_load(samples, &place), dtype);
+        Expr *step = round_to(divide(round_to(room, dtype), round_to(last, dtype)), dtype);
+        Expr *moved = round_to(add(round_to(window, dtype), sample), dtype);
+        Expr *start = subtract(expr_cast(round_to(multiply(moved, step), dtype), DTYPE_I64),
+                               expr_cast(round_to(multiply(sample, step), dtype), DTYPE_I64));
+        start = expr_select(equal(window, last), expr_cast(room, DTYPE_I64), start);
+        pool.index.at[first + i] = add(expr_position(start, plus(room, 1)), add_taps(&pool, taps));
+    }
+    return pool;
+}
+
 static Expr *pool_element(const Pool *pool) {
     return widen(node_load_if(pool->input, &pool->index, pool->inside));
 }
@@ -100,6 +124,11 @@ static void max_pool(Call *call) {
 
 static void adaptive_max_pool(Call *call) {
     Pool pool = adaptive_pool(call);
+    return_maxima(call, &pool);
+}
+
+static void fractional_max_pool(Call *call) {
+    Pool pool = fractional_pool(call);
     return_maxima(call, &pool);
 }
 
@@ -192,6 +221,8 @@ const Lowering pooling_lowerings[] = {
     {"adaptive_max_pool1d", .lower = adaptive_max_pool, .variant = 1},
     {"adaptive_max_pool2d", .lower = adaptive_max_pool, .variant = 2},
     {"adaptive_max_pool3d", .lower = adaptive_max_pool, .variant = 3},
+    {"fractional_max_pool2d", .lower = fractional_max_pool, .variant = 2},
+    {"fractional_max_pool3d", .lower = fractional_max_pool, .variant = 3},
     {"avg_pool1d", .element = average_pool, .variant = 1},
     {"avg_pool2d", .element = average_pool, .variant = 2},
     {"avg_pool3d", .element = average_pool, .variant = 3},

@@ -184,8 +184,6 @@ static Expr *bernoulli(Call *call) {
                   "bernoulli needs 0 <= p <= 1");
 }
 
-enum { DROPS_ELEMENTS, ONLY_WHEN_OFF };
-
 static void dropout(Call *call) {
     const char *input = call_has(call, "input") ? "input" : "self";
     Expr *dropped = call_number(call, "p", DTYPE_F64, 0), *kept = subtract(like(dropped, 1), dropped);
@@ -195,7 +193,6 @@ static void dropout(Call *call) {
         call_return_element(call, 1, expr_bool(call->pool, true));
         return;
     }
-    call_require(call, call->variant == DROPS_ELEMENTS, "it is in training mode");
     call_require(call, dtype_is_float(call->dtype), "its input is not a float");
     Node *mask = graph_map(
         call->graph, &call->sizes,
@@ -240,9 +237,6 @@ const Lowering random_lowerings[] = {
     {"bernoulli.p,Tensor,float", .element = bernoulli, .is_random = true},
     {"native_dropout", .lower = dropout, .is_random = true},
     {"dropout", .lower = dropout, .shares = SHARES_UNLESS_RANDOM, .is_random = true},
-    {"feature_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
-    {"alpha_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
-    {"feature_alpha_dropout", .lower = dropout, .variant = ONLY_WHEN_OFF, .shares = SHARES_UNLESS_RANDOM},
     {"randperm.default,generator", .lower = permutation, .is_random = true},
     {"take_draw", .lower = take_draw, .is_random = true},
     {"with_draw", .lower = with_draw},

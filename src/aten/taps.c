@@ -31,11 +31,38 @@ Expr *cubic_far(Expr *x, double a) {
     return plus(multiply(plus(multiply(plus(times(x, a), -5 * a), x), 8 * a), x), -4 * a);
 }
 
+static const double CUBIC_SLOPE = -0.75;
+
 Taps taps_around(int count, Expr *fraction) {
-    const double a = -0.75;
+    const double a = CUBIC_SLOPE;
     Expr *rest = subtract(like(fraction, 1), fraction);
     if (count == 2)
         return (Taps){2, .weight = {rest, fraction}};
     return (Taps){4, .weight = {cubic_far(plus(fraction, 1), a), cubic_near(fraction, a), cubic_near(rest, a),
                                 cubic_far(plus(rest, 1), a)}};
+}
+
+static Expr *cubic_near_slope(Expr *x, double a) {
+    return multiply(plus(times(x, 3 * (a + 2)), -2 * (a + 3)), x);
+}
+
+static Expr *cubic_far_slope(Expr *x, double a) {
+    return plus(multiply(plus(times(x, 3 * a), -10 * a), x), 8 * a);
+}
+
+Taps taps_slopes(int count, Expr *fraction) {
+    const double a = CUBIC_SLOPE;
+    Expr *rest = subtract(like(fraction, 1), fraction);
+    if (count == 2)
+        return (Taps){2, .weight = {like(fraction, -1), like(fraction, 1)}};
+    return (Taps){4,
+                  .weight = {cubic_far_slope(plus(fraction, 1), a), cubic_near_slope(fraction, a),
+                             negate(cubic_near_slope(rest, a)), negate(cubic_far_slope(plus(rest, 1), a))}};
+}
+
+Expr *taps_choose(Expr *const *values, int count, Expr *tap) {
+    Expr *chosen = values[0];
+    for (int i = 1; i < count; i++)
+        chosen = expr_select(equal(tap, like(tap, i)), values[i], chosen);
+    return chosen;
 }

@@ -14,6 +14,10 @@ typedef struct Taps {
 
 // The weights of 2 (linear) or 4 (cubic) pixels, for a point `fraction` of the way between the middle two.
 Taps taps_around(int count, Expr *fraction);
+// The same, but the weights are the derivatives by `fraction`.
+Taps taps_slopes(int count, Expr *fraction);
+// The one of `count` values that the index `tap` picks.
+Expr *taps_choose(Expr *const *values, int count, Expr *tap);
 // The weighted sum over every combination of taps. `image` is [images, channels, spatial...], `taps` has an
 // entry for each spatial dimension, and `index` picks the image and channel.
 Expr *taps_blend(Node *image, const Taps *taps, const Dims *index);

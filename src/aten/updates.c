@@ -184,23 +184,6 @@ static void index_put(Call *call) {
     overwrite_or_add(call, self, &update, value);
 }
 
-static void embedding_backward(Call *call) {
-    Node *indices = call_node(call, "indices");
-    int rank = indices->sizes.rank;
-    Node *gradient = call_node_of_rank(call, "grad_output", rank + 1, rank + 1);
-    call_require(call, call->sizes.rank == 2, "it should give a matrix");
-    call_require(call, !call_flag(call, "scale_grad_by_freq", false), "it scales by frequency");
-    Rows rows = rows_along(call->graph, &gradient->sizes, (1U << rank) - 1);
-    Dims place = dims_slice(&rows.index, 0, rank);
-    Expr *token = expr_cast(node_load(indices, &place), DTYPE_I64);
-    Lookup lookup = {.index = {2, {NULL, rows.index.at[rank]}}};
-    lookup_set(&lookup, 0, token, call->sizes.at[0], false);
-    Update update = {rows, lookup.index,
-                     both(lookup.valid, unequal(token, call_number(call, "padding_idx", DTYPE_I64, -1)))};
-    Node *zeros = graph_map(call->graph, &call->sizes, expr_integer(call->pool, call->math, 0));
-    call_return(call, 0, combine(zeros, &update, OP_ADD, rows_element(&rows, gradient)));
-}
-
 static void put(Call *call) {
     Node *self = shape_flatten(call_node(call, "self")), *indices = shape_flatten(call_node(call, "index"));
     Rows rows = rows_along(call->graph, &indices->sizes, 1);
@@ -243,6 +226,5 @@ const Lowering update_lowerings[] = {
     {"_index_put_impl", .lower = index_put},
     {"put", .lower = put},
     {"masked_scatter_backward", .lower = masked_scatter_backward},
-    {"embedding_dense_backward", .lower = embedding_backward},
     {0},
 };

@@ -1,0 +1,116 @@
+#include "aten/recurrence.h"
+
+#include "aten/compose.h"
+#include "aten/shapes.h"
+
+// ---- time ----
+
+Clock clock_start(const Recurrence *recurrence, bool reverse) {
+    enum { MAX_STEPS = 4096 };
+    Expr *length = recurrence->inputs->sizes.at[0];
+    call_require(recurrence->call, length->high > 0 && length->high <= MAX_STEPS,
+                 "its length is not known to be at most 4096");
+    Node *count = graph_map(recurrence->call->graph, &(Dims){0}, expr_integer(length->pool, DTYPE_I64, -1));
+    return (Clock){length, reverse, length->high, .count = count};
+}
+
+bool clock_tick(Clock *clock) {
+    if (!clock->remaining--)
+        return false;
+    Graph *graph = clock->count->graph;
+    Node *next = graph_map(graph, &(Dims){0}, plus(shape_element(clock->count), 1));
+    clock->count = graph_pin(graph, next, &(Dims){0});
+    Expr *count = shape_element(clock->count), *length = expr_cast(clock->length, DTYPE_I64);
+    clock->position =
+        expr_position(clock->reverse ? subtract(plus(length, -1), count) : count, clock->length);
+    clock->is_real = clock->length->op == OP_CONSTANT ? expr_bool(graph->pool, true) : less(count, length);
+    return true;
+}
+
+static Node *part_at(Node *all, Expr *position) {
+    Dims sizes = shape_remove(&all->sizes, 0), axes = dims_axes(&sizes),
+         index = dims_insert(&axes, 0, position);
+    return graph_map(all->graph, &sizes, node_load_if(all, &index, is_positive(all->sizes.at[0])));
+}
+
+Node *clock_read(const Clock *clock, Node *all) {
+    return part_at(all, clock->position);
+}
+
+Node *clock_write(const Clock *clock, Node *all, Node *part) {
+    Dims sizes = dims_insert(&part->sizes, 0, clock->length), axes = dims_axes(&part->sizes);
+    Loop loop = {part->sizes,         axes.rank,
+                 shape_element(part), dims_insert(&axes, 0, clock->position),
+                 clock->is_real,      .overwrite = true};
+    return graph_scatter(part->graph, all ? all : graph_empty(part->graph, part->dtype, &sizes), &loop);
+}
+
+// ---- cells ----
+
+static Expr *sigmoid(Expr *x) {
+    return reciprocal(plus(expr_unary(OP_EXP, negate(x)), 1));
+}
+
+Gates gates_of(Cell cell, Node *inputs, Node *recalled) {
+    int last = inputs->sizes.rank - 1;
+    Gates gates = {cell == CELL_LSTM ? 4 : cell == CELL_GRU ? 3 : 1, .sizes = inputs->sizes};
+    Expr *units = floor_divide(inputs->sizes.at[last], expr_index(inputs->graph->pool, gates.count));
+    gates.sizes.at[last] = units;
+    for (int i = 0; i < gates.count; i++) {
+        Dims index = dims_axes(&gates.sizes);
+        index.at[last] = add(index.at[last], times(units, i));
+        bool is_candidate = i == (cell == CELL_LSTM ? LSTM_CANDIDATE : gates.count - 1);
+        Expr *own = gates.recalled = widen(node_load(recalled, &index));
+        if (cell == CELL_GRU && is_candidate)
+            own = multiply(own, gates.at[GRU_RESET]);
+        Expr *sum = add(widen(node_load(inputs, &index)), own);
+        gates.at[i] = cell == CELL_RELU ? maximum(sum, like(sum, 0))
+                      : is_candidate    ? expr_unary(OP_TANH, sum)
+                                        : sigmoid(sum);
+    }
+    return gates;
+}
+
+// Pinned, so that nothing of one step is fused into the next and all steps stay alike.
+static Node *state_node(const Call *call, const Dims *sizes, Expr *element) {
+    Dims strides = dims_contiguous_strides(sizes);
+    return graph_pin(call->graph, graph_map(call->graph, sizes, expr_cast(element, call->dtype)), &strides);
+}
+
+State recurrence_step(const Recurrence *recurrence, Node *inputs, State state) {
+    const Call *call = recurrence->call;
+    call_require(call, dtype_is_float(call->dtype), "its result is not a float");
+    Gates gates = gates_of(recurrence->cell, inputs,
+                           compose_linear(call, state.hidden, recurrence->weight, recurrence->bias));
+    Expr *hidden = gates.at[0];
+    if (recurrence->cell == CELL_GRU) {
+        Expr *change = subtract(round_to(shape_element(state.hidden), call->dtype), gates.at[GRU_CANDIDATE]);
+        hidden = add(multiply(change, gates.at[GRU_UPDATE]), gates.at[GRU_CANDIDATE]);
+    } else if (recurrence->cell == CELL_LSTM) {
+        Expr *kept = multiply(gates.at[LSTM_FORGET], expr_cast(shape_element(state.memory), call->math));
+        state.memory = state_node(call, &gates.sizes,
+                                  add(kept, multiply(gates.at[LSTM_INPUT], gates.at[LSTM_CANDIDATE])));
+        hidden = multiply(gates.at[LSTM_OUTPUT], expr_unary(OP_TANH, widen(shape_element(state.memory))));
+    }
+    state.hidden = state_node(call, &gates.sizes, hidden);
+    if (recurrence->projection)
+        state.hidden = compose_linear(call, state.hidden, recurrence->projection, NULL);
+    return state;
+}
+
+State recurrence_run(const Recurrence *recurrence) {
+    State state = recurrence->first, states = {0};
+    for (Clock clock = clock_start(recurrence, recurrence->reverse); clock_tick(&clock);) {
+        state = recurrence_step(recurrence, clock_read(&clock, recurrence->inputs), state);
+        states.hidden = clock_write(&clock, states.hidden, state.hidden);
+        if (state.memory)
+            states.memory = clock_write(&clock, states.memory, state.memory);
+    }
+    return states;
+}
+
+State recurrence_last(const Recurrence *recurrence, State states) {
+    Expr *length = states.hidden->sizes.at[0], *first = like(length, 0);
+    Expr *position = recurrence->reverse ? first : maximum(plus(length, -1), first);
+    return (State){part_at(states.hidden, position), states.memory ? part_at(states.memory, position) : NULL};
+}
