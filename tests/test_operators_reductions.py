@@ -210,3 +210,20 @@ def test_likelihood_losses(path):
     labels = torch.randint(7, (5, 3))
     labels[2] = -100
     check(fn, sample(5, 7, 3), labels, sample(7).exp(), **path)
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_statistics_of_long_columns(dynamic):
+    def statistics(x, weight):
+        image = x + 1
+        return (
+            torch.nn.functional.group_norm(image, 5, weight),
+            image.var((0, 2, 3)),
+            x.amax((2, 3)),
+            x[:, :, 1:, ::2].argmin(2),
+            x.permute(0, 2, 3, 1).flatten(0, 2).softmax(0),
+            (x > 0).sum((0, 3)),
+        )
+
+    x = torch.randn(2, 15, 263, 37).contiguous(memory_format=torch.channels_last)
+    check(statistics, x, torch.randn(15), dynamic=dynamic)

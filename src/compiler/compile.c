@@ -56,6 +56,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
         graph = pad_matmuls(graph);
     } else {
         graph = fold_query_heads(graph);
+        graph = split_column_statistics(graph, compilation->target);
         graph = pack_weights(graph, compilation->target, compilation->options.single_copy);
     }
     graph = split_reductions(graph, compilation->target);

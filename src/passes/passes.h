@@ -25,6 +25,8 @@ Graph *fold_query_heads(const Graph *graph);
 // Narrow weights, and those that meet only a few rows, are left with each column contiguous instead; with
 // `never_panels`, so are those of every matmul.
 Graph *pack_weights(const Graph *graph, const Target *target, bool never_panels);
+// On the CPU: reduces long columns a few rows at a time, so that memory is read in order.
+Graph *split_column_statistics(const Graph *graph, const Target *target);
 // Reduces a few long rows in two steps, so that the first has enough rows for every thread.
 Graph *split_reductions(const Graph *graph, const Target *target);
 

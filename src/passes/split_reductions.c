@@ -1,3 +1,5 @@
+#include "passes/split_reductions.h"
+
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -54,24 +56,16 @@ static int64_t piece_length(const Expr *extent, int64_t wanted) {
     return wanted;
 }
 
-static Node *rewrite(Rewriter *rewriter, const Node *node) {
-    const Dims *domain = &node->loop.domain;
-    int parallel = node->loop.parallel;
-    if (node->kind != NODE_REDUCE || domain->rank == BRAZE_MAX_RANK)
-        return NULL;
-    const Target *target = rewriter->context;
-    Policy policy = target->id != TARGET_CUDA ? ON_CPU : runs_down_columns(node) ? GPU_COLUMNS : GPU_ROWS;
-    if (example_points(domain, 0, parallel) > policy.few_rows ||
-        example_points(domain, parallel, domain->rank) < policy.long_row)
-        return NULL;
+Node *reduce_in_pieces(Graph *graph, const Loop *loop, int kept, int64_t piece) {
+    const Dims *domain = &loop->domain;
+    Dtype dtype = loop->body->dtype;
     // The axes before `cut` become parallel, and `cut` itself is divided into pieces.
-    int cut = parallel;
-    while (example_points(domain, cut + 1, domain->rank) > policy.piece)
+    int cut = kept;
+    while (example_points(domain, cut + 1, domain->rank) > piece)
         cut++;
-    Graph *graph = rewriter->to;
     Expr *extent = domain->at[cut];
-    Expr *length = expr_index(
-        graph->pool, piece_length(extent, policy.piece / example_points(domain, cut + 1, domain->rank)));
+    Expr *length =
+        expr_index(graph->pool, piece_length(extent, piece / example_points(domain, cut + 1, domain->rank)));
     Dims pieces = dims_slice(domain, 0, cut);
     dims_push(&pieces, expr_ceil_div(extent, length));
     dims_push(&pieces, length);
@@ -83,13 +77,27 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     for (int i = 0; i < domain->rank; i++)
         dims_push(&index,
                   i == cut ? expr_add(expr_mul(axes.at[i], length), axes.at[i + 1]) : axes.at[i + (i > cut)]);
-    Op combine = node->loop.combine;
+    Op combine = loop->combine;
     Expr *inside = expr_binary(OP_LT, index.at[cut], extent);
-    Expr *value = expr_substitute(rewriter_expression(rewriter, node->loop.body), &index, inside);
-    Expr *identity = expr_constant(graph->pool, node->dtype, scalar_identity(combine, node->dtype));
+    Expr *value = expr_substitute(loop->body, &index, inside);
+    Expr *identity = expr_constant(graph->pool, dtype, scalar_identity(combine, dtype));
     Node *partial = graph_reduce(graph, combine, &pieces, cut + 1, expr_select(inside, value, identity));
     axes = dims_axes(&partial->sizes);
-    return graph_reduce(graph, combine, &partial->sizes, parallel, node_load(partial, &axes));
+    return graph_reduce(graph, combine, &partial->sizes, loop->parallel, node_load(partial, &axes));
+}
+
+static Node *rewrite(Rewriter *rewriter, const Node *node) {
+    const Dims *domain = &node->loop.domain;
+    int parallel = node->loop.parallel;
+    if (node->kind != NODE_REDUCE || domain->rank == BRAZE_MAX_RANK)
+        return NULL;
+    const Target *target = rewriter->context;
+    Policy policy = target->id != TARGET_CUDA ? ON_CPU : runs_down_columns(node) ? GPU_COLUMNS : GPU_ROWS;
+    if (example_points(domain, 0, parallel) > policy.few_rows ||
+        example_points(domain, parallel, domain->rank) < policy.long_row)
+        return NULL;
+    Node copy = rewriter_prototype(rewriter, node);
+    return reduce_in_pieces(rewriter->to, &copy.loop, parallel, policy.piece);
 }
 
 Graph *split_reductions(const Graph *graph, const Target *target) {

@@ -1,0 +1,133 @@
+// Statistics of the columns of a large tensor, such as a norm's of a channels-last image. One kernel would
+// walk down each column in turn, and use a few bytes of every cache line. So a few rows are combined at a
+// time.
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+#include "passes/split_reductions.h"
+
+enum { LONG_COLUMN = 256, LARGE_TENSOR = 1 << 16, PIECE_ROWS = 32 };
+
+typedef struct Columns {
+    int lanes;
+    // By node id: the dimensions that will run along memory. There are several if a view has split one.
+    uint32_t *inner_dimensions;
+} Columns;
+
+// The read that a node's layout follows.
+static const Expr *main_load(const Node *node) {
+    const Expr *best = NULL;
+    ExprList expressions = node_expressions(node);
+    FOR_EACH (at, expressions)
+        if ((*at)->op == OP_LOAD &&
+            (!best || __builtin_popcount((*at)->axes) > __builtin_popcount(best->axes)))
+            best = *at;
+    return best;
+}
+
+static uint32_t inner_axes(const Columns *columns, const Node *node) {
+    const Expr *load = main_load(node);
+    Dims indices = load ? load_indices(load) : (Dims){0};
+    uint32_t axes = 0;
+    for (int i = 0; i < indices.rank; i++)
+        if (columns->inner_dimensions[load->node->id] & 1U << i)
+            axes |= indices.at[i]->axes;
+    return axes;
+}
+
+// Layouts are not chosen yet, so this foresees them.
+static uint32_t inner_dimensions(const Columns *columns, const Node *node) {
+    uint32_t dimensions = 0, axes = node_has_loop(node) ? inner_axes(columns, node) : 0;
+    if (!node->pinned && node_is_routine(node))
+        return 1U << (node_has_window(node) ? 1 : node->sizes.rank - 1);
+    for (int i = 0; i < node->sizes.rank; i++)
+        if (node->pinned ? expr_is(node->strides.at[i], 1) : axes && node->loop.index.at[i]->axes & axes)
+            dimensions |= 1U << i;
+    return dimensions;
+}
+
+// Whether the axes other than these make long columns.
+static bool repeats_often(const Dims *domain, uint32_t axes) {
+    int64_t all = 1, others = 1;
+    for (int i = 0; i < domain->rank; i++) {
+        all *= expr_example(domain->at[i]);
+        others *= axes & 1U << i ? 1 : expr_example(domain->at[i]);
+    }
+    return all >= LARGE_TENSOR && others >= LONG_COLUMN;
+}
+
+// The extents of these axes, and what each axis of the domain becomes in a loop over them alone.
+static Dims select_axes(const Dims *domain, uint32_t axes, Dims *renamed) {
+    Dims extents = {0};
+    *renamed = (Dims){0};
+    for (int i = 0; i < domain->rank; i++) {
+        bool kept = axes & 1U << i;
+        dims_push(renamed,
+                  kept ? expr_axis(extents.rank, domain->at[i]) : expr_index(domain->at[i]->pool, 0));
+        if (kept)
+            dims_push(&extents, domain->at[i]);
+    }
+    return extents;
+}
+
+typedef struct Spreader {
+    Graph *graph;
+    const Dims *domain;
+    uint32_t inner, innermost;
+} Spreader;
+
+// A group's statistic is written out for each of its channels. A vector can then span several groups.
+static Expr *spread_over_channels(Expr *load, void *context) {
+    const Spreader *spreader = context;
+    uint32_t axes = load->axes | spreader->inner;
+    if (load->op != OP_LOAD || !(load->axes & spreader->inner) || load->axes & spreader->innermost ||
+        !expr_is(load->args[0], true) || !repeats_often(spreader->domain, axes))
+        return load;
+    Dims renamed, sizes = select_axes(spreader->domain, axes, &renamed), index = {0};
+    Dims strides = dims_contiguous_strides(&sizes);
+    Node *spread = graph_map(spreader->graph, &sizes, expr_substitute(load, &renamed, NULL));
+    for (int i = 0; i < spreader->domain->rank; i++)
+        if (axes & 1U << i)
+            dims_push(&index, expr_axis(i, spreader->domain->at[i]));
+    return node_load(graph_pin(spreader->graph, spread, &strides), &index);
+}
+
+// The inner axes join the parallel ones for the first step.
+static Node *reduce_columns(Graph *graph, const Loop *loop, uint32_t kept) {
+    Loop ordered = {.parallel = loop->parallel, .combine = loop->combine};
+    Dims renamed = {.rank = loop->domain.rank};
+    for (int outer = 0; outer < 2; outer++)
+        for (int i = 0; i < loop->domain.rank; i++)
+            if (((kept & 1U << i) == 0) == outer) {
+                renamed.at[i] = expr_axis(ordered.domain.rank, loop->domain.at[i]);
+                dims_push(&ordered.domain, loop->domain.at[i]);
+            }
+    ordered.body = expr_substitute(loop->body, &renamed, NULL);
+    return reduce_in_pieces(graph, &ordered, __builtin_popcount(kept), PIECE_ROWS);
+}
+
+static Node *rewrite(Rewriter *rewriter, const Node *node) {
+    const Columns *columns = rewriter->context;
+    const Dims *domain = &node->loop.domain;
+    if ((node->kind != NODE_REDUCE && node->kind != NODE_MAP) || domain->rank == BRAZE_MAX_RANK)
+        return NULL;
+    uint32_t inner = inner_axes(columns, node), rows = (1U << node->loop.parallel) - 1;
+    bool reduces = node->kind == NODE_REDUCE;
+    if (!(inner & rows) || !repeats_often(domain, reduces ? inner | rows : inner))
+        return NULL;
+    int last = 31 - __builtin_clz(inner);
+    bool spreads = inner != 1U << last && expr_example(domain->at[last]) % columns->lanes != 0;
+    if (!spreads && !reduces)
+        return NULL;
+    Node copy = rewriter_prototype(rewriter, node);
+    if (spreads)
+        copy.loop.body = expr_rewrite(copy.loop.body, &(Map){0}, spread_over_channels,
+                                      &(Spreader){rewriter->to, domain, inner, 1U << last});
+    return reduces ? reduce_columns(rewriter->to, &copy.loop, inner | rows) : graph_add(rewriter->to, &copy);
+}
+
+Graph *split_column_statistics(const Graph *graph, const Target *target) {
+    Columns columns = {target->vector_bytes / 4, NEW_ARRAY(graph->arena, uint32_t, graph->nodes.count)};
+    FOR_EACH (node, graph->nodes)
+        columns.inner_dimensions[(*node)->id] = inner_dimensions(&columns, *node);
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &columns});
+}
