@@ -124,13 +124,13 @@ def test_effects_keep_their_order(capfd, reference):
     assert capfd.readouterr().out.split() == ["first", "second"] * 2
 
 
-def test_cond(graphs, reference):
+def test_cond_on_tensors_that_only_pytorch_can_read(graphs, reference):
     def fn(x):
-        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * 3, (x + 1,)) - 1
+        return torch.cond(x.sum() > 0, lambda z: z.abs(), lambda z: z.real * 3, (x + 1j,)) - 1
 
     compiled = compile_whole(fn, fallback=True, reference=reference)
     for sign in (1, -1):
-        assert_same(compiled, fn, (sign * torch.rand(4)).requires_grad_())
+        assert_same(compiled, fn, sign * torch.rand(4))
     assert "higher_order.cond" in graphs()[0].fallback_ops
 
 

@@ -33,6 +33,10 @@ typedef struct braze_symbol {
     bool real;
     // Set by a call while the program runs, instead of by the caller before.
     bool late;
+    // For a late one: the call is the next to be added, and Braze may compute the value instead of leaving
+    // the call to the host. Only for the CPU. docs/architecture.md describes such calls, and branches and
+    // loops.
+    bool read_back;
 } braze_symbol;
 
 // A tensor as eager PyTorch would lay it out.
@@ -83,7 +87,7 @@ typedef struct braze_operation {
     // The tensors returned, lists flattened, with anything that is not a tensor left out.
     const braze_type *results;
     int32_t result_count;
-    // Whether the call sets late symbols, which leaves it to the host.
+    // Whether the call sets late symbols. That leaves it to the host, unless they are read back.
     bool defines_symbols;
     // Whether eager runs it on a GPU, where a few operators pick other elements than on the CPU.
     bool on_gpu;
@@ -98,6 +102,11 @@ void braze_graph_destroy(braze_graph *graph);
 braze_size braze_graph_constant(braze_graph *graph, int64_t value);
 braze_size braze_graph_symbol(braze_graph *graph, const braze_symbol *symbol);
 braze_size braze_graph_size(braze_graph *graph, braze_size_operator op, braze_size left, braze_size right);
+// Numbers that can be arguments, but no part of a size. `function` is SymPy's or PyTorch's name for it, such
+// as "LessThan" or "FloatTrueDiv"; an unknown one gives BRAZE_UNSUPPORTED.
+braze_size braze_graph_real(braze_graph *graph, double value);
+braze_size braze_graph_function(braze_graph *graph, const char *function, const braze_size *operands,
+                                int32_t count);
 
 // A frozen input keeps its value from braze_program_prepare on, unless the graph itself writes to it.
 braze_value braze_graph_input(braze_graph *graph, const braze_type *type, bool frozen);

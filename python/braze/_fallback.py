@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,6 +45,7 @@ class Fallback:
         self._kwargs = _builder(call.kwargs, positions)
         self._result_paths = call.result_paths
         self._stage = call.stage
+        self._read_back = call.read_back
         # A wait returns the result of its collective, which nothing else reads.
         self._may_return_operand = str(call.target).startswith("_c10d_functional.wait_tensor")
         self._layouts = [
@@ -54,7 +56,11 @@ class Fallback:
             and str(call.target).startswith(_NEED_TRACED_STRIDES)
         ]
 
-    def __call__(self, operands: Sequence[Any], wanted: Sequence[bool], values: Values) -> list[Any]:
+    def __call__(
+        self, operands: Sequence[Any], wanted: Sequence[bool], values: Values, symbols: bytes
+    ) -> list[Any]:
+        for number, name, real in self._read_back:
+            (values[name],) = struct.unpack_from("d" if real else "q", symbols, 8 * number)
         if self._transfers:
             operands = self._transfers.before(operands)
         if self._layouts:

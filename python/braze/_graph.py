@@ -4,16 +4,16 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _layout, _native, _torch
+from braze import _flow, _layout, _native, _torch
 from braze._errors import Origins, UnsupportedError
-from braze._sizes import Sizes, Stage, simplify
+from braze._sizes import ReadBack, Sizes, Stage, simplify
 from braze._torch import Symbolic
 
 # The indices that lead to one item of nested lists.
@@ -47,6 +47,7 @@ class Call:
     # Where the tensors, and then the symbolic numbers, lie in what the call returns.
     result_paths: list[Path]
     stage: Stage | None
+    read_back: ReadBack
 
 
 @functools.lru_cache(maxsize=1024)
@@ -71,6 +72,10 @@ def _replace_tensors(result: object, values: Iterator[Value]) -> object:
     return next(values) if isinstance(result, torch.Tensor) else simplify(result)
 
 
+def _own_call() -> None:
+    raise UnsupportedError("PyTorch has no operator for this part of a branch or a loop")
+
+
 def find_device(module: GraphModule) -> torch.device:
     """The first GPU that has one of the graph's tensors, or else the CPU."""
     fakes = (fake for node in module.graph.nodes for _, fake in _leaves(node.meta.get("val")))
@@ -87,12 +92,21 @@ class Graph:
     """A graph in C, and what running it takes from the FX graph."""
 
     def __init__(
-        self, module: GraphModule, device: torch.device, frozen: Collection[int], fallback: bool = True
+        self,
+        module: GraphModule,
+        device: torch.device,
+        frozen: Collection[int],
+        fallback: bool = True,
+        flow: bool = False,
     ) -> None:
-        """`frozen` holds the positions of the arguments that keep their values."""
+        """`frozen` holds the positions of the arguments that keep their values.
+
+        Without `flow`, branches, loops and the operators whose sizes depend on data are left to PyTorch.
+        """
+        self._has_flow = flow
         self.device = device
         self.native = _native.graph_create()
-        self.sizes = Sizes(self.native)
+        self.sizes = Sizes(self.native, self._define if flow else None)
         self.origins = Origins(device != _layout.CPU)
         self.calls: list[Call] = []
         # The inputs in C are the arguments at these positions, followed by the constants and any seed.
@@ -100,19 +114,71 @@ class Graph:
         self.constants: list[torch.Tensor] = []
         # Each is a Value, a symbolic number or a constant.
         self.outputs: list[object] = []
-        # What each FX node has become.
+        # The positions of those that are numbers in 0-d tensors.
+        self.numbers: list[int] = []
+        # What each FX node has become, and the one that is being added.
         self.nodes: dict[Node, Any] = {}
+        self._node: Node = module.graph.output_node()
 
         self._add_arguments(module.graph.find_nodes(op="placeholder"), frozen)
+        self._add_outputs(self._add_body(module))
+        self.is_seeded = makes_random_numbers(device, fallback) and _native.graph_seed(self.native)
+
+    def _add_body(self, module: GraphModule) -> Any:
+        """Returns what the module does."""
+        outer = self._node
         self._add_attributes(module)
         for node in module.graph.nodes:
             if node.op == "call_function":
+                self._node = node
                 self.nodes[node] = self._add_call(node)
-            elif node.op == "output":
-                self._add_outputs(node)
-            elif node not in self.nodes:
+            elif node.op != "output" and node not in self.nodes:
                 raise UnsupportedError(f"the graph calls {node.target}, which is not an operator")
-        self.is_seeded = makes_random_numbers(device, fallback) and _native.graph_seed(self.native)
+        self._node = outer
+        return self._resolve(module.graph.output_node().args[0])
+
+    def inline(self, module: GraphModule, operands: Sequence[Any]) -> list[Any]:
+        """Adds the calls of a branch or of a loop's body, and returns its results."""
+        for node, operand in zip(module.graph.find_nodes(op="placeholder"), operands, strict=True):
+            fake = node.meta.get("val")
+            if isinstance(fake, Symbolic) and not self.sizes.is_known(fake):
+                operand = self.read_number(operand, fake)
+            elif isinstance(fake, Symbolic):
+                operand = simplify(fake)
+            elif isinstance(operand, Value) and operand.storage is not None and fake is not None:
+                operand = replace(operand, fake=fake, storage=_torch.storage_identity(fake))
+            self.nodes[node] = operand
+        return [item for _, item in _leaves(self._add_body(module))]
+
+    def add_own(self, name: str, fakes: Any = (), /, **arguments: object) -> Any:
+        """Adds a call that the FX graph lacks. Its results are like `fakes`, in storages of their own."""
+        return self._record(name, _own_call, (), {}, arguments, fakes)
+
+    def hold_number(self, number: Any) -> Value:
+        """The number in a 0-d tensor."""
+        kinds = (
+            (torch.SymBool | bool, torch.bool),
+            (torch.SymInt | int, torch.int64),
+            (object, torch.float64),
+        )
+        dtype = next(dtype for kind, dtype in kinds if isinstance(number, kind))
+        value: Value = self.add_own(
+            "aten.scalar_tensor.default", torch.empty((), dtype=dtype, device="cpu"), s=number
+        )
+        return value
+
+    def read_number(self, source: object, number: Symbolic) -> Any:
+        """Binds the symbolic number to another, or to a 0-d tensor's element."""
+        return self.add_own("braze.define.default", number, self=source)
+
+    def _define(self, number: int, symbol: int) -> None:
+        handles = {"self": (_native.ARGUMENT_SIZE, number), "result": (_native.ARGUMENT_SIZE, symbol)}
+        self._submit(
+            Call(self._node.name, _own_call, (), {}, [], [], [], None, ()),
+            "braze.define.default",
+            handles,
+            True,
+        )
 
     def _add_arguments(self, nodes: list[Node], frozen: Collection[int]) -> None:
         fakes = [node.meta.get("val") for node in nodes]
@@ -190,6 +256,8 @@ class Graph:
         schema = _torch.describe_operator(target)
         if schema.is_size_arithmetic and isinstance(result, Symbolic | int | float):
             return simplify(result)
+        if self._has_flow and (add_flow := _flow.find(schema.name, node, self.device)):
+            return add_flow(self, list(result or ()), *args)
         if schema.is_mutable and not (schema.is_in_place and _native.operator_is_native(schema.name)):
             raise UnsupportedError(f"{schema.name} changes its argument in place")
         if result is None and node.users:
@@ -197,36 +265,62 @@ class Graph:
 
         named = dict(schema.arguments)
         named.update(zip(schema.arguments or map(str, range(len(args))), args, strict=False), **kwargs)
+        return self._record(schema.name, target, args, kwargs, named, result)
+
+    def _record(
+        self, name: str, target: Any, args: Any, kwargs: Any, named: dict[str, object], result: Any
+    ) -> object:
         operands: list[Value] = []
-        encoded = [self._encode(argument, operands) for argument in named.values()]
+        encoded = {key: self._encode(argument, operands) for key, argument in named.items()}
 
         leaves = list(_leaves(result))
         tensors = [leaf for leaf in leaves if isinstance(leaf[1], torch.Tensor)]
         numbers = [leaf for leaf in leaves if isinstance(leaf[1], Symbolic)]
         # Beside its tensors, an operator that Braze lowers returns only sizes of its arguments.
-        leaves = (
-            tensors if numbers and tensors and _native.operator_is_native(schema.name) else tensors + numbers
-        )
+        leaves = tensors if numbers and tensors and _native.operator_is_native(name) else tensors + numbers
+        known = len(self.sizes.read_back)
         stage = self.sizes.bind_results([item for _, item in leaves])
-        values = [self._describe(fake, operands) for _, fake in tensors]
-        types = [self._type(value) for value in values]
-
-        source = source_line(node.meta.get("stack_trace") or "")
-        on_gpu = any(fake.is_cuda for _, fake in tensors)
-        first = _native.graph_call(
-            self.native, schema.name, list(named), encoded, types, bool(stage), on_gpu, source
+        defines_symbols = len(self.sizes.read_back) > known if self._has_flow else bool(stage)
+        if self._has_flow and isinstance(result, Symbolic | int | float) and _native.operator_is_native(name):
+            number = simplify(result)
+            encoded["result"] = (
+                (_native.ARGUMENT_SIZE, self.sizes.result_handle(number))
+                if isinstance(number, Symbolic)
+                else number
+            )
+        values = [self._describe(fake, () if target is _own_call else operands) for _, fake in tensors]
+        paths = [path for path, _ in leaves]
+        call = Call(
+            self._node.name, target, args, kwargs, operands, values, paths, stage, self.sizes.read_back
         )
-        for handle, value in enumerate(values, first):
-            value.handle = handle
-            value.base = handle if value.base < 0 else value.base
-        self.origins.calls.append((schema.name, source))
-        self.calls.append(
-            Call(node.name, target, args, kwargs, operands, values, [path for path, _ in leaves], stage)
-        )
+        self._submit(call, name, encoded, defines_symbols)
         return _replace_tensors(result, iter(values))
 
-    def _add_outputs(self, node: Node) -> None:
-        self.outputs = list(self._resolve(node.args[0]))
+    def _submit(self, call: Call, name: str, arguments: Mapping[str, object], defines_symbols: bool) -> None:
+        types = [self._type(value) for value in call.results]
+        source = source_line(self._node.meta.get("stack_trace") or "")
+        on_gpu = any(value.fake.is_cuda for value in call.results)
+        first = _native.graph_call(
+            self.native,
+            name,
+            list(arguments),
+            list(arguments.values()),
+            types,
+            defines_symbols,
+            on_gpu,
+            source,
+        )
+        for handle, value in enumerate(call.results, first):
+            value.handle = handle
+            value.base = handle if value.base < 0 else value.base
+        self.origins.calls.append((name, source))
+        self.calls.append(call)
+
+    def _add_outputs(self, outputs: Sequence[object]) -> None:
+        self.numbers = [index for index, output in enumerate(outputs) if self.sizes.is_read_back(output)]
+        self.outputs = list(outputs)
+        for index in self.numbers:
+            self.outputs[index] = self.hold_number(outputs[index])
         for output in self.outputs:
             if isinstance(output, Value):
                 _native.graph_output(self.native, output.handle)

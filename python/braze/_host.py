@@ -40,7 +40,9 @@ class Host:
         self._fallbacks = fallbacks
         self._record = record
 
-    def call(self, number: int, operands: Sequence[Any], wanted: Sequence[bool], values: Values) -> list[Any]:
+    def call(
+        self, number: int, operands: Sequence[Any], wanted: Sequence[bool], values: Values, symbols: bytes
+    ) -> list[Any]:
         # The interpreter tells of its fallbacks only by making them.
         note_fallback(self._record, self._origins.calls[number][0])
-        return self._fallbacks[number](operands, wanted, values)
+        return self._fallbacks[number](operands, wanted, values, symbols)

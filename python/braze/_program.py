@@ -69,6 +69,23 @@ def _publish(
 def _compile(module: GraphModule, arguments: Arguments, options: Options, record: Metrics) -> _torch.Boxed:
     # The interpreter runs on the CPU, and leaves GPU tensors to PyTorch.
     device = _layout.CPU if options.reference else find_device(module)
+    if device == _layout.CPU:
+        try:
+            return _compile_for(device, True, module, arguments, options, record)
+        except UnsupportedError:
+            if not options.fallback:
+                raise
+    return _compile_for(device, False, module, arguments, options, record)
+
+
+def _compile_for(
+    device: torch.device,
+    flow: bool,
+    module: GraphModule,
+    arguments: Arguments,
+    options: Options,
+    record: Metrics,
+) -> _torch.Boxed:
     on_gpu = device != _layout.CPU
     target = _gpu.target(device) if on_gpu else options.target
     deterministic = on_gpu and torch.are_deterministic_algorithms_enabled()
@@ -80,7 +97,7 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
         if getattr(fakes[i], "device", None) == device
     }
     with _torch.real_tensors():
-        graph = Graph(module, device, arguments.frozen, options.fallback)
+        graph = Graph(module, device, arguments.frozen, options.fallback, flow)
         if on_gpu:
             _upload_constants(graph)
     if not record.is_forward:
@@ -112,7 +129,18 @@ def _compile(module: GraphModule, arguments: Arguments, options: Options, record
     host = Host(device, graph.origins, _fallbacks(graph, fallback_calls), frozen, record)
     mutated = {index for index, (flags, _) in enumerate(inputs) if flags & _native.INPUT_MUTATED}
     plan_run = _gpu.plan_runner(graph, mutated) if on_gpu else _native.plan_run
-    return _runner(graph, plan_run, plan, host, arguments.guarded)
+    function = _runner(graph, plan_run, plan, host, arguments.guarded)
+    return _unwrapping(function, graph.numbers) if graph.numbers else function
+
+
+def _unwrapping(function: _torch.Boxed, numbers: Sequence[int]) -> _torch.Boxed:
+    def run(args: list[Any]) -> list[Any]:
+        outputs = list(function(args))
+        for index in numbers:
+            outputs[index] = outputs[index].item()
+        return outputs
+
+    return run
 
 
 def _upload_constants(graph: Graph) -> None:

@@ -1,5 +1,6 @@
 """PyTorch's symbolic numbers as Braze sizes, and the Python code that gives the symbols their values."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from braze._torch import Symbolic
 
 # The symbols of one run, by name.
 Values = dict[str, Any]
+# Symbols that the program may set by itself: the number and name of each, and whether it is real.
+ReadBack = tuple[tuple[int, str, bool], ...]
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 # Stands in for the example of a size that depends on data.
@@ -83,11 +86,18 @@ def _readings(items: Sequence[object]) -> Iterator[tuple[str, Symbolic]]:
     return ((code.format(i, d), number) for code, i, d, number in numbers if isinstance(number, Symbolic))
 
 
+def _is_truth(expression: sympy.Basic) -> bool:
+    return expression.kind == sympy.core.kind.BooleanKind and not expression.is_Symbol
+
+
 class Sizes:
     """Nothing here compares or converts a symbolic number, which would add a guard."""
 
-    def __init__(self, graph: "_native.Graph") -> None:
+    def __init__(self, graph: "_native.Graph", define: Callable[[int, int], None] | None = None) -> None:
+        """`define` adds a call that gives a symbol a number's value. With it, late symbols are read back."""
         self.names: list[str] = []
+        self.read_back: ReadBack = ()
+        self._define = define
         self.arguments = Stage(0)
         self._graph = graph
         self._constants: dict[int, int] = {}
@@ -117,6 +127,30 @@ class Sizes:
                 self._constants[value] = _native.graph_constant(self._graph, value)
             return self._constants[value]
         return self._translate(_torch.expression(value), value, isinstance(value, torch.SymFloat))
+
+    def result_handle(self, value: Symbolic) -> int:
+        """For a call that returns the number, as an integer if it is a truth value."""
+        expression = _torch.expression(value)
+        if isinstance(expression, sympy.Eq) and expression.lhs.is_Symbol and expression.rhs == 1:
+            return self._translate(expression.lhs, value)
+        return self.handle(value)
+
+    def is_read_back(self, value: object) -> bool:
+        return isinstance(value, Symbolic) and self._is_read_back(_torch.expression(value))
+
+    def is_known(self, value: Symbolic) -> bool:
+        return all(symbol in self._stages for symbol in _torch.expression(value).free_symbols)
+
+    @contextlib.contextmanager
+    def region(self) -> Iterator[None]:
+        """What is set inside a branch or a loop is unknown after it."""
+        before = dict(self._handles), dict(self._stages), self.read_back
+        yield
+        self._handles, self._stages, self.read_back = before
+
+    def _is_read_back(self, expression: sympy.Basic) -> bool:
+        stages = (self._stages.get(symbol, self.arguments) for symbol in expression.free_symbols)
+        return self._define is not None and any(stage is not self.arguments for stage in stages)
 
     def check_known(self, value: Symbolic) -> None:
         self._check_known(_torch.expression(value))
@@ -168,7 +202,7 @@ class Sizes:
         late = stage is not self.arguments
         stage.lines.append(f"{name} = float({code})" if real else f"{name} = {code}")
         lowest, highest = _LOWEST, _HIGHEST
-        if expression.kind == sympy.core.kind.BooleanKind and not expression.is_Symbol:
+        if _is_truth(expression):
             lowest, highest = 0, 1
         elif not real:
             lower, upper = _torch.bounds(owner, expression)
@@ -180,8 +214,11 @@ class Sizes:
                 stage.lines.append(f"expect({condition}, {condition!r})")
         typical = min(max(_TYPICAL_SIZE if example is None or real else int(example), lowest), highest)
         self._examples[name] = example if real and example is not None else typical
+        read_back = late and self._define is not None
+        if read_back:
+            self.read_back += ((len(self.names), name, real),)
         self.names.append(name)
-        handle = _native.graph_symbol(self._graph, lowest, highest, typical, real, late)
+        handle = _native.graph_symbol(self._graph, lowest, highest, typical, real, late, read_back)
         self._handles[expression, real] = handle
         return handle
 
@@ -194,11 +231,47 @@ class Sizes:
         if head in ("Pow", "PowByNatural") and operands[1].is_Integer and 0 < operands[1] < 64:
             head, operands = "Mul", operands[:1] * int(operands[1])
         if real or head not in _OPERATORS or not all(operand.is_integer for operand in operands):
-            return self._derive(expression, owner, real)
+            return (self._compute if self._is_read_back(expression) else self._derive)(
+                expression, owner, real
+            )
         combine = functools.partial(_native.graph_size, self._graph, _OPERATORS[head])
         handle: int = functools.reduce(combine, (self._translate(operand, owner) for operand in operands))
         self._handles[expression, real] = handle
         return handle
+
+    def _operand(self, expression: sympy.Basic, owner: Symbolic) -> int:
+        if expression in (sympy.true, sympy.false):
+            return self.handle(int(bool(expression)))
+        if expression.is_Number and not expression.is_Integer:
+            return _native.graph_real(self._graph, float(expression))
+        return self._translate(expression, owner, not (expression.is_integer or _is_truth(expression)))
+
+    def _compute(self, expression: sympy.Basic, owner: Symbolic, real: bool) -> int:
+        """A function of what is read back. An integer gets a symbol, so that it can be a size."""
+        assert self._define is not None
+        self._check_known(expression)
+        apply = functools.partial(_native.graph_function, self._graph)
+        if real and expression.is_integer:
+            return apply("ToFloat", self._translate(expression, owner))
+        if isinstance(expression, sympy.Piecewise):
+            *cases, (last, _) = expression.args
+            handle = self._operand(last, owner)
+            for value, condition in reversed(cases):
+                handle = apply("Where", self._operand(condition, owner), self._operand(value, owner), handle)
+        else:
+            name = type(expression).__name__
+            handles = [self._operand(operand, owner) for operand in expression.args]
+            is_chain = len(handles) > 1 and name != "ITE"
+            handle = (
+                functools.reduce(functools.partial(apply, name), handles)
+                if is_chain
+                else apply(name, *handles)
+            )
+        if real or _is_truth(expression):
+            return handle
+        symbol = self._declare(f"derived{len(self.names)}", expression, owner, False, Stage(0), "", None)
+        self._define(handle, symbol)
+        return symbol
 
     def _derive(self, expression: sympy.Basic, owner: Symbolic, real: bool) -> int:
         """Makes a symbol of an expression that only Python can compute."""

@@ -86,6 +86,8 @@ PyObject *native_graph_create(PyObject *module, PyObject *unused);
 PyObject *native_graph_constant(PyObject *module, PyObject *args);
 PyObject *native_graph_symbol(PyObject *module, PyObject *args);
 PyObject *native_graph_size(PyObject *module, PyObject *args);
+PyObject *native_graph_real(PyObject *module, PyObject *args);
+PyObject *native_graph_function(PyObject *module, PyObject *args);
 PyObject *native_graph_input(PyObject *module, PyObject *args);
 PyObject *native_graph_call(PyObject *module, PyObject *args);
 PyObject *native_graph_seed(PyObject *module, PyObject *args);

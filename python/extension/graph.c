@@ -32,11 +32,16 @@ PyObject *native_graph_constant(PyObject *Py_UNUSED(module), PyObject *args) {
 PyObject *native_graph_symbol(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
     long long minimum, maximum, example;
-    int real, late;
-    if (!PyArg_ParseTuple(args, "O&LLLpp", parse_graph, &graph, &minimum, &maximum, &example, &real, &late))
+    int real, late, read_back;
+    if (!PyArg_ParseTuple(args, "O&LLLppp", parse_graph, &graph, &minimum, &maximum, &example, &real, &late,
+                          &read_back))
         return NULL;
-    braze_symbol symbol = {
-        .minimum = minimum, .maximum = maximum, .example = example, .real = real, .late = late};
+    braze_symbol symbol = {.minimum = minimum,
+                           .maximum = maximum,
+                           .example = example,
+                           .real = real,
+                           .late = late,
+                           .read_back = read_back};
     return PyLong_FromLong(braze_graph_symbol(graph, &symbol));
 }
 
@@ -46,6 +51,23 @@ PyObject *native_graph_size(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&iii", parse_graph, &graph, &op, &left, &right))
         return NULL;
     return PyLong_FromLong(braze_graph_size(graph, (braze_size_operator)op, left, right));
+}
+
+PyObject *native_graph_real(PyObject *Py_UNUSED(module), PyObject *args) {
+    braze_graph *graph;
+    double value;
+    if (!PyArg_ParseTuple(args, "O&d", parse_graph, &graph, &value))
+        return NULL;
+    return PyLong_FromLong(braze_graph_real(graph, value));
+}
+
+PyObject *native_graph_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    braze_graph *graph;
+    const char *name;
+    braze_size operands[3];
+    if (!PyArg_ParseTuple(args, "O&si|ii", parse_graph, &graph, &name, operands, operands + 1, operands + 2))
+        return NULL;
+    return PyLong_FromLong(braze_graph_function(graph, name, operands, (int32_t)PyTuple_Size(args) - 2));
 }
 
 // What a braze_type points to.

@@ -94,7 +94,7 @@ static bool provide(void *context, int32_t slot, braze_tensor *tensor) {
 
 // Returns the list of the call's results, of which only those that are wanted need be valid.
 static PyObject *call_host(Frame *frame, int32_t number, const int32_t *operands, int32_t operand_count,
-                           const int32_t *results, int32_t result_count) {
+                           const int32_t *results, int32_t result_count, const int64_t *symbols) {
     PyObject *tensors = PyTuple_New(operand_count);
     for (int32_t i = 0; tensors && i < operand_count; i++) {
         PyObject *tensor = load(frame, operands[i]);
@@ -104,14 +104,18 @@ static PyObject *call_host(Frame *frame, int32_t number, const int32_t *operands
     PyObject *wanted = tensors ? PyTuple_New(result_count) : NULL;
     for (int32_t i = 0; wanted && i < result_count; i++)
         PyTuple_SetItem(wanted, i, PyBool_FromLong(results[i] >= 0));
-    return PyObject_CallMethod(frame->host, "call", "iNNO", number, tensors, wanted, frame->values);
+    PyObject *bytes = wanted
+                          ? PyBytes_FromStringAndSize((const char *)symbols,
+                                                      frame->plan->symbol_count * (Py_ssize_t)sizeof *symbols)
+                          : NULL;
+    return PyObject_CallMethod(frame->host, "call", "iNNON", number, tensors, wanted, frame->values, bytes);
 }
 
 static bool call(void *context, int32_t number, const int32_t *operands, int32_t operand_count,
                  const int32_t *results, int32_t result_count, int64_t *symbols) {
     Frame *frame = context;
     PyEval_RestoreThread(frame->thread);
-    PyObject *tensors = call_host(frame, number, operands, operand_count, results, result_count);
+    PyObject *tensors = call_host(frame, number, operands, operand_count, results, result_count, symbols);
     bool ok = tensors && read_symbols(frame, symbols);
     for (int32_t i = 0; ok && i < result_count; i++) {
         PyObject *tensor = PyList_GetItem(tensors, i);

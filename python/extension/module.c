@@ -30,6 +30,8 @@ static PyMethodDef functions[] = {
     {"graph_constant", native_graph_constant, METH_VARARGS, NULL},
     {"graph_symbol", native_graph_symbol, METH_VARARGS, NULL},
     {"graph_size", native_graph_size, METH_VARARGS, NULL},
+    {"graph_real", native_graph_real, METH_VARARGS, NULL},
+    {"graph_function", native_graph_function, METH_VARARGS, NULL},
     {"graph_input", native_graph_input, METH_VARARGS, NULL},
     {"graph_call", native_graph_call, METH_VARARGS, NULL},
     {"graph_seed", native_graph_seed, METH_VARARGS, NULL},

@@ -1,4 +1,4 @@
-#include "aten/call.h"
+#include "aten/late.h"
 #include "aten/shapes.h"
 
 // Capture has already checked these, or used their answers.
@@ -10,13 +10,10 @@ static void assert_true(Call *call) {
     Node *self = call_node(call, "self");
     call_require(call, expr_is(dims_product(call->pool, &self->sizes), 1), "it does not have one element");
     const Dims scalar = {0};
-    Expr *holds = expr_cast(shape_element(shape_reshape(self, &scalar)), DTYPE_BOOL);
-    if (proven(holds))
-        return;
-    const char *message = call_string(call, "assert_msg", "an assertion failed");
-    Node *checked = graph_map(call->graph, &scalar,
-                              call_check(call, holds, invert(holds), BRAZE_ASSERTION_FAILED, message));
-    PUSH(call->graph->arena, call->graph->assertions, graph_pin(call->graph, checked, &scalar));
+    Expr *holds = call_is_number(call, "self")
+                      ? call_number(call, "self", DTYPE_BOOL, 0)
+                      : expr_cast(shape_element(shape_reshape(self, &scalar)), DTYPE_BOOL);
+    late_assert(call, holds, BRAZE_ASSERTION_FAILED, call_string(call, "assert_msg", "an assertion failed"));
 }
 
 const Lowering assertion_lowerings[] = {

@@ -1,5 +1,6 @@
 // The builder functions of braze/compiler.h: they check what they are given and keep a copy.
 #include "aten/call.h"
+#include "aten/numbers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +55,8 @@ static void check_integer_size(braze_graph *graph, braze_size handle) {
     const CapturedSize *size = &graph->sizes.items[handle];
     if (size->kind == SIZE_SYMBOL && graph->symbols.items[size->value].real)
         INVALID(graph, "symbol %lld is real, so it cannot be part of a size", (long long)size->value);
+    if (size->kind == SIZE_REAL || size->kind == SIZE_FUNCTION)
+        INVALID(graph, "number %d cannot be part of a size", handle);
 }
 
 static int32_t record_size(braze_graph *graph, const void *item) {
@@ -73,7 +76,27 @@ static int32_t record_symbol(braze_graph *graph, const void *item) {
     if (!symbol->real && symbol->minimum > symbol->maximum)
         INVALID(graph, "symbol %d has a minimum above its maximum", graph->symbols.count);
     PUSH(&graph->arena, graph->symbols, *symbol);
+    PUSH(&graph->arena, graph->setters, symbol->late && symbol->read_back ? graph->calls.count : -1);
     return record_size(graph, &(CapturedSize){.kind = SIZE_SYMBOL, .value = graph->symbols.count - 1});
+}
+
+typedef struct NewFunction {
+    const char *name;
+    const braze_size *operands;
+    int count;
+} NewFunction;
+
+static int32_t record_function(braze_graph *graph, const void *item) {
+    const NewFunction *function = item;
+    check_array(graph, function->operands, function->count, "operands");
+    int number = number_function_find(function->name, function->count);
+    if (number < 0)
+        arena_fail(&graph->arena, BRAZE_UNSUPPORTED,
+                   "Braze cannot compute %s of a number that depends on data", function->name);
+    braze_size operands[] = {-1, -1, -1};
+    for (int i = 0; i < function->count && i < COUNT_OF(operands); i++)
+        check_handle(graph, operands[i] = function->operands[i], graph->sizes.count, "sizes");
+    return record_size(graph, &(CapturedSize){SIZE_FUNCTION, number, operands[0], operands[1], operands[2]});
 }
 
 static const braze_size *copy_sizes(braze_graph *graph, const braze_size *sizes, int rank) {
@@ -280,7 +303,16 @@ braze_size braze_graph_symbol(braze_graph *graph, const braze_symbol *symbol) {
 }
 
 braze_size braze_graph_size(braze_graph *graph, braze_size_operator op, braze_size left, braze_size right) {
-    return submit(graph, record_size, &(CapturedSize){SIZE_OPERATION, op, left, right});
+    return submit(graph, record_size, &(CapturedSize){SIZE_OPERATION, op, left, right, 0});
+}
+
+braze_size braze_graph_real(braze_graph *graph, double value) {
+    return submit(graph, record_size, &(CapturedSize){SIZE_REAL, .value = (Scalar){.real = value}.integer});
+}
+
+braze_size braze_graph_function(braze_graph *graph, const char *function, const braze_size *operands,
+                                int32_t count) {
+    return submit(graph, record_function, function ? &(NewFunction){function, operands, count} : NULL);
 }
 
 braze_value braze_graph_input(braze_graph *graph, const braze_type *type, bool frozen) {

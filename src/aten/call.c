@@ -1,5 +1,6 @@
 #include "aten/call.h"
 
+#include "aten/flow.h"
 #include "aten/shapes.h"
 
 #include <string.h>
@@ -23,7 +24,7 @@ static bool has_only_empty_results(const Call *call) {
 void call_lower(Call *call) {
     const Lowering *lowering = call->lowering;
     call_require(call, call->result_count == 1 || !lowering->element, "it should have one result");
-    if (!has_only_empty_results(call)) {
+    if (lowering->steers || !has_only_empty_results(call)) {
         if (lowering->element)
             call_return_element(call, 0, lowering->element(call));
         else
@@ -52,7 +53,7 @@ void call_return_element(Call *call, int number, Expr *element) {
 
 Expr *call_check(const Call *call, Expr *value, Expr *failed, braze_code code, const char *message) {
     Fault *fault = NEW(call->graph->arena, Fault);
-    *fault = (Fault){code, message, call->graph->origin};
+    *fault = (Fault){code, message, call->graph->origin, call->flow && call->flow->regions.count};
     return expr_check(value, call->condition ? both(call->condition, failed) : failed, fault);
 }
 

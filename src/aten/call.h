@@ -66,6 +66,9 @@ typedef struct Lowering {
     bool reads_storage;
     // It has a use for the graph's seed: always, or unless "dropout_p" is zero.
     bool is_random, has_dropout;
+    // It is no operator of PyTorch, so the host cannot run it, and it is lowered even if its results are
+    // empty.
+    bool steers;
 } Lowering;
 
 typedef struct Randomness {
@@ -91,6 +94,8 @@ struct Call {
     Expr **size_table;
     Tensor *tensor_table;
     Randomness *randomness;
+    // See aten/flow.h.
+    struct Flow *flow;
 
     Tensor *results;
     int result_count;

@@ -4,13 +4,13 @@
 
 #include "aten/aten.h"
 
-typedef enum SizeKind { SIZE_CONSTANT, SIZE_SYMBOL, SIZE_OPERATION } SizeKind;
+typedef enum SizeKind { SIZE_CONSTANT, SIZE_SYMBOL, SIZE_OPERATION, SIZE_REAL, SIZE_FUNCTION } SizeKind;
 
 typedef struct CapturedSize {
     SizeKind kind;
-    // The constant, the symbol's number, or the braze_size_operator.
+    // The constant, the symbol's number, the braze_size_operator, a real's bits, or see aten/numbers.h.
     int64_t value;
-    braze_size left, right;
+    braze_size left, right, third;
 } CapturedSize;
 
 typedef struct CapturedInput {
@@ -41,6 +41,8 @@ struct braze_graph {
     Arena arena;
     braze_status status;
     LIST(braze_symbol) symbols;
+    // By symbol: the call that sets it if it is read back, and otherwise -1.
+    ValueList setters;
     LIST(CapturedSize) sizes;
     // Here `base` is never -1: the first tensor with a storage is its own base.
     LIST(braze_type) types;

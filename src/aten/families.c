@@ -14,6 +14,7 @@
     X(creation)        \
     X(distance)        \
     X(embedding)       \
+    X(flow)            \
     X(folding)         \
     X(foreach)         \
     X(fp8)             \
@@ -21,10 +22,12 @@
     X(histogram)       \
     X(indexing)        \
     X(integration)     \
+    X(late)            \
     X(linear_layer)    \
     X(logic)           \
     X(loss)            \
     X(margin_loss)     \
+    X(mask)            \
     X(matrix)          \
     X(noise)           \
     X(normalization)   \
@@ -43,6 +46,7 @@
     X(special)         \
     X(storage)         \
     X(unary)           \
+    X(unique)          \
     X(unpooling)       \
     X(update)          \
     X(view)            \

@@ -42,12 +42,14 @@ void aten_fingerprint(const braze_graph *graph, Text *text) {
         put_integer(text, symbol->late);
         put_integer(text, graph->infers_sharing ? symbol->example : 0);
     }
+    put_handles(text, graph->setters.items, graph->setters.count);
     put_integer(text, graph->sizes.count);
     FOR_EACH (size, graph->sizes) {
         put_integer(text, size->kind);
         put_integer(text, size->value);
         put_integer(text, size->left);
         put_integer(text, size->right);
+        put_integer(text, size->third);
     }
     put_integer(text, graph->types.count);
     FOR_EACH (type, graph->types) {

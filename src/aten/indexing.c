@@ -1,6 +1,8 @@
 // Reads at positions that come from data.
 #include "aten/indexing.h"
 
+#include "aten/late.h"
+#include "aten/masks.h"
 #include "aten/shapes.h"
 
 static const char out_of_range[] = "index out of range";
@@ -29,29 +31,76 @@ Expr *lookup_guard(const Call *call, const Lookup *lookup) {
                          : NULL;
 }
 
-static Node *indices_for(const Call *call, int dimension) {
-    return dimension < call_length(call, "indices") ? call_node_at(call, "indices", dimension) : NULL;
+static bool is_mask(const Node *indices) {
+    return indices && dtype_kind(indices->dtype) != KIND_SIGNED;
+}
+
+// A mask is listed for each of the dimensions that it covers.
+static void list_indices(const Call *call, int rank, Selection *selection) {
+    for (int i = 0, dimension = 0; i < call_length(call, "indices"); i++) {
+        Node *indices = call_node_at(call, "indices", i);
+        int covered = is_mask(indices) ? indices->sizes.rank : 1;
+        call_require(call, covered && dimension + covered <= rank, "its indices do not fit its dimensions");
+        while (covered--)
+            selection->indices[dimension++] = indices;
+    }
+}
+
+// How many positions the masks must pick, as the result, the other indices or the values tell. NULL if
+// nothing does. `after` dimensions follow the indices' shape.
+static Expr *mask_length(const Call *call, const Dims *shape, int after) {
+    if (!expr_is(shape->at[shape->rank - 1], 1) && call_has(call, "values"))
+        return shape->at[shape->rank - 1];
+    const Dims *sizes = call_has(call, "values") ? &call_node(call, "values")->sizes : &call->sizes;
+    Expr *size = sizes->rank > after ? sizes->at[sizes->rank - 1 - after] : NULL;
+    return size && expr_is(size, 1) && call_has(call, "values") ? NULL : size;
+}
+
+// Replaces each mask by the coordinates of the positions that it picks, and returns their number.
+static Expr *replace_masks(const Call *call, Selection *selection, int rank, Expr *length) {
+    for (int i = 0; i < rank; i++) {
+        Node *mask = selection->indices[i];
+        if (!is_mask(mask))
+            continue;
+        Expr *count = mask_count(call, mask);
+        if (!length) {
+            length = dims_product(call->pool, &mask->sizes);
+            selection->count = count;
+        }
+        late_settle(call, selection->count ? selection->count : length, count);
+        Node *positions = mask_positions(call, mask, length, 0);
+        for (int j = 0; j < mask->sizes.rank; j++)
+            selection->indices[i + j] = mask_coordinates(positions, &mask->sizes, j);
+    }
+    return length;
 }
 
 Selection selection_of(const Call *call) {
     const Dims *self = &call_node(call, "self")->sizes;
-    Dims shape = {0}, others = {0};
-    int begin = -1;
+    const Dims one = {1, {expr_index(call->pool, 1)}};
+    Selection selection = {.begin = -1};
+    Dims shape = {0}, *others = &selection.sizes;
+    bool has_mask = false;
+    list_indices(call, self->rank, &selection);
     for (int i = 0; i < self->rank; i++) {
-        Node *indices = indices_for(call, i);
+        Node *indices = selection.indices[i];
         if (!indices) {
-            dims_push(&others, self->at[i]);
+            dims_push(others, self->at[i]);
             continue;
         }
-        call_require(call, dtype_kind(indices->dtype) == KIND_SIGNED, "it indexes with a mask");
+        has_mask |= is_mask(indices);
         // The shape takes the place of adjacent indexed dimensions. For scattered ones it goes first.
-        begin = begin < 0 || begin == others.rank ? others.rank : 0;
-        shape = shape_common(&shape, &indices->sizes);
+        selection.begin = selection.begin < 0 || selection.begin == others->rank ? others->rank : 0;
+        shape = shape_common(&shape, is_mask(indices) ? &one : &indices->sizes);
     }
-    call_require(call, begin >= 0, "it has no index tensor");
+    call_require(call, selection.begin >= 0, "it has no index tensor");
+    if (has_mask)
+        shape.at[shape.rank - 1] = replace_masks(call, &selection, self->rank,
+                                                 mask_length(call, &shape, others->rank - selection.begin));
     for (int i = 0; i < shape.rank; i++)
-        others = dims_insert(&others, begin + i, shape.at[i]);
-    return (Selection){others, begin, begin + shape.rank};
+        *others = dims_insert(others, selection.begin + i, shape.at[i]);
+    selection.end = selection.begin + shape.rank;
+    return selection;
 }
 
 Lookup selection_lookup(const Call *call, const Selection *selection, const Dims *index) {
@@ -60,7 +109,7 @@ Lookup selection_lookup(const Call *call, const Selection *selection, const Dims
     Dims point = dims_slice(index, selection->begin, selection->end);
     Lookup lookup = {.index = {.rank = self->rank}};
     for (int i = 0, next = 0; i < self->rank; i++) {
-        Node *indices = indices_for(call, i);
+        Node *indices = selection->indices[i];
         if (next == selection->begin)
             next = selection->end;
         if (indices)

@@ -22,6 +22,10 @@ typedef struct Selection {
     Dims sizes;
     // Where that shape lies among `sizes`.
     int begin, end;
+    // By the dimension of "self": its positions, or NULL.
+    Node *indices[BRAZE_MAX_RANK];
+    // Unless NULL, an int64: only so many of the positions along the shape's last dimension are picked.
+    Expr *count;
 } Selection;
 
 // Both read the arguments "self" and "indices".

@@ -1,5 +1,8 @@
 // Walks the captured graph, lowering each call or leaving it to the host.
 #include "aten/aliasing.h"
+#include "aten/flow.h"
+#include "aten/late.h"
+#include "aten/numbers.h"
 #include "aten/shapes.h"
 #include "aten/storage.h"
 #include "ir/check.h"
@@ -11,6 +14,7 @@ typedef struct Driver {
     Expr **sizes;
     Tensor *tensors;
     Randomness *randomness;
+    Flow *flow;
     // If set, it is told of the calls that cannot be lowered, and none is left to the host.
     Survey *survey;
     // The call being lowered.
@@ -27,6 +31,13 @@ static Expr *lower_size(const Driver *driver, const CapturedSize *size) {
         return expr_index(driver->graph->pool, size->value);
     if (size->kind == SIZE_SYMBOL)
         return expr_symbol(driver->graph->pool, (int)size->value);
+    if (size->kind == SIZE_REAL)
+        return expr_constant(driver->graph->pool, DTYPE_F64, (Scalar){.integer = size->value});
+    if (size->kind == SIZE_FUNCTION)
+        return number_function_apply((int)size->value,
+                                     (Expr *[]){driver->sizes[size->left],
+                                                size->right < 0 ? NULL : driver->sizes[size->right],
+                                                size->third < 0 ? NULL : driver->sizes[size->third]});
     return expr_binary(operations[size->value], driver->sizes[size->left], driver->sizes[size->right]);
 }
 
@@ -120,6 +131,7 @@ static Call describe_call(const Driver *driver) {
         .size_table = driver->sizes,
         .tensor_table = driver->tensors,
         .randomness = driver->randomness,
+        .flow = driver->flow,
         .results = &driver->tensors[captured->first_result],
         .result_count = captured->operation.result_count,
     };
@@ -142,13 +154,15 @@ static void lower_natively(void *context) {
     const CapturedCall *captured = driver->call;
     Call call = describe_call(driver);
     call_require(&call, !captured->opaque, "only PyTorch can read one of its arguments or results");
-    call_require(&call, !call.operation->defines_symbols, "its sizes depend on data");
     call_require(&call, !call_flag(&call, "pin_memory", false), "it asks for page-locked memory");
     refresh_operands(driver);
+    late_begin_call(&call);
     call_lower(&call);
+    late_end_call(&call);
     if (captured->writes) {
         call_require(&call, captured->operands.count && call.result_count == 1,
                      "it should return its operand");
+        flow_require_writable(&call, operand_at(driver, 0));
         alias_write(&call, operand_at(driver, 0), call.results->node);
         return;
     }
@@ -185,6 +199,8 @@ static void leave_to_host(const Driver *driver) {
 // The host works on copies of all but the inputs, and must not write memory that kernels read.
 static bool host_can_run(const Driver *driver) {
     const CapturedCall *call = driver->call;
+    if (driver->lowering && driver->lowering->steers)
+        return false;
     if (!call->operands.count || !(call->writes || (driver->lowering && driver->lowering->reads_storage)))
         return true;
     const Tensor *self = operand_at(driver, 0);
@@ -202,7 +218,7 @@ static void note_refusal(const Driver *driver, const char *reason) {
 
 static void lower_call(Driver *driver, const CapturedCall *call) {
     Arena *arena = driver->graph->arena;
-    driver->call = call;
+    driver->call = driver->flow->call = call;
     driver->lowering = lowering_find(call->operation.name);
     driver->graph->origin = call->origin;
     driver->randomness->repeated = NULL;
@@ -249,6 +265,7 @@ static Graph *lower_graph(const braze_graph *captured, Arena *arena, Survey *sur
         .sizes = NEW_ARRAY(arena, Expr *, captured->sizes.count),
         .tensors = NEW_ARRAY(arena, Tensor, captured->types.count),
         .randomness = NEW(arena, Randomness),
+        .flow = flow_create(arena, captured),
         .survey = survey,
     };
     for (int i = 0; i < captured->sizes.count; i++)
@@ -262,6 +279,8 @@ static Graph *lower_graph(const braze_graph *captured, Arena *arena, Survey *sur
         if (watch)
             watch(context, driver.tensors, call);
     }
+    if (driver.flow->regions.count && !(survey && survey->refusals.count))
+        arena_fail(arena, BRAZE_INVALID_ARGUMENT, "a branch or a loop has no end");
     add_mutations(&driver);
     storage_add_outputs(driver.graph, driver.tensors, &captured->outputs);
     driver.graph->origin = NULL;
@@ -279,6 +298,9 @@ Graph *aten_lower_watched(const braze_graph *captured, Arena *arena, Watcher *wa
 Survey aten_survey(const braze_graph *captured, Arena *arena) {
     Survey survey = {.written = NEW_ARRAY(arena, bool, captured->inputs.count)};
     const Graph *graph = lower_graph(captured, arena, &survey, NULL, NULL);
+    // What follows a refused call may use sizes that the call would have set.
+    if (survey.refusals.count)
+        return survey;
     graph_check(graph);
     graph_check_corners(graph);
     FOR_EACH (mutation, graph->mutations)

@@ -179,6 +179,9 @@ static void index_put(Call *call) {
     Rows rows = rows_along(call->graph, &selection.sizes, (1U << selection.end) - (1U << selection.begin));
     Lookup lookup = selection_lookup(call, &selection, &rows.index);
     Update update = {rows, lookup.index, lookup_guard(call, &lookup)};
+    if (selection.count)
+        update.guard =
+            both(update.guard, less(expr_cast(rows.index.at[selection.end - 1], DTYPE_I64), selection.count));
     Node *self = call_node(call, "self");
     Expr *value = shape_broadcast_load(call_node(call, "values"), &selection.sizes, &rows.index);
     overwrite_or_add(call, self, &update, value);

@@ -107,9 +107,9 @@ static Expr *select_one(Call *call) {
         return load_past_computed(call, "index", dims_insert(&call->index, dimension, zero), dimension, zero);
     Expr *position = shape_from_front(call_size(call, "index", 0), size);
     Dims index = dims_insert(&call->index, dimension, position);
-    if (!(position->uses & USES_LATE_SYMBOL))
+    if (!((position->uses | size->uses) & USES_LATE_SYMBOL))
         return node_load(self, &index);
-    // PyTorch could not check a position that comes from data.
+    // PyTorch could not check a position or a size that comes from data.
     Expr *inside = expr_within(position, size);
     return call_check(call, node_load_if(self, &index, inside), invert(inside), BRAZE_INDEX_OUT_OF_RANGE,
                       "index out of range");

@@ -7,6 +7,7 @@ typedef enum Storage {
     STORAGE_INPUT,    // the caller's
     STORAGE_PREPARED, // written by the prepare program, and kept
     STORAGE_HOSTED,   // allocated by the host: outputs, and what externs read and return
+    STORAGE_LATE,     // allocated by the run, once its size is known
 } Storage;
 
 #endif

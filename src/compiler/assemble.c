@@ -1,8 +1,10 @@
 #include "compiler/assemble.h"
 
 #include "braze/kernel.h"
+#include "compiler/chains.h"
 #include "compiler/compile.h"
 #include "ir/analysis.h"
+#include "ir/flow.h"
 #include "package/hash.h"
 #include "runtime/plan.h"
 #include "schedule/summary.h"
@@ -16,6 +18,11 @@ typedef struct Assembler {
     Map sizes, texts;
     // By the schedule's buffer id: the position in the program plus one, or zero while it has none.
     int32_t *positions;
+    // By node id: see graph_marks, and for an extern its first step.
+    const Marks **marks;
+    int32_t *steps;
+    // By step.
+    LIST(int) kernels;
 } Assembler;
 
 // ---- sizes ----
@@ -181,6 +188,96 @@ static ProgramStep extern_step(Assembler *assembler, const Kernel *kernel) {
     return step;
 }
 
+// ---- branches, loops and sizes from data ----
+
+static const Buffer *buffer_of(const Assembler *assembler, const Node *node) {
+    return assembler->schedule->values[node->id].buffer;
+}
+
+// A step that reads one number.
+static ProgramStep reading_step(Assembler *assembler, StepKind kind, const Node *node, int32_t number) {
+    ProgramStep step = {.kind = kind, .number = number};
+    set_buffers(assembler, &step,
+                &(Arguments){{&(const Buffer *){buffer_of(assembler, node->operands[0])}, 1, 1}, 0});
+    return step;
+}
+
+// A step that hands the operands of `giver`, from `first` on, to those results of `taker` that are read.
+static ProgramStep copying_step(Assembler *assembler, StepKind kind, const Node *giver, int first,
+                                const Node *taker, int32_t next) {
+    const NodeList *results = &assembler->schedule->values[taker->id].kernel->results;
+    Arguments arguments = {0};
+    for (int reads = 0; reads < 2; reads++)
+        FOR_EACH (result, *results)
+            if (buffer_of(assembler, *result))
+                PUSH(assembler->arena, arguments.buffers,
+                     buffer_of(assembler, reads ? giver->operands[first + (*result)->number] : *result));
+    arguments.written = arguments.buffers.count / 2;
+    ProgramStep step = {.kind = kind, .number = next};
+    set_buffers(assembler, &step, &arguments);
+    return step;
+}
+
+static void add_step(Assembler *assembler, int kernel, ProgramStep step) {
+    PUSH(assembler->arena, assembler->program.steps, step);
+    PUSH(assembler->arena, assembler->kernels, kernel);
+}
+
+// The earlier mark jumps to the step that is added next.
+static void land_jump(const Assembler *assembler, const Node *mark) {
+    assembler->program.steps.items[assembler->steps[mark->id]].number = assembler->program.steps.count;
+}
+
+// What a loop reads from before its start, it needs until its last trip has ended.
+static void keep_through_loop(const Assembler *assembler, int32_t start) {
+    FOR_EACH (buffer, assembler->program.buffers)
+        if (buffer->first_step < start && buffer->last_step >= start)
+            buffer->last_step = assembler->program.steps.count;
+}
+
+static void add_flow_steps(Assembler *assembler, int kernel, const Node *node) {
+    const Marks *marks = assembler->marks[node->id];
+    int32_t next = assembler->program.steps.count + 1;
+    assembler->steps[node->id] = next - 1;
+    switch (node->action) {
+    case ACTION_READ:
+        add_step(assembler, kernel, reading_step(assembler, STEP_READ, node, node->number));
+        break;
+    case ACTION_IF:
+    case ACTION_WHILE:
+        add_step(assembler, kernel, reading_step(assembler, STEP_BRANCH, node, next));
+        break;
+    case ACTION_ELSE:
+    case ACTION_END_IF:
+        add_step(assembler, kernel, copying_step(assembler, STEP_JUMP, node, 0, marks->last, next));
+        land_jump(assembler, node == marks->last ? marks->middle : marks->first);
+        break;
+    case ACTION_REPEAT: {
+        int32_t start = assembler->steps[marks->first->id] + 1;
+        if (node->result_count)
+            add_step(assembler, kernel,
+                     copying_step(assembler, STEP_APPEND, node, marks->first->operand_count, node, next));
+        ProgramStep jump = copying_step(assembler, STEP_JUMP, node, 0, marks->first, start);
+        keep_through_loop(assembler, start);
+        add_step(assembler, kernel, jump);
+        land_jump(assembler, marks->middle);
+        break;
+    }
+    default:
+        // A loop's start, or a barrier, which has no results and only parts the kernels around it.
+        add_step(assembler, kernel, copying_step(assembler, STEP_JUMP, node, 0, node, next));
+    }
+}
+
+// Some externs take more than one step.
+static void add_chains(Assembler *assembler) {
+    Schedule by_step = *assembler->schedule;
+    memset(&by_step.kernels, 0, sizeof by_step.kernels);
+    FOR_EACH (kernel, assembler->kernels)
+        PUSH(assembler->arena, by_step.kernels, assembler->schedule->kernels.items[*kernel]);
+    mark_chains(&assembler->program, &by_step);
+}
+
 static void add_outputs(Assembler *assembler) {
     const Graph *graph = assembler->schedule->graph;
     FOR_EACH (output, graph->outputs) {
@@ -213,7 +310,8 @@ static void add_notes(Assembler *assembler, const Code *code) {
     const Schedule *schedule = assembler->schedule;
     Program *program = &assembler->program;
     Assembler costs = {.arena = assembler->arena};
-    for (int i = 0; i < schedule->kernels.count; i++) {
+    FOR_EACH (kernel, assembler->kernels) {
+        int i = *kernel;
         Summary summary = kernel_summary(schedule, schedule->kernels.items[i]);
         ProgramNote note = {.dtype = summary.dtype,
                             .operators = {program->operators.count, summary.origins.count}};
@@ -237,7 +335,12 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
     const Graph *graph = schedule->graph;
     Assembler assembler = {.arena = graph->arena,
                            .schedule = schedule,
-                           .positions = NEW_ARRAY(graph->arena, int32_t, schedule->buffers.count)};
+                           .positions = NEW_ARRAY(graph->arena, int32_t, schedule->buffers.count),
+                           .marks = graph_marks(graph),
+                           .steps = NEW_ARRAY(graph->arena, int32_t, graph->nodes.count)};
+    if (target->id == TARGET_CUDA && graph_has_flow(graph))
+        arena_fail(graph->arena, BRAZE_UNSUPPORTED,
+                   "branches, loops and sizes that are read from data run only on the CPU");
     Program *program = &assembler.program;
     program->header = (ProgramHeader){.target = target->id,
                                       .capability = target->capability,
@@ -247,15 +350,19 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
         use_buffer(&assembler, schedule->buffers.items[i]);
     for (int i = 0; i < schedule->kernels.count; i++) {
         const Kernel *kernel = schedule->kernels.items[i];
-        bool is_extern = kernel->anchor && kernel->anchor->kind == NODE_EXTERN;
-        ProgramStep step =
-            is_extern ? extern_step(&assembler, kernel) : kernel_step(&assembler, kernel, &code->kernels[i]);
-        PUSH(graph->arena, program->steps, step);
+        if (!kernel->anchor || kernel->anchor->kind != NODE_EXTERN)
+            add_step(&assembler, i, kernel_step(&assembler, kernel, &code->kernels[i]));
+        else if (node_calls_host(kernel->anchor))
+            add_step(&assembler, i, extern_step(&assembler, kernel));
+        else
+            add_flow_steps(&assembler, i, kernel->anchor);
         program->header.prepare_steps += kernel->constant;
         if (kernel->constant)
             PUSH(graph->arena, program->recipes, recipe_of(&code->kernels[i], target));
     }
     add_outputs(&assembler);
+    if (target->id != TARGET_CUDA)
+        add_chains(&assembler);
     add_notes(&assembler, code);
     for (int i = 0; i < code->sources.count; i++) {
         Span object = add_bytes(&assembler, objects[i].data, objects[i].length);

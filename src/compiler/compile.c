@@ -5,7 +5,6 @@
 #include "base/cache.h"
 #include "compiler/assemble.h"
 #include "compiler/cache_key.h"
-#include "compiler/chains.h"
 #include "compiler/fallback.h"
 #include "compiler/metrics.h"
 #include "compiler/nvrtc.h"
@@ -92,8 +91,6 @@ static void build(Compilation *compilation, Text *encoded) {
     record_phase(&compilation->recorder, "c_compiler");
 
     Program program = assemble_program(schedule, &code, objects, compilation->target);
-    if (!is_for_gpu(compilation))
-        mark_chains(&program, schedule);
     add_pauses(&program, compilation->captured, schedule->graph);
     program_encode(&program, encoded);
     if (compilation->source)

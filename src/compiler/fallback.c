@@ -9,7 +9,7 @@ void fallback_forbid(const Graph *graph) {
     Map listed = {0};
     const Node *first = NULL;
     FOR_EACH (node, graph->nodes) {
-        if ((*node)->kind != NODE_EXTERN || node_is_collective(*node))
+        if (!node_calls_host(*node) || node_is_collective(*node))
             continue;
         const Origin *origin = (*node)->origin;
         void **seen = map_intern(graph->arena, &listed, origin->name, strlen(origin->name));

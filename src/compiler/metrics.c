@@ -35,7 +35,7 @@ static int64_t peak_hosted_bytes(Arena *arena, const Program *program, const int
     // Sums wrap harmlessly: sizes that large cannot be run.
     uint64_t *changes = NEW_ARRAY(arena, uint64_t, stretch_of[steps] + 2);
     FOR_EACH (buffer, program->buffers)
-        if (buffer->storage == STORAGE_HOSTED) {
+        if (buffer->storage == STORAGE_HOSTED || buffer->storage == STORAGE_LATE) {
             changes[stretch_of[buffer->first_step]] += (uint64_t)sizes[buffer->bytes];
             changes[stretch_of[buffer->last_step] + 1] -= (uint64_t)sizes[buffer->bytes];
         }
@@ -69,18 +69,20 @@ static void fill(void *context) {
     Arena *arena = aten_arena(request->graph);
     const Program *program = request->program;
     LIST(int32_t) fallbacks = {0};
-    int32_t library_calls = 0;
+    int32_t library_calls = 0, flow_steps = 0;
     for (int i = program->header.prepare_steps; i < program->steps.count; i++) {
         const ProgramStep *step = &program->steps.items[i];
         if (step->kind == STEP_EXTERN)
             PUSH(arena, fallbacks, step->number);
+        else if (step_kind_is_flow(step->kind))
+            flow_steps++;
         else
             library_calls += step->kind != STEP_KERNEL;
     }
     const Recorder *recorder = arena_copy(arena, request->recorder, sizeof(Recorder));
     request->metrics = NEW(arena, braze_metrics);
     *request->metrics = (braze_metrics){
-        .kernels = program->steps.count - program->header.prepare_steps - fallbacks.count,
+        .kernels = program->steps.count - program->header.prepare_steps - fallbacks.count - flow_steps,
         .prepare_kernels = program->header.prepare_steps,
         .fallback_calls = fallbacks.items,
         .fallback_count = fallbacks.count,

@@ -43,6 +43,14 @@ static bool uses_symbols(const Node *node) {
     return uses & USES_SYMBOL;
 }
 
+static bool has_conditional_check(const Node *node) {
+    ExprList expressions = node_expressions(node);
+    FOR_EACH (expr, expressions)
+        if ((*expr)->op == OP_CHECK && (*expr)->fault->is_conditional)
+            return true;
+    return false;
+}
+
 bool *graph_constant_nodes(const Graph *graph) {
     const bool *escapes = graph_escaping_nodes(graph);
     bool *constant = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
@@ -53,7 +61,7 @@ bool *graph_constant_nodes(const Graph *graph) {
         NodeList sources = node_sources(node);
         FOR_EACH (source, sources)
             fixed &= constant[(*source)->id];
-        constant[node->id] = fixed && !uses_symbols(node);
+        constant[node->id] = fixed && !uses_symbols(node) && !(node->region && has_conditional_check(node));
     }
     // What a scatter overwrites on each run has to be made again on each run.
     for (int id = graph->nodes.count - 1; id >= 0; id--) {

@@ -1,5 +1,6 @@
 #include "ir/check.h"
 
+#include "ir/flow.h"
 #include "ir/gradients.h"
 #include "ir/print.h"
 
@@ -7,6 +8,7 @@ typedef struct Checker {
     const Graph *graph;
     const Node *node;
     bool late_symbols_defined;
+    const Marks **marks;
 } Checker;
 
 static _Noreturn void fail(const Checker *checker, const char *problem) {
@@ -262,6 +264,27 @@ static void check_result(const Checker *checker) {
                 "it is neither a call's result nor an attention's logsumexp");
 }
 
+static void check_action(const Checker *checker) {
+    const Node *node = checker->node;
+    const Marks *marks = checker->marks[node->id];
+    Action action = node->action;
+    if (action == ACTION_READ || action == ACTION_IF || action == ACTION_WHILE)
+        REQUIRE(node->operand_count == 1 && !node->operands[0]->sizes.rank &&
+                    dtype_bytes(node->operands[0]->dtype) == (action == ACTION_READ ? 8 : 1),
+                "it does not read one number");
+    if (action == ACTION_READ)
+        REQUIRE(node->number >= 0 && node->number < checker->graph->pool->symbols.count &&
+                    checker->graph->pool->symbols.items[node->number].late,
+                "it does not set a late symbol");
+    int values = action == ACTION_ELSE || action == ACTION_END_IF ? marks->last->result_count
+                 : action == ACTION_REPEAT ? marks->first->result_count + node->result_count
+                 : action == ACTION_LOOP   ? node->result_count
+                                           : -1;
+    REQUIRE(values < 0 || node->operand_count == values, "it has the wrong number of operands");
+    REQUIRE(!node->result_count || action <= ACTION_OPERATOR || (values >= 0 && action != ACTION_ELSE),
+            "it cannot have results");
+}
+
 static void check_node(Checker *checker) {
     const Node *node = checker->node;
     const NodeList *inputs = &checker->graph->inputs;
@@ -271,6 +294,7 @@ static void check_node(Checker *checker) {
         REQUIRE(node->kind != NODE_EXTERN || node->operands[i]->pinned, "an operand is not pinned");
     }
     if (node->kind == NODE_EXTERN) {
+        check_action(checker);
         checker->late_symbols_defined |= node->defines_symbols;
         return;
     }
@@ -308,7 +332,7 @@ static void check_leaves_graph(Checker *checker, const Node *node) {
 }
 
 void graph_check(const Graph *graph) {
-    Checker *checker = &(Checker){.graph = graph};
+    Checker *checker = &(Checker){.graph = graph, .marks = graph_marks(graph)};
     for (int i = 0; i < graph->nodes.count; i++) {
         checker->node = graph->nodes.items[i];
         REQUIRE(checker->node->id == i && checker->node->graph == graph, "it is out of place");

@@ -20,10 +20,13 @@ static Expr *at_corner(Corner *corner, Expr *expr) {
 
 static void check_access(Corner *corner, const Node *node, const Dims *sizes, const Dims *index,
                          Expr *guard) {
-    if (!expr_is(at_corner(corner, guard), true))
+    if (guard->uses & USES_LATE_SYMBOL || !expr_is(at_corner(corner, guard), true))
         return;
     for (int i = 0; i < index->rank; i++) {
         const Expr *position = at_corner(corner, index->at[i]);
+        // The examples of sizes that depend on data are made up, and need not fit together.
+        if ((index->at[i]->uses | sizes->at[i]->uses) & USES_LATE_SYMBOL)
+            continue;
         if (position->high < 0 || position->low >= expr_example(sizes->at[i]))
             arena_fail(node->graph->arena, BRAZE_INTERNAL_ERROR, "%s at %s reaches outside a tensor",
                        node->origin ? node->origin->name : "no operator",
@@ -33,7 +36,7 @@ static void check_access(Corner *corner, const Node *node, const Dims *sizes, co
 
 static bool has_points(const Dims *domain) {
     for (int i = 0; i < domain->rank; i++)
-        if (expr_example(domain->at[i]) <= 0)
+        if (expr_example(domain->at[i]) <= 0 || domain->at[i]->uses & USES_LATE_SYMBOL)
             return false;
     return true;
 }

@@ -21,6 +21,8 @@ typedef struct Fault {
     braze_code code;
     const char *message;
     const Origin *origin;
+    // It lies in a branch or a loop, so it must not be looked for ahead of the run.
+    bool is_conditional;
 } Fault;
 
 // All zeros, with `arena` set, is an empty pool.

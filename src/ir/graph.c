@@ -42,7 +42,7 @@ static void **find_equal(Graph *graph, const Node *node) {
     Key key = {.count = COUNT_OF(fields)};
     memcpy(key.words, fields, sizeof fields);
     key_add(&key, node->activation << 2 | node->library << 1 | node->prologue);
-    key_add(&key, node->in_pieces);
+    key_add(&key, (int64_t)graph->region << 1 | node->in_pieces);
     key_add_dims(&key, &node->sizes);
     key_add_dims(&key, &loop->domain);
     key_add_dims(&key, &loop->index);
@@ -71,6 +71,8 @@ Node *graph_add(Graph *graph, const Node *prototype) {
     node->graph = graph;
     node->id = graph->nodes.count;
     node->origin = graph->origin;
+    node->region = graph->region;
+    graph->region += node_is_mark(node);
     PUSH(graph->arena, graph->nodes, node);
     if (node->kind == NODE_INPUT)
         PUSH(graph->arena, graph->inputs, node);
@@ -89,6 +91,14 @@ bool node_is_routine(const Node *node) {
 
 bool node_has_window(const Node *node) {
     return node->kind == NODE_CONVOLUTION || node->kind == NODE_WEIGHT_GRADIENT;
+}
+
+bool node_calls_host(const Node *node) {
+    return node->kind == NODE_EXTERN && node->action == ACTION_HOST;
+}
+
+bool node_is_mark(const Node *node) {
+    return node->kind == NODE_EXTERN && node->action >= ACTION_IF;
 }
 
 static bool calls_operator(const Node *node, const char *prefix) {

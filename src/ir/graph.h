@@ -19,7 +19,7 @@ typedef enum NodeKind {
     NODE_DROPOUT_ATTENTION, // these three are in ir/gradients.h
     NODE_ATTENTION_GRADIENT,
     NODE_WEIGHT_GRADIENT,
-    NODE_EXTERN, // a call into the host; it has no value itself
+    NODE_EXTERN, // an Action, between kernels; it has no value itself
     NODE_RESULT, // a tensor that an extern returns, or a further one of a routine
 } NodeKind;
 
@@ -50,6 +50,26 @@ enum { FEW_QUERIES = 4 };
 
 typedef enum Activation { ACTIVATION_NONE, ACTIVATION_GELU_TANH } Activation;
 
+// What an extern does. Branches and loops are runs of nodes between these marks, and nest:
+//
+//   IF(condition) ... ELSE(values) ... END_IF(values)     The results are the values of the branch taken.
+//   LOOP(values) ... WHILE(condition) ... REPEAT(values, rows)
+//
+// LOOP's results are its values, and from the second trip on those of REPEAT. REPEAT's results are its rows
+// from all trips, stacked. No other node of a branch or a loop is read after its end, unless it is constant.
+typedef enum Action {
+    ACTION_HOST,     // call `number` of the captured graph
+    ACTION_OPERATOR, // a function that the user registers, which `signature` describes
+    ACTION_READ,     // gives symbol `number` the value of its operand
+    ACTION_BARRIER,  // nothing after it starts before the checks in its operand have passed
+    ACTION_IF,
+    ACTION_ELSE,
+    ACTION_END_IF,
+    ACTION_LOOP,
+    ACTION_WHILE,
+    ACTION_REPEAT,
+} Action;
+
 struct Node {
     NodeKind kind;
     Dtype dtype;
@@ -69,7 +89,8 @@ struct Node {
     // Which input, which result of the operand, which call of the captured graph, or which roles.
     int number;
     bool frozen;          // input
-    bool defines_symbols; // extern
+    Action action;        // extern
+    bool defines_symbols; // extern: nothing that follows it may move before it
     int result_count;     // extern
     Window window;        // convolution
     int64_t panel;        // matmul and convolution: unless zero, operand 1 is a view of panels this wide
@@ -86,7 +107,11 @@ struct Node {
     bool library;
     Activation activation;
 
+    const struct Signature *signature;
+
     struct Graph *graph;
+    // How many marks of branches and loops come before it. Only the nodes of one region are merged or fused.
+    int region;
     // The position in graph->nodes.
     int id;
     const Origin *origin;
@@ -119,6 +144,7 @@ typedef struct Graph {
     NodeList assertions;
     // Given to new nodes.
     const Origin *origin;
+    int region;
     Map interned;
     // See ir/origins.h.
     Map origins;
@@ -172,6 +198,8 @@ Node *graph_logsumexp(Graph *graph, Node *attention);
 
 // Call number `call`, on pinned operands. Externs are never merged, reordered or dropped.
 Node *graph_extern(Graph *graph, int call, const NodeList *operands, int result_count, bool defines_symbols);
+// An extern of the runtime's own.
+Node *graph_action(Graph *graph, Action action, int number, const NodeList *operands, int result_count);
 Node *graph_extern_result(Graph *graph, Node *call, int number, Dtype dtype, const Dims *sizes,
                           const Dims *strides);
 
@@ -187,6 +215,9 @@ bool node_has_loop(const Node *node);
 bool node_is_routine(const Node *node);
 // Whether it is a routine on tensors of [images, channels, d, h, w].
 bool node_has_window(const Node *node);
+bool node_calls_host(const Node *node);
+// An extern that begins, divides or ends a branch or a loop.
+bool node_is_mark(const Node *node);
 // An extern that starts, or waits for, an exchange among processes. It is no fallback.
 bool node_is_collective(const Node *node);
 bool node_is_wait(const Node *node);

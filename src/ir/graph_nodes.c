@@ -158,6 +158,13 @@ Node *graph_extern(Graph *graph, int call, const NodeList *operands, int result_
                                     .result_count = result_count});
 }
 
+Node *graph_action(Graph *graph, Action action, int number, const NodeList *operands, int result_count) {
+    Node *node = graph_extern(graph, number, operands, result_count, action != ACTION_OPERATOR);
+    node->action = action;
+    graph->region += node_is_mark(node);
+    return node;
+}
+
 Node *graph_extern_result(Graph *graph, Node *call, int number, Dtype dtype, const Dims *sizes,
                           const Dims *strides) {
     return graph_add(graph, &(Node){.kind = NODE_RESULT,

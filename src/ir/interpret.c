@@ -1,5 +1,6 @@
 #include "ir/interpret.h"
 
+#include "ir/flow.h"
 #include "ir/gradients.h"
 #include "ir/interpret_whole.h"
 
@@ -12,6 +13,9 @@ typedef struct NodeState {
     int32_t *result_slots;
     // A routine's further results, by number.
     Scalar **results;
+    // For a mark, what its results are made from: the mark whose operands they are, or the rows of all trips.
+    const Node *giver;
+    LIST(Scalar *) rows;
 } NodeState;
 
 typedef struct Interpreter {
@@ -19,12 +23,13 @@ typedef struct Interpreter {
     const braze_run *run;
     // By node id.
     NodeState *states;
+    const Marks **marks;
 } Interpreter;
 
 // ---- what runs, and where it lies ----
 
 static bool is_call_result(const Node *node) {
-    return node->kind == NODE_RESULT && node->operands[0]->kind == NODE_EXTERN;
+    return node->kind == NODE_RESULT && node_calls_host(node->operands[0]);
 }
 
 static void mark_live(const Graph *graph, NodeState *states) {
@@ -42,7 +47,7 @@ static void mark_live(const Graph *graph, NodeState *states) {
         NodeList sources = node_sources(node);
         FOR_EACH (source, sources) {
             states[(*source)->id].live = true;
-            states[(*source)->id].seen_by_host |= node->kind == NODE_EXTERN;
+            states[(*source)->id].seen_by_host |= node_calls_host(node);
         }
     }
 }
@@ -78,12 +83,17 @@ static void place(Interpreter *interpreter, const Node *node) {
     const braze_host *host = interpreter->run->host;
     int32_t slot = interpreter->states[node->id].slot;
     braze_tensor *tensor = &machine->tensors[node->id];
+    // From a loop's last trip.
+    void *memory = tensor->data;
+    size_t room = memory ? (size_t)count_points(tensor->sizes, tensor->rank) : 0;
     *tensor = (braze_tensor){.dtype = (braze_dtype)node->dtype, .rank = node->sizes.rank};
     evaluate_dims(machine, &node->sizes, tensor->sizes);
 
     if (slot == NO_SLOT) {
         size_t count = (size_t)count_points(tensor->sizes, tensor->rank);
-        tensor->data = arena_allocate(machine->arena, count, (size_t)dtype_bytes(node->dtype));
+        tensor->data = memory && count <= room
+                           ? memory
+                           : arena_allocate(machine->arena, count, (size_t)dtype_bytes(node->dtype));
         for (int i = 0; i < tensor->rank; i++)
             tensor->strides[i] = count_points(tensor->sizes + i + 1, tensor->rank - i - 1);
         return;
@@ -149,6 +159,62 @@ static void interpret_loop(Machine *machine) {
     }
 }
 
+// ---- branches, loops and sizes from data ----
+
+static Scalar *read_operand(Machine *machine, const Node *node, int position) {
+    return tensor_read(machine, &machine->tensors[node->operands[position]->id]);
+}
+
+// Returns the node after which the run goes on.
+static const Node *perform(Interpreter *interpreter, const Node *node) {
+    Machine *machine = &interpreter->machine;
+    const Marks *marks = interpreter->marks[node->id];
+    NodeState *states = interpreter->states;
+    switch (node->action) {
+    case ACTION_READ:
+        machine->symbols[node->number] = read_operand(machine, node, 0)->integer; // a real's bits too
+        return node;
+    case ACTION_IF:
+        return read_operand(machine, node, 0)->integer ? node : marks->middle;
+    case ACTION_WHILE:
+        return read_operand(machine, node, 0)->integer ? node : marks->last;
+    case ACTION_ELSE:
+    case ACTION_END_IF:
+        states[marks->last->id].giver = node;
+        return marks->last;
+    case ACTION_LOOP:
+        states[node->id].giver = node;
+        states[marks->last->id].rows.count = 0;
+        return node;
+    case ACTION_REPEAT:
+        for (int i = marks->first->operand_count; i < node->operand_count; i++)
+            PUSH(machine->arena, states[node->id].rows, read_operand(machine, node, i));
+        states[marks->first->id].giver = node;
+        return marks->first;
+    case ACTION_OPERATOR:
+        arena_fail(machine->arena, BRAZE_UNSUPPORTED, "the interpreter cannot call a registered operator");
+    default:
+        return node;
+    }
+}
+
+static void take_result(Interpreter *interpreter, const Node *node) {
+    Machine *machine = &interpreter->machine;
+    const Node *mark = node->operands[0];
+    const NodeState *state = &interpreter->states[mark->id];
+    const braze_tensor *result = &machine->tensors[node->id];
+    if (mark->action != ACTION_REPEAT) {
+        tensor_write(machine, result, read_operand(machine, state->giver, node->number), node->dtype);
+        return;
+    }
+    braze_tensor row = *result;
+    row.sizes[0] = 1;
+    for (int i = node->number; i < state->rows.count; i += mark->result_count) {
+        tensor_write(machine, &row, state->rows.items[i], node->dtype);
+        row.data = (char *)row.data + row.strides[0] * dtype_bytes(node->dtype);
+    }
+}
+
 // ---- the run ----
 
 static void call_host(Interpreter *interpreter, const Node *node) {
@@ -185,6 +251,8 @@ static void interpret_node(Interpreter *interpreter, const Node *node) {
         interpret_weight_gradient(machine);
     else if (node->kind == NODE_EXTERN)
         call_host(interpreter, node);
+    else if (node->kind == NODE_RESULT && node_is_mark(node->operands[0]))
+        take_result(interpreter, node);
     else if (node->kind == NODE_RESULT && !is_call_result(node))
         tensor_write(machine, &machine->tensors[node->id],
                      interpreter->states[node->operands[0]->id].results[node->number], DTYPE_F64);
@@ -225,13 +293,18 @@ void graph_interpret(const Graph *graph, const braze_run *run) {
                     .tensors = NEW_ARRAY(arena, braze_tensor, graph->nodes.count)},
         .run = run,
         .states = states,
+        .marks = graph_marks(graph),
     };
     mark_live(graph, states);
     assign_slots(graph, states);
 
-    FOR_EACH (node, graph->nodes)
-        if (states[(*node)->id].live)
-            interpret_node(&interpreter, *node);
+    for (int id = 0; id < graph->nodes.count; id++) {
+        const Node *node = interpreter.machine.node = graph->nodes.items[id];
+        if (node->kind == NODE_EXTERN && !node_calls_host(node))
+            id = perform(&interpreter, node)->id;
+        else if (states[id].live)
+            interpret_node(&interpreter, node);
+    }
     apply_mutations(&interpreter.machine, graph);
     for (int i = 0; i < graph->outputs.count; i++)
         hand_over(&interpreter, i, &graph->outputs.items[i]);

@@ -1,5 +1,7 @@
 #include "ir/print.h"
 
+#include "ir/flow.h"
+
 #include <inttypes.h>
 
 // A subexpression is given a name if it is used twice, or to keep the nesting below this.
@@ -226,6 +228,8 @@ static void print_node(Text *text, const Node *node) {
         print_labelled_expr(text, "scale", node->scale);
     if (node->dropout)
         print_labelled_expr(text, "dropout", node->dropout);
+    if (node->action)
+        text_print(text, " %s", action_name(node->action));
     if (node->result_count)
         text_print(text, " results %d", node->result_count);
 #define X(word, member) text_print(text, "%s", node->member ? " " word : "");

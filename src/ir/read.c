@@ -1,4 +1,5 @@
 // The lines of the text form.
+#include "ir/flow.h"
 #include "ir/gradients.h"
 #include "ir/print.h"
 #include "ir/read_internal.h"
@@ -107,6 +108,9 @@ static void read_attributes(Scanner *scanner, Node *node) {
     node->panel = scanner_accept(scanner, "panel") ? read_integer(scanner, 1, INT_MAX) : 0;
     node->scale = scanner_accept(scanner, "scale") ? read_expr(scanner) : NULL;
     node->dropout = scanner_accept(scanner, "dropout") ? read_expr(scanner) : NULL;
+    for (Action action = ACTION_READ; node->kind == NODE_EXTERN && !node->action && action <= ACTION_REPEAT;
+         action++)
+        node->action = scanner_accept(scanner, action_name(action)) ? action : ACTION_HOST;
     node->result_count = scanner_accept(scanner, "results") ? (int)read_integer(scanner, 0, INT_MAX) : 0;
 #define X(word, member) node->member = scanner_accept(scanner, word);
     NODE_FLAGS(X)
@@ -183,8 +187,8 @@ static void begin_line(Scanner *scanner, char *line, int number) {
     *origin = (Origin){number, comment ? comment + strspn(comment, " ") : "",
                        arena_format(arena, "line %d", number)};
     scanner->graph->origin = origin;
-    scanner->fault =
-        arena_copy(arena, &(Fault){BRAZE_INVALID_ARGUMENT, "a check failed", origin}, sizeof(Fault));
+    scanner->fault = arena_copy(arena, &(Fault){BRAZE_INVALID_ARGUMENT, "a check failed", .origin = origin},
+                                sizeof(Fault));
     scanner->line = scanner->next = line;
 }
 

@@ -73,6 +73,13 @@ Program program_decode(Arena *arena, const char *encoded, size_t length) {
     return program;
 }
 
+bool program_has_flow(const Program *program) {
+    FOR_EACH (step, program->steps)
+        if (step_kind_is_flow(step->kind))
+            return true;
+    return false;
+}
+
 int program_input_count(const Program *program) {
     int count = 0;
     while (count < program->buffers.count && program->buffers.items[count].storage == STORAGE_INPUT)
@@ -110,7 +117,7 @@ int64_t size_combine(SizeKind kind, int64_t a, int64_t b) {
     default:
         break;
     }
-    // A late symbol is zero until its call has run.
+    // A late symbol is zero until it is set.
     if (b == 0 || (b == -1 && a == INT64_MIN))
         return 0;
     bool rounded_up = a % b != 0 && (a < 0) != (b < 0);

@@ -56,7 +56,18 @@ typedef enum StepKind {
     STEP_ATTENTION,
     STEP_ATTENTION_GRADIENT,
     STEP_WEIGHT_GRADIENT,
+    // The runtime does these itself, and only on the CPU.
+    STEP_READ,     // symbol `number` gets the eight bytes that it reads
+    STEP_BRANCH,   // unless the bool that it reads is true, the run goes on at step `number`
+    STEP_JUMP,     // copies each buffer that it reads into one that it writes, and goes on at step `number`
+    STEP_APPEND,   // likewise, but to the ends of late buffers, which grow
+    STEP_OPERATOR, // calls a registered function with item `number` of `arguments`; item `object` is its
+                   // results
 } StepKind;
+
+static inline bool step_kind_is_flow(int32_t kind) {
+    return kind >= STEP_READ && kind <= STEP_OPERATOR;
+}
 
 static inline bool step_kind_has_kernel(int32_t kind) {
     return kind == STEP_KERNEL || kind == STEP_ATTENTION || kind == STEP_ATTENTION_GRADIENT;
@@ -110,6 +121,20 @@ typedef struct ProgramOperator {
     Span name;
 } ProgramOperator;
 
+// What a registered operator is given.
+typedef struct ProgramArgument {
+    // A braze_operator_kind.
+    int32_t kind;
+    // A tensor's, or one that holds a number. Otherwise -1.
+    int32_t buffer;
+    // Any other integer, or a real's bits.
+    int64_t number;
+    // In `bytes`, where a zero follows it. A list of all the arguments has the operator's.
+    Span name;
+    // A list's items, which follow it in `arguments`, or a string like `name`.
+    Span items;
+} ProgramArgument;
+
 // X(element type, name)
 #define PROGRAM_TABLES(X)         \
     X(ProgramSize, sizes)         \
@@ -117,6 +142,7 @@ typedef struct ProgramOperator {
     X(ProgramStep, steps)         \
     X(ProgramFault, faults)       \
     X(ProgramOutput, outputs)     \
+    X(ProgramArgument, arguments) \
     X(ProgramNote, notes)         \
     X(ProgramOperator, operators) \
     X(ProgramSize, note_sizes)    \
@@ -153,6 +179,8 @@ void program_check(Arena *arena, Program *program);
 
 enum { USED_TO_PREPARE = 1, USED_TO_RUN = 2, USED_TO_WRITE = 4 };
 
+// Whether it has such steps as step_kind_is_flow means.
+bool program_has_flow(const Program *program);
 int program_input_count(const Program *program);
 // By buffer: those of the bits above that apply. Runs under arena_try.
 uint8_t *program_buffer_uses(Arena *arena, const Program *program);

@@ -67,7 +67,7 @@ static void check_buffers(const Checker *checker) {
     int inputs = program_input_count(program);
     for (int i = 0; i < program->buffers.count; i++) {
         const ProgramBuffer *buffer = &program->buffers.items[i];
-        require_known(checker, is_below(buffer->storage, STORAGE_HOSTED + 1), "kinds of memory");
+        require_known(checker, is_below(buffer->storage, STORAGE_LATE + 1), "kinds of memory");
         check_layout(checker, &buffer->layout);
         require(checker,
                 (i < inputs || buffer->storage != STORAGE_INPUT) &&
@@ -104,10 +104,9 @@ static int gpu_parameter_count(StepKind kind) {
         return sizeof(GpuAttentionGradient) / sizeof(int64_t);
     case STEP_WEIGHT_GRADIENT:
         return sizeof(GpuWeightGradient) / sizeof(int64_t);
-    case STEP_EXTERN:
-        break;
+    default:
+        return -1;
     }
-    return -1;
 }
 
 // Gives the step as many parameters as its struct has today. Those that come or go are zero.
@@ -130,6 +129,47 @@ static void fit_gpu_parameters(const Checker *checker, ProgramStep *step) {
              i < stored.count ? program->words.items[stored.first + i] : program->sizes.count - 1);
 }
 
+static const ProgramBuffer *buffer_at(const Program *program, Span span, int position) {
+    return &program->buffers.items[program->words.items[span.first + position]];
+}
+
+static bool has_bytes(const Program *program, const ProgramBuffer *buffer, int64_t bytes) {
+    const ProgramSize *size = &program->sizes.items[buffer->bytes];
+    return size->kind == SIZE_CONSTANT && size->left == bytes;
+}
+
+static void check_flow_step(const Checker *checker, const ProgramStep *step) {
+    const Program *program = checker->program;
+    if (step->kind == STEP_READ || step->kind == STEP_BRANCH)
+        require(checker,
+                !step->writes.count && step->reads.count == 1 &&
+                    has_bytes(program, buffer_at(program, step->reads, 0), step->kind == STEP_READ ? 8 : 1),
+                "number for a step to read");
+    else
+        require(checker, step->writes.count == step->reads.count, "copy");
+    for (int i = 0; step->kind == STEP_APPEND && i < step->writes.count; i++)
+        require(checker, buffer_at(program, step->writes, i)->storage == STORAGE_LATE, "buffer to append to");
+    if (step->kind == STEP_READ)
+        require(checker, is_below(step->number, program->header.symbol_count), "symbol");
+    else
+        require(checker,
+                step->number >= program->header.prepare_steps && step->number <= program->steps.count,
+                "jump");
+}
+
+// Only a run with such steps looks after late buffers, and a package's host provides each output once.
+static void check_flow_buffers(const Checker *checker) {
+    const Program *program = checker->program;
+    bool has_flow = program_has_flow(program);
+    FOR_EACH (buffer, program->buffers)
+        require(checker,
+                buffer->storage == STORAGE_LATE
+                    ? has_flow && buffer->first_step >= program->header.prepare_steps
+                    : !has_flow || buffer->storage != STORAGE_HOSTED ||
+                          buffer->last_step == program->steps.count,
+                "buffer");
+}
+
 static void check_step(const Checker *checker, int index) {
     const Program *program = checker->program;
     ProgramStep *step = &program->steps.items[index];
@@ -149,6 +189,8 @@ static void check_step(const Checker *checker, int index) {
     }
     if (program->header.target == TARGET_CUDA)
         fit_gpu_parameters(checker, step);
+    else if (step_kind_is_flow(step->kind) && index >= program->header.prepare_steps)
+        check_flow_step(checker, step);
     else
         require_known(checker, step->kind == STEP_KERNEL, "kinds of steps");
     if (step_kind_has_kernel(step->kind))
@@ -197,6 +239,7 @@ void program_check(Arena *arena, Program *program) {
             "header");
     check_sizes(&checker, program->sizes.items, program->sizes.count);
     check_buffers(&checker);
+    check_flow_buffers(&checker);
     check_notes(&checker);
     for (int i = 0; i < program->steps.count; i++) {
         check_step(&checker, i);

@@ -11,7 +11,8 @@ static NodeList place_until_wait(const NodeList *nodes, bool *held, NodeList *or
     FOR_EACH (at, *nodes) {
         Node *node = *at;
         bool is_call = node->kind == NODE_EXTERN;
-        bool waits = holds_all || node_is_wait(node) || (is_call && holds_calls);
+        bool waits =
+            holds_all || node_is_wait(node) || (is_call && holds_calls) || (node_is_mark(node) && rest.count);
         NodeList sources = node_sources(node);
         FOR_EACH (source, sources)
             waits |= held[(*source)->id];

@@ -20,7 +20,7 @@ typedef struct Root {
     Expr *points;
     uint32_t axes;
     bool is_prologue, feeds_library, constant;
-    int expressions, cost;
+    int region, expressions, cost;
 } Root;
 
 typedef struct Use {
@@ -78,6 +78,7 @@ static Root *root_create(Planner *planner, const Node *owner, const Dims *domain
     Root *root = NEW(planner->graph->arena, Root);
     root->points = dims_product(planner->graph->pool, domain);
     root->constant = planner->constant[owner->id];
+    root->region = owner->region;
     for (int i = 0; i < domain->rank; i++)
         root->axes |= expr_axis(i, domain->at[i])->axes;
     return root;
@@ -132,7 +133,8 @@ static bool should_inline(const Planner *planner, const Node *node) {
         return false;
     const Root *root = facts->uses.items->root;
     const Expr *load = facts->uses.items->load;
-    if (planner->constant[node->id] && !root->constant)
+    // A loop would compute it again on every trip.
+    if ((planner->constant[node->id] || node->region != root->region) && !root->constant)
         return false;
     if (root->expressions + facts->expressions.count + load->depth > MAX_LOOP_EXPRESSIONS)
         return false;
@@ -176,8 +178,9 @@ static void plan_adoption(Planner *planner, const Node *node) {
     if (node->kind == NODE_SCATTER) {
         const Node *base = node->operands[0];
         const Facts *facts = &planner->facts[base->id];
-        planner->plans[base->id].overwritten =
-            planner->readers[base->id] == 1 && facts->uses.count == 1 && is_adoptable(planner, base, node);
+        planner->plans[base->id].overwritten = planner->readers[base->id] == 1 && facts->uses.count == 1 &&
+                                               base->region == node->region &&
+                                               is_adoptable(planner, base, node);
     } else if (node->kind == NODE_MAP && node->pinned && node->loop.body->op == OP_LOAD) {
         Node *source = node->loop.body->node;
         if (dims_equal(&source->sizes, &node->sizes) && node->loop.body == node_element(source) &&

@@ -24,8 +24,7 @@ static braze_symbol range_of(const Reader *reader, const char *name, int64_t exa
     json_t *range = json_object_get(json_object_get(reader->program, "range_constraints"), name);
     json_t *low = json_object_get(range, "min_val"), *high = json_object_get(range, "max_val");
     braze_symbol symbol = {json_is_integer(low) ? json_integer_value(low) : 1,
-                           json_is_integer(high) ? json_integer_value(high) : INT64_MAX, example, false,
-                           false};
+                           json_is_integer(high) ? json_integer_value(high) : INT64_MAX, .example = example};
     if (symbol.minimum == 2)
         symbol.minimum = 1;
     if (example < symbol.minimum || example > symbol.maximum)

@@ -77,7 +77,16 @@ typedef struct PrepareGuide {
 braze_code program_prepare_guided(const braze_program *program, braze_workspace *workspace,
                                   const braze_run *run, const PrepareGuide *guide, braze_status *status);
 
-// Sets the execution's status.
+// These set the execution's status if they fail.
 braze_code execution_out_of_memory(const Execution *execution, int64_t bytes);
+// Sets the address of a buffer that is neither an input nor late.
+braze_code execution_locate(const Execution *execution, int32_t slot);
+// Runs an extern, whose results then have yet to be located.
+braze_code execution_call_host(Execution *execution, int step);
+
+// With no data.
+braze_tensor execution_describe(const Execution *execution, const ProgramLayout *layout);
+// Runs the steps of a program that has flow.
+braze_code flow_run(Execution *execution);
 
 #endif

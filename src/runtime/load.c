@@ -28,6 +28,7 @@ static void load(void *context) {
             arena_fail(arena, BRAZE_UNSUPPORTED, "the program's instructions do not run on this machine");
     }
     loaded->device = program->header.target == TARGET_CUDA ? &cuda_device : &cpu_device;
+    loaded->has_flow = program_has_flow(program);
     loaded->device->load(loaded);
     if (program->header.symbol_count == 0) {
         loaded->sizes = NEW_ARRAY(arena, int64_t, program->sizes.count);

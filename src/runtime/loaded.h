@@ -13,6 +13,8 @@ struct braze_program {
     // No other program of the process has had it.
     int64_t id;
     const Device *device;
+    // See program_has_flow.
+    bool has_flow;
     // Kernels by number that stand in for the objects, or NULL.
     void (*const *linked)(void);
     // What the device made of the objects and steps.

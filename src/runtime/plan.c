@@ -56,10 +56,10 @@ static int64_t place(const Planner *planner, int32_t *live, int32_t buffer, int6
     return best_offset + bytes;
 }
 
-// Without externs or pauses, the host allocates all its buffers before the first step.
+// Without externs, flow or pauses, the host allocates all its buffers before the first step.
 static int32_t choose_lender(const Program *program, const int64_t *sizes) {
     FOR_EACH (step, program->steps)
-        if (step->kind == STEP_EXTERN || step->releases_inputs)
+        if (step->kind == STEP_EXTERN || step_kind_is_flow(step->kind) || step->releases_inputs)
             return NO_BUFFER;
     int32_t lender = NO_BUFFER;
     int64_t most = 0;

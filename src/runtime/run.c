@@ -46,7 +46,7 @@ static braze_code host_failed(const Execution *execution, int32_t call) {
     return BRAZE_HOST_FAILED;
 }
 
-static braze_tensor describe(const Execution *execution, const ProgramLayout *layout) {
+braze_tensor execution_describe(const Execution *execution, const ProgramLayout *layout) {
     braze_tensor tensor = {.dtype = (braze_dtype)layout->dtype, .rank = layout->sizes.count};
     const int32_t *words = execution->program->words.items;
     for (int i = 0; i < tensor.rank; i++) {
@@ -56,43 +56,47 @@ static braze_tensor describe(const Execution *execution, const ProgramLayout *la
     return tensor;
 }
 
-// Finds the memory of every buffer that a step before `end` is the first to need.
-static bool locate_buffers(Execution *execution, int end) {
-    const Program *program = execution->program;
+braze_code execution_locate(const Execution *execution, int32_t slot) {
+    const ProgramBuffer *buffer = &execution->program->buffers.items[slot];
     const Plan *plan = &execution->plan;
+    const Placement *placement = &plan->placements[slot];
     const braze_prepared *prepared = execution->prepared;
-    int32_t first = execution->next_buffer;
-    int32_t last = first;
-    for (; last < program->buffers.count && program->buffers.items[last].first_step < end; last++) {
-        const ProgramBuffer *buffer = &program->buffers.items[last];
-        if (buffer->storage != STORAGE_HOSTED || buffer->layout.dtype == BRAZE_OPAQUE)
-            continue;
-        braze_tensor tensor = describe(execution, &buffer->layout);
-        if (!execution->run->host->provide(execution->run->host->context, last, &tensor))
+    char **address = &execution->addresses[slot];
+    if (buffer->storage == STORAGE_PREPARED) {
+        *address = prepared->addresses ? prepared->addresses[slot] : prepared->block.data + placement->offset;
+    } else if (buffer->storage == STORAGE_SCRATCH) {
+        *address = (placement->borrowed ? execution->addresses[plan->lender] : execution->scratch) +
+                   placement->offset;
+    } else if (buffer->storage == STORAGE_HOSTED && buffer->layout.dtype != BRAZE_OPAQUE) {
+        braze_tensor tensor = execution_describe(execution, &buffer->layout);
+        if (!execution->run->host->provide(execution->run->host->context, slot, &tensor))
+            return host_failed(execution, -1);
+        *address = tensor.data;
+    }
+    return BRAZE_OK;
+}
+
+// Finds the memory of every buffer that a step before `end` is the first to need. The host's come first,
+// since the others may borrow one.
+static bool locate_buffers(Execution *execution, int end) {
+    const ProgramBuffer *buffers = execution->program->buffers.items;
+    int32_t first = execution->next_buffer, last = first;
+    for (; last < execution->program->buffers.count && buffers[last].first_step < end; last++)
+        if (buffers[last].storage == STORAGE_HOSTED && execution_locate(execution, last) != BRAZE_OK)
             return false;
-        execution->addresses[last] = tensor.data;
-    }
-    for (int32_t i = first; i < last; i++) {
-        const Placement *placement = &plan->placements[i];
-        Storage storage = (Storage)program->buffers.items[i].storage;
-        if (storage == STORAGE_PREPARED)
-            execution->addresses[i] =
-                prepared->addresses ? prepared->addresses[i] : prepared->block.data + placement->offset;
-        else if (storage == STORAGE_SCRATCH)
-            execution->addresses[i] =
-                (placement->borrowed ? execution->addresses[plan->lender] : execution->scratch) +
-                placement->offset;
-    }
+    for (int32_t i = first; i < last; i++)
+        if (buffers[i].storage != STORAGE_HOSTED)
+            execution_locate(execution, i);
     execution->next_buffer = last;
     return true;
 }
 
 static braze_code run_kernels(Execution *execution, int begin, int end) {
     return locate_buffers(execution, end) ? execution->loaded->device->run(execution, begin, end)
-                                          : host_failed(execution, -1);
+                                          : BRAZE_HOST_FAILED;
 }
 
-static braze_code run_extern(Execution *execution, int index) {
+braze_code execution_call_host(Execution *execution, int index) {
     const Program *program = execution->program;
     const ProgramStep *step = &program->steps.items[index];
     const int32_t *words = program->words.items;
@@ -107,7 +111,14 @@ static braze_code run_extern(Execution *execution, int index) {
         return host_failed(execution, step->number);
     if (program->header.symbol_count)
         evaluate_sizes(program, execution->symbols, execution->sizes);
-    return locate_buffers(execution, index + 1) ? BRAZE_OK : host_failed(execution, step->number);
+    return BRAZE_OK;
+}
+
+static braze_code run_extern(Execution *execution, int index) {
+    braze_code code = execution_call_host(execution, index);
+    return code != BRAZE_OK || locate_buffers(execution, index + 1)
+               ? code
+               : host_failed(execution, execution->program->steps.items[index].number);
 }
 
 static void release_buffers(const Execution *execution, int begin, int end) {
@@ -135,7 +146,7 @@ static braze_code hand_over_outputs(const Execution *execution) {
     const Program *program = execution->program;
     for (int i = 0; i < program->outputs.count; i++) {
         const ProgramOutput *output = &program->outputs.items[i];
-        braze_tensor view = describe(execution, &output->view);
+        braze_tensor view = execution_describe(execution, &output->view);
         if (!execution->run->host->output(execution->run->host->context, i, output->buffer,
                                           output->is_view ? &view : NULL, execution->sizes[output->offset]))
             return host_failed(execution, -1);
@@ -203,6 +214,8 @@ void braze_prepared_destroy(braze_prepared *prepared) {
 static braze_code run_steps(Execution *execution) {
     const Program *program = execution->program;
     const ProgramStep *steps = program->steps.items;
+    if (execution->loaded->has_flow)
+        return flow_run(execution);
     int last_pause = 0;
     for (int first = program->header.prepare_steps, end = first; first < program->steps.count; first = end) {
         while (end < program->steps.count && steps[end].kind != STEP_EXTERN &&

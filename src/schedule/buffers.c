@@ -1,5 +1,6 @@
 // Decides which results reach memory, and which of them overwrite an input or each other.
 #include "ir/analysis.h"
+#include "ir/flow.h"
 #include "schedule/steps.h"
 
 #include <string.h>
@@ -79,6 +80,9 @@ static void add_copy(Assigner *assigner, const Mutation *mutation) {
     const Kernel *reader = assigner->last_reader[mutation->input->id];
     int made = maker ? maker->position : schedule->kernels.count;
     value->kernel->position = reader && reader->position > made ? reader->position : made;
+    // That could be inside a branch or a loop.
+    if (schedule->graph->region)
+        value->kernel->position = schedule->kernels.count;
     PUSH(schedule->graph->arena, schedule->kernels, value->kernel);
     Kernel **place = &schedule->kernels.items[schedule->kernels.count - 1];
     for (; place > schedule->kernels.items && place[-1]->position > value->kernel->position; place--)
@@ -88,15 +92,25 @@ static void add_copy(Assigner *assigner, const Mutation *mutation) {
     assigner->owner[copy->id] = mutation->input;
 }
 
+// The memory plan is made before the run, so it cannot place what gets its size during the run.
+static bool has_late_size(const Node *node) {
+    for (int i = 0; i < node->sizes.rank; i++)
+        if (node->sizes.at[i]->uses & USES_LATE_SYMBOL)
+            return true;
+    return node->kind == NODE_RESULT && node->operands[0]->action == ACTION_REPEAT;
+}
+
 static bool *find_hosted(const Graph *graph) {
-    Graph without_mutations = *graph;
-    without_mutations.mutations.count = without_mutations.assertions.count = 0;
-    bool *hosted = graph_escaping_nodes(&without_mutations);
-    FOR_EACH (node, graph->nodes) {
-        hosted[(*node)->id] |= (*node)->kind == NODE_RESULT && (*node)->operands[0]->kind == NODE_EXTERN;
-        // The memory plan is made before the run, so it cannot place what gets its size during the run.
-        for (int i = 0; i < (*node)->sizes.rank; i++)
-            hosted[(*node)->id] |= ((*node)->sizes.at[i]->uses & USES_LATE_SYMBOL) != 0;
+    bool *hosted = NEW_ARRAY(graph->arena, bool, graph->nodes.count + graph->mutations.count);
+    bool has_flow = graph_has_flow(graph);
+    FOR_EACH (output, graph->outputs)
+        hosted[output->node->id] = true;
+    FOR_EACH (at, graph->nodes) {
+        const Node *node = *at;
+        for (int i = 0; node_calls_host(node) && i < node->operand_count; i++)
+            hosted[node->operands[i]->id] = true;
+        hosted[node->id] |= (node->kind == NODE_RESULT && node_calls_host(node->operands[0])) ||
+                            (!has_flow && has_late_size(node));
     }
     return hosted;
 }
@@ -145,9 +159,9 @@ static void create_buffers(Assigner *assigner) {
         else if (hosted[node->id])
             value->buffer = take_over_source(schedule, node);
         if (!value->buffer)
-            value->buffer = add_buffer(schedule, STORAGE_SCRATCH, node);
+            value->buffer = add_buffer(schedule, has_late_size(node) ? STORAGE_LATE : STORAGE_SCRATCH, node);
         const Kernel *reader = assigner->last_reader[node->id];
-        if (value->buffer->storage != STORAGE_SCRATCH)
+        if (value->buffer->storage != STORAGE_SCRATCH && value->buffer->storage != STORAGE_LATE)
             continue;
         if (hosted[node->id])
             value->buffer->storage = STORAGE_HOSTED;

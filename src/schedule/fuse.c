@@ -18,6 +18,8 @@ typedef struct Fuser {
     int next_position;
     // No work moves before the last extern that defined a size.
     int sizes_known_at;
+    // Nor does any cross the last mark of a branch or a loop, in either direction.
+    int marked_at;
 } Fuser;
 
 typedef LIST(Kernel *) KernelList;
@@ -42,7 +44,7 @@ static KernelList find_candidates(const Fuser *fuser, const NodeList *sources, c
         int first = candidates.count;
         FOR_EACH (source, *sources) {
             Kernel *kernel = producers ? producer(fuser, *source) : fuser->last_reader[(*source)->id];
-            if (kernel && kernel->constant == constant &&
+            if (kernel && kernel->constant == constant && (constant || kernel->position > fuser->marked_at) &&
                 (producers || any_distance || fuser->next_position - kernel->position <= SIBLING_DISTANCE))
                 PUSH(fuser->schedule->graph->arena, candidates, kernel);
         }
@@ -93,6 +95,8 @@ static void place(Fuser *fuser, Node *node, bool constant) {
     }
     if (node->defines_symbols)
         fuser->sizes_known_at = kernel->position;
+    if (node_is_mark(node))
+        fuser->marked_at = kernel->position;
     schedule->values[node->id].kernel = kernel;
     FOR_EACH (source, sources) {
         Kernel *other = producer(fuser, *source);
@@ -106,8 +110,12 @@ static void place(Fuser *fuser, Node *node, bool constant) {
 void fuse_kernels(Schedule *schedule) {
     const Graph *graph = schedule->graph;
     const bool *constant = graph_constant_nodes(graph);
-    Fuser fuser = {schedule, NEW_ARRAY(graph->arena, Kernel *, graph->nodes.count),
-                   NEW_ARRAY(graph->arena, bool, graph->nodes.count), 0, -1};
+    Fuser fuser = {schedule,
+                   NEW_ARRAY(graph->arena, Kernel *, graph->nodes.count),
+                   NEW_ARRAY(graph->arena, bool, graph->nodes.count),
+                   0,
+                   -1,
+                   -1};
     FOR_EACH (mutation, graph->mutations)
         fuser.replaces_input[mutation->value->id] = true;
     FOR_EACH (at, graph->nodes) {

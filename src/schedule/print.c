@@ -44,7 +44,7 @@ static void print_kernel(Text *text, const Schedule *schedule, const Kernel *ker
 }
 
 void schedule_print(Text *text, const Schedule *schedule) {
-    static const char *const storages[] = {"scratch", "input", "prepared", "hosted"};
+    static const char *const storages[] = {"scratch", "input", "prepared", "hosted", "late"};
     FOR_EACH (buffer, schedule->buffers) {
         const Node *node = (*buffer)->node;
         text_print(text, "buffer %d: %s %%%d %s", (*buffer)->id, storages[(*buffer)->storage], node->id,

@@ -1,5 +1,6 @@
 #include "schedule/summary.h"
 
+#include "ir/flow.h"
 #include "ir/print.h"
 
 typedef struct Access {
@@ -143,6 +144,8 @@ static Origins kernel_origins(const Schedule *schedule, const Kernel *kernel) {
 }
 
 const char *kernel_kind(const Kernel *kernel) {
+    if (kernel->anchor && kernel->anchor->kind == NODE_EXTERN)
+        return action_name(kernel->anchor->action);
     return kernel->anchor ? node_kind_name(kernel->anchor->kind) : "loop";
 }
 

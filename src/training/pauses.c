@@ -6,7 +6,7 @@
 enum { MOST_PAUSES = 12, WORTH_A_PAUSE = 4 << 20 };
 
 void add_pauses(Program *program, const braze_graph *captured, const Graph *graph) {
-    if (!aten_releases_inputs(captured))
+    if (!aten_releases_inputs(captured) || program_has_flow(program))
         return;
     int64_t *done_after = NEW_ARRAY(graph->arena, int64_t, program->steps.count + 1), total = 0;
     for (int i = 0; i < graph->inputs.count; i++) {

@@ -94,7 +94,6 @@ static braze_code begin(Execution *execution) {
     if (!block_divide(&workspace->device_tables, pieces, COUNT_OF(pieces)) ||
         !workspace_reserve_threads(workspace, team.threads))
         return status_set(execution->status, BRAZE_OUT_OF_MEMORY, "out of memory while starting a run");
-    memset(team.states, 0, (size_t)program->steps.count * sizeof(StepState));
     *stored = team;
     execution->state = stored;
 
@@ -118,6 +117,7 @@ static braze_code run_watched(const Execution *execution, int begin, int end) {
 static braze_code run_in_place(Execution *execution, int begin, int end) {
     const Program *program = execution->program;
     Team *team = execution->state;
+    memset(team->states + begin, 0, (size_t)(end - begin) * sizeof(StepState));
     for (int i = begin; i < end; i++) {
         Span words = step_buffers(&program->steps.items[i]);
         for (int word = words.first; word < words.first + words.count; word++) {

@@ -37,7 +37,8 @@ static json_t *text_at(const Program *program, Span span) {
 static void add_step(Arena *arena, json_t *root, const Program *program, int index, const int64_t *costs) {
     const ProgramStep *step = &program->steps.items[index];
     const ProgramNote *note = &program->notes.items[index];
-    bool is_library = step->kind != STEP_KERNEL && step->kind != STEP_EXTERN;
+    bool is_library =
+        step->kind != STEP_KERNEL && step->kind != STEP_EXTERN && !step_kind_is_flow(step->kind);
     json_t *entry =
         json_pack("{so so ss sb sb si sI sI s[] s[] sn}", "kind", text_at(program, note->kind), "shape",
                   text_at(program, note->shape), "dtype", braze_dtype_name((braze_dtype)note->dtype),
@@ -66,9 +67,10 @@ static void add_buffers(Arena *arena, json_t *root, const Program *program, cons
     json_put(arena, root, "scratch_bytes", json_integer(plan.scratch_bytes));
     for (int i = 0; i < program->buffers.count; i++) {
         const ProgramBuffer *buffer = &program->buffers.items[i];
-        if (buffer->storage != STORAGE_SCRATCH && buffer->storage != STORAGE_HOSTED)
+        if (buffer->storage == STORAGE_INPUT || buffer->storage == STORAGE_PREPARED)
             continue;
         const char *place = buffer->storage == STORAGE_HOSTED ? "host"
+                            : buffer->storage == STORAGE_LATE ? "late"
                             : plan.placements[i].borrowed     ? "borrowed"
                                                               : "scratch";
         json_push(arena, json_object_get(root, "buffers"),

@@ -104,9 +104,10 @@ static void add_run(void *context) {
     evaluate_note_sizes(program, execution->symbols, tally->costs);
     tally->runs++;
     for (int i = tally->first_step; i < tally->step_count; i++) {
+        double times = execution->loaded->has_flow ? (double)execution->watch->times[i] : 1;
         tally->steps[i].seconds += execution->watch->seconds[i];
-        tally->steps[i].flops += (double)tally->costs[program->notes.items[i].flops];
-        tally->steps[i].bytes += (double)tally->costs[program->notes.items[i].traffic];
+        tally->steps[i].flops += times * (double)tally->costs[program->notes.items[i].flops];
+        tally->steps[i].bytes += times * (double)tally->costs[program->notes.items[i].traffic];
     }
 }
 

@@ -24,9 +24,13 @@ Watch *watch_create(const Program *program) {
     int64_t profile = profile_number();
     if (!profile && !thread_observer)
         return NULL;
-    Watch *watch = calloc(1, sizeof *watch + (size_t)program->steps.count * sizeof(double));
+    Watch *watch =
+        calloc(1, sizeof *watch + (size_t)program->steps.count * (sizeof(double) + sizeof(int64_t)));
     if (watch)
-        *watch = (Watch){.observer = thread_observer, .context = thread_context, .profile = profile};
+        *watch = (Watch){.observer = thread_observer,
+                         .context = thread_context,
+                         .profile = profile,
+                         .times = (int64_t *)(watch->seconds + program->steps.count)};
     return watch;
 }
 
@@ -75,7 +79,8 @@ void watch_step_ends(const Execution *execution, int step) {
     const Program *program = execution->program;
     if (program->header.target == TARGET_CUDA && program->steps.items[step].kind == STEP_EXTERN)
         finish_watched_extern(execution);
-    watch->seconds[step] = clock_seconds() - watch->step_start;
+    watch->seconds[step] += clock_seconds() - watch->step_start;
+    watch->times[step]++;
     if (watch->observer)
         watch->observer(watch->context, NULL);
 }

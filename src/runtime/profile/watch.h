@@ -11,7 +11,8 @@ typedef struct Watch {
     // The number of the profile that was being taken when the run began, or zero.
     int64_t profile;
     double step_start;
-    // By step.
+    // By step, and over all the times that it ran. Those are counted only in a program with flow.
+    int64_t *times;
     double seconds[];
 } Watch;
 

@@ -1,0 +1,207 @@
+// Runs a program that has branches, loops or sizes that it reads from data. A step may then run any number of
+// times, so a buffer gets its memory when a step needs it, and loses it when the run passes its last step.
+#include "runtime/execution.h"
+#include "runtime/profile/watch.h"
+#include "runtime/stream/streamer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Holding {
+    bool is_located;
+    // Of a late buffer: the bytes that have been appended, and those that there is room for.
+    int64_t appended, room;
+} Holding;
+
+typedef struct Flow {
+    Execution *execution;
+    const Program *program;
+    // By buffer.
+    Holding *holdings;
+    // The late and hosted buffers that have memory.
+    int32_t *held;
+    int held_count;
+} Flow;
+
+// ---- memory ----
+
+static int64_t bytes_of(const Flow *flow, int32_t slot) {
+    int64_t bytes = flow->execution->sizes[flow->program->buffers.items[slot].bytes];
+    return bytes > 0 ? bytes : 0;
+}
+
+// Keeps what has been appended.
+static braze_code make_room(const Flow *flow, int32_t slot, int64_t bytes) {
+    Holding *holding = &flow->holdings[slot];
+    char **address = &flow->execution->addresses[slot];
+    void *memory;
+    if (bytes > INT64_MAX / 4 || posix_memalign(&memory, BUFFER_ALIGNMENT, (size_t)bytes + BUFFER_ALIGNMENT))
+        return execution_out_of_memory(flow->execution, bytes);
+    if (holding->appended)
+        memcpy(memory, *address, (size_t)holding->appended);
+    if (holding->is_located)
+        free(*address);
+    *address = memory;
+    holding->room = bytes;
+    return BRAZE_OK;
+}
+
+static braze_code locate(Flow *flow, int32_t slot, bool starts_empty) {
+    if (slot == NO_BUFFER || flow->holdings[slot].is_located)
+        return BRAZE_OK;
+    int32_t storage = flow->program->buffers.items[slot].storage;
+    braze_code code = storage == STORAGE_LATE ? make_room(flow, slot, starts_empty ? 0 : bytes_of(flow, slot))
+                                              : execution_locate(flow->execution, slot);
+    if (code != BRAZE_OK)
+        return code;
+    flow->holdings[slot].is_located = true;
+    if (storage == STORAGE_LATE || storage == STORAGE_HOSTED)
+        flow->held[flow->held_count++] = slot;
+    return BRAZE_OK;
+}
+
+static braze_code locate_all(Flow *flow, Span slots) {
+    braze_code code = BRAZE_OK;
+    for (int i = 0; code == BRAZE_OK && i < slots.count; i++)
+        code = locate(flow, flow->program->words.items[slots.first + i], false);
+    return code;
+}
+
+static void release_before(Flow *flow, int step) {
+    const braze_host *host = flow->execution->run->host;
+    for (int i = flow->held_count - 1; i >= 0; i--) {
+        int32_t slot = flow->held[i];
+        const ProgramBuffer *buffer = &flow->program->buffers.items[slot];
+        if (buffer->last_step >= step)
+            continue;
+        if (buffer->storage == STORAGE_LATE)
+            free(flow->execution->addresses[slot]);
+        else
+            host->release(host->context, slot);
+        flow->holdings[slot] = (Holding){0};
+        flow->held[i] = flow->held[--flow->held_count];
+    }
+}
+
+// ---- steps ----
+
+static braze_code append(Flow *flow, int32_t to, int32_t from) {
+    Holding *holding = &flow->holdings[to];
+    char **addresses = flow->execution->addresses;
+    int64_t bytes = bytes_of(flow, from);
+    braze_code code = locate(flow, to, true);
+    if (code == BRAZE_OK && bytes > holding->room - holding->appended)
+        code = make_room(flow, to, size_combine(SIZE_ADD, 2 * holding->appended, bytes));
+    if (code == BRAZE_OK && bytes) {
+        memcpy(addresses[to] + holding->appended, addresses[from], (size_t)bytes);
+        holding->appended += bytes;
+    }
+    return code;
+}
+
+static braze_code copy(Flow *flow, int32_t to, int32_t from) {
+    braze_code code = locate(flow, to, false);
+    int64_t bytes = size_combine(SIZE_MINIMUM, bytes_of(flow, to), bytes_of(flow, from));
+    if (code == BRAZE_OK && bytes)
+        memmove(flow->execution->addresses[to], flow->execution->addresses[from], (size_t)bytes);
+    return code;
+}
+
+// Its operands have been located. `*next` is the following step, unless it sets another.
+static braze_code perform(Flow *flow, const ProgramStep *step, int *next) {
+    Execution *execution = flow->execution;
+    const int32_t *writes = flow->program->words.items + step->writes.first,
+                  *reads = writes + step->writes.count;
+    braze_code code = BRAZE_OK;
+    switch (step->kind) {
+    case STEP_READ:
+        memcpy(&execution->symbols[step->number], execution->addresses[*reads], sizeof(int64_t));
+        evaluate_sizes(flow->program, execution->symbols, execution->sizes);
+        return BRAZE_OK;
+    case STEP_BRANCH:
+        *next = *execution->addresses[*reads] ? *next : step->number;
+        return BRAZE_OK;
+    default:
+        for (int i = 0; code == BRAZE_OK && i < step->writes.count; i++)
+            code = (step->kind == STEP_APPEND ? append : copy)(flow, writes[i], reads[i]);
+        *next = step->number;
+        return code;
+    }
+}
+
+// Streamed weights arrive in the order of the steps, so the feeders also hear of those that are skipped.
+static braze_code tell_feeders(const Execution *execution, int step, int next) {
+    braze_code code = feeders_after(execution, step);
+    for (int skipped = step + 1; code == BRAZE_OK && skipped < next; skipped++) {
+        code = feeders_before(execution, skipped);
+        if (code == BRAZE_OK)
+            code = feeders_after(execution, skipped);
+    }
+    return code;
+}
+
+static braze_code run_own_step(Flow *flow, int index, int *next) {
+    const Execution *execution = flow->execution;
+    const ProgramStep *step = &flow->program->steps.items[index];
+    braze_code code = locate_all(flow, step->reads);
+    if (code == BRAZE_OK && execution->is_streaming)
+        code = feeders_before(execution, index);
+    if (code != BRAZE_OK)
+        return code;
+    if (execution->watch)
+        watch_step_begins(execution, index);
+    code = perform(flow, step, next);
+    if (execution->watch)
+        watch_step_ends(execution, index);
+    return code == BRAZE_OK && execution->is_streaming ? tell_feeders(execution, index, *next) : code;
+}
+
+static braze_code run_extern(Flow *flow, int index) {
+    const ProgramStep *step = &flow->program->steps.items[index];
+    braze_code code = locate_all(flow, step->reads);
+    if (code == BRAZE_OK)
+        code = execution_call_host(flow->execution, index);
+    return code == BRAZE_OK ? locate_all(flow, step->writes) : code;
+}
+
+// As many as follow each other. Sets `*end` past the last.
+static braze_code run_kernels(Flow *flow, int begin, int *end) {
+    const ProgramStep *steps = flow->program->steps.items;
+    braze_code code = BRAZE_OK;
+    for (*end = begin;
+         code == BRAZE_OK && *end < flow->program->steps.count && steps[*end].kind == STEP_KERNEL;)
+        code = locate_all(flow, step_buffers(&steps[(*end)++]));
+    return code == BRAZE_OK ? flow->execution->loaded->device->run(flow->execution, begin, *end) : code;
+}
+
+static braze_code run_steps(Flow *flow) {
+    const Program *program = flow->program;
+    braze_code code = BRAZE_OK;
+    for (int index = program->header.prepare_steps; code == BRAZE_OK && index < program->steps.count;) {
+        int32_t kind = program->steps.items[index].kind;
+        int next = index + 1;
+        code = kind == STEP_KERNEL   ? run_kernels(flow, index, &next)
+               : kind == STEP_EXTERN ? run_extern(flow, index)
+                                     : run_own_step(flow, index, &next);
+        release_before(flow, next > index ? next : index + 1);
+        index = next;
+    }
+    for (int i = 0; code == BRAZE_OK && i < program->outputs.count; i++)
+        code = locate(flow, program->outputs.items[i].buffer, false);
+    return code;
+}
+
+braze_code flow_run(Execution *execution) {
+    size_t count = (size_t)execution->program->buffers.count;
+    size_t bytes = (count + 1) * (sizeof(Holding) + sizeof(int32_t));
+    Flow flow = {execution, execution->program, .holdings = calloc(1, bytes)};
+    if (!flow.holdings)
+        return execution_out_of_memory(execution, (int64_t)bytes);
+    flow.held = (int32_t *)(flow.holdings + count);
+    braze_code code = run_steps(&flow);
+    for (int i = 0; i < flow.held_count; i++)
+        if (flow.program->buffers.items[flow.held[i]].storage == STORAGE_LATE)
+            free(execution->addresses[flow.held[i]]);
+    free(flow.holdings);
+    return code;
+}

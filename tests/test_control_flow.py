@@ -1,0 +1,154 @@
+"""Branches and loops, under torch.compile and in packages."""
+
+import pytest
+import torch
+from torch import nn
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan, while_loop
+
+import braze
+from support import assert_same, compile_whole
+
+pytestmark = pytest.mark.cpu_only
+
+T = torch.tensor
+
+
+def grid(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def branches(x, i):
+    shared = x.exp()
+
+    def inside(x):
+        return torch.cond(i.sum() > 0, lambda: x[i] * shared[0], lambda: (12 // (i + 1)) + shared[:2])
+
+    picked = torch.cond(x.sum() > 0, inside, lambda x: -i.float(), (x,))
+    uneven = torch.cond(x[0] > 0, lambda: x[x > 0].sin(), lambda: x[:3].sin())
+    return picked, uneven, x.sin() + shared
+
+
+def loops(x, limit):
+    weight = x.t() @ x / 9
+
+    def inner(count, y):
+        return count + 1, y + y[y > 0].sum() / 50
+
+    def body(count, a, b):
+        _, b = while_loop(lambda k, y: k < count, inner, (torch.zeros_like(count), b))
+        return count + 1, torch.cond(count % 2 == 0, lambda: (b @ weight).tanh(), lambda: b / 2), a.clone()
+
+    return while_loop(lambda count, a, b: count < limit, body, (torch.zeros_like(limit), x + 1, x * 2))
+
+
+def scans(x):
+    last, steps = scan(lambda total, row: (total * 0.5 + row, (total @ row).sin()), x[0] * 2, x)
+    return last, steps, map_rows(lambda row, bias: row.softmax(0) + bias, x, last)
+
+
+X = grid(5).abs()
+CASES = {
+    branches: [(X, T([1, 3])), (-X, T([9, 9])), (X, T([-9, 0])), (X - 0.3, T([2, -1]))],
+    loops: [(grid(4, 3), T(limit)) for limit in (3, 0, 1, 6)],
+    scans: [(grid(7, 3),), (grid(7, 3).abs(),)],
+}
+each_case = pytest.mark.parametrize("fn", CASES, ids=lambda fn: fn.__name__)
+
+
+@each_case
+def test_compiled(fn, graphs, reference):
+    compiled = compile_whole(fn, reference=reference)
+    for args in CASES[fn]:
+        assert_same(compiled, fn, *args)
+    assert len(graphs()) == 1
+
+
+def test_carried_integers(reference):
+    def fn(x, limit):
+        def body(step, total, y):
+            return step + 1, total + step, y + x[step % 4]
+
+        step, total, y = while_loop(lambda step, total, y: y.sum() < limit, body, (0, 5, x[0] * 0))
+        return y, total, step + torch.cond(limit > 20, lambda: 7, lambda: 1)
+
+    compiled = compile_whole(fn, reference=reference)
+    for limit in (10.0, -1.0, 300.0):
+        assert_same(compiled, fn, grid(4, 3).abs(), T(limit))
+
+
+def test_gradients():
+    def fn(x, limit):
+        y = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * x, (x,))
+        return while_loop(lambda k, y: k < limit, lambda k, y: (k + 1, y.tanh() * x), (limit * 0, y))[1]
+
+    compiled = compile_whole(fn)
+    for x, limit in [(X, 3), (-X, 1)]:
+        assert_same(compiled, fn, x.clone().requires_grad_(), T(limit))
+
+
+@pytest.mark.slow
+def test_gradients_of_scans():
+    assert_same(compile_whole(scans, dynamic=True), scans, grid(7, 3).requires_grad_())
+
+
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(64, 64), nn.Linear(64, 64)
+        self.table = nn.Parameter(grid(3, 64))
+        self.register_buffer("total", torch.zeros(64))
+        self.requires_grad_(False)
+
+    def forward(self, x, limit):
+        def fails_if_taken():
+            return self.table[torch.full((64,), 7)]
+
+        def body(count, y):
+            y = torch.cond(count > 0, lambda: self.first(y), lambda: self.second(self.first(y)))
+            return count + 1, y + self.total
+
+        y = while_loop(lambda count, y: count < limit, body, (limit * 0, x))[1]
+        self.total.add_(1)
+        return torch.cond(limit > 9, fails_if_taken, lambda: y * 2)
+
+
+def test_frozen_weights_state_and_errors():
+    eager, model = Experts(), Experts()
+    model.load_state_dict(eager.state_dict())
+    compiled = compile_whole(model, freeze=True)
+    with torch.no_grad():
+        for limit in (3, 0, 2):
+            torch.testing.assert_close(compiled(grid(64, 64), T(limit)), eager(grid(64, 64), T(limit)))
+        with pytest.raises(IndexError, match="test_control_flow"):
+            compiled(grid(64, 64), T(10))
+
+
+def test_each_trip_draws_other_numbers():
+    rows = compile_whole(lambda x: map_rows(lambda row: torch.rand_like(row), x))(torch.ones(5, 40))
+    assert rows.unique().numel() > 190
+
+
+def test_fallback_in_a_loop(graphs, reference):
+    def fn(x, limit):
+        def body(count, y):
+            return count + 1, torch.fft.ifft(torch.fft.fft(y) * count.item()).real + 1
+
+        return while_loop(lambda count, y: count < limit, body, (limit * 0, x))
+
+    compiled = compile_whole(fn, fallback=True, reference=reference)
+    for limit in (3, 0):
+        assert_same(compiled, fn, X, T(limit))
+    assert not any("while_loop" in name for name in graphs()[0].fallback_ops)
+
+
+def test_the_profile_counts_the_steps_that_run(monkeypatch):
+    def fn(x, limit):
+        def body(count, y):
+            return count + 1, torch.cond(count < 3, lambda: y @ x, lambda: y + 1)
+
+        return while_loop(lambda count, y: count < limit, body, (limit * 0, x * 2))
+
+    monkeypatch.setattr(braze._profile, "_SECONDS", 0)
+    steps = braze.profile(compile_whole(fn), grid(8, 8), T(5)).steps
+    assert [step.flops for step in steps if step.kind == "matmul"] == [3 * 2 * 8**3]
