@@ -33,21 +33,13 @@ static Dims read_extents(Scanner *scanner) {
     return extents;
 }
 
-static Op read_combination(Scanner *scanner) {
-    static const Op choices[] = {OP_ADD, OP_MUL, OP_MIN, OP_MAX};
-    for (int i = 0; i < COUNT_OF(choices); i++)
-        if (scanner_accept(scanner, op_info(choices[i])->name))
-            return choices[i];
-    scanner_expected(scanner, "add, mul, min or max");
-}
-
 static void read_loop(Scanner *scanner, Node *node) {
     Loop *loop = &node->loop;
     *loop = (Loop){.domain = node->sizes, .parallel = node->sizes.rank, .index = dims_axes(&node->sizes)};
     if (node->kind != NODE_MAP) {
         loop->overwrite = scanner_accept(scanner, "overwrite");
         if (!loop->overwrite)
-            loop->combine = read_combination(scanner);
+            loop->combine = read_scalar_op(scanner);
         scanner_expect(scanner, "over");
         loop->domain = read_extents(scanner);
         scanner_expect(scanner, "parallel");

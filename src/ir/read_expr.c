@@ -70,6 +70,13 @@ Dtype read_dtype(Scanner *scanner) {
     return dtype;
 }
 
+Op read_scalar_op(Scanner *scanner) {
+    for (Op op = 0; op_is_scalar(op); op++)
+        if (scanner_accept(scanner, op_info(op)->name))
+            return op;
+    scanner_expected(scanner, "an operation");
+}
+
 Node *read_node_name(Scanner *scanner) {
     int number = read_numbered(scanner, '%');
     Node *node = map_find(&scanner->nodes, &number, sizeof number);
@@ -183,10 +190,8 @@ static Expr *read_call(Scanner *scanner) {
         return read_operation(scanner, OP_POSITION, 2);
     if (scanner_accept(scanner, "check"))
         return read_operation(scanner, OP_CHECK, 2);
-    for (Op op = 0; op_is_scalar(op); op++)
-        if (scanner_accept(scanner, op_info(op)->name))
-            return read_operation(scanner, op, op_info(op)->arity);
-    scanner_expected(scanner, "an operation");
+    Op op = read_scalar_op(scanner);
+    return read_operation(scanner, op, op_info(op)->arity);
 }
 
 // An axis, a symbol or a named part, or NULL.

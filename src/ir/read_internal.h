@@ -26,6 +26,7 @@ int64_t read_integer(Scanner *scanner, int64_t low, int64_t high);
 int read_numbered(Scanner *scanner, char prefix);
 // A tensor's.
 Dtype read_dtype(Scanner *scanner);
+Op read_scalar_op(Scanner *scanner);
 Node *read_node_name(Scanner *scanner);
 Expr *read_expr(Scanner *scanner);
 Dims read_dims(Scanner *scanner);

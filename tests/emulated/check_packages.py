@@ -66,14 +66,13 @@ def convolutions():
     )
 
 
-def int8_layers():
-    """Its weights are multiples of a scale, so quantizing them changes nothing."""
-    model = layers().requires_grad_(False)
+def round_weights_to_int8(model):
     for weight in model[0].weight, model[2].weight:
-        weight.copy_(torch.randint(-127, 128, weight.shape).index_fill(1, torch.tensor(0), 127) / 1024)
-    return model
+        scale = weight.abs().amax(1, keepdim=True) / 127.5
+        weight.copy_((weight * (1 / scale)).round().clamp(-128, 127) * scale)
 
 
+torch.manual_seed(0)
 # The model, the type that it computes in, the input's sizes but the first, and the package's options.
 CASES = {
     "floats": (floats, torch.float32, (83,), {}),
@@ -86,7 +85,7 @@ CASES = {
     "layers in float64": (layers(), torch.float64, (150,), {}),
     "layers in float16": (layers(), torch.float16, (150,), {}),
     "layers in bfloat16": (layers(), torch.bfloat16, (150,), {}),
-    "layers in int8": (int8_layers(), torch.float32, (150,), {"quantize": "int8"}),
+    "layers in int8": (layers(), torch.float32, (150,), {"quantize": "int8"}),
 }
 
 
@@ -101,6 +100,8 @@ def main(folder, target, *command):
         joined = Joined(model, dtype)
         program = export(joined, torch.randn(4, *sizes), dynamic_shapes=({0: torch.export.Dim.AUTO},))
         package = braze.package(program, folder / "model.brz", targets=target, **options)
+        if "quantize" in options:
+            round_weights_to_int8(model)
         for rows in 2, 29:
             x = torch.randn(rows, *sizes)
             assert_close(run(package, x).to(dtype), joined(x).to(dtype))

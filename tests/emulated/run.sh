@@ -4,7 +4,7 @@
 #
 # aarch64 is cross-compiled and runs under QEMU. It needs the Debian packages gcc-aarch64-linux-gnu and qemu-user
 # and, after `dpkg --add-architecture arm64`, lib{cmocka,jansson,minizip}-dev:arm64 and zlib1g-dev:arm64.
-# avx512 needs AVX2: see avx512.h.
+# avx512 needs AVX2 and Clang: see avx512.h.
 set -eu
 cd "$(dirname "$0")/../.."
 build=build/$1
