@@ -1,174 +1,220 @@
-"""Seeded random programs of views, arithmetic, reductions, products and mutation.
+"""Seeded random programs of views, arithmetic, reductions, products, indexing and mutation.
 
 Every value is a small whole number, so the order of a sum does not matter and results compare exactly.
-`python tests/random_graphs.py FIRST LAST` checks a range of seeds, and prints the programs that fail.
+`python tests/random_graphs.py FIRST LAST` checks a range of seeds, and prints each failure, cut short.
 """
 
+import argparse
+import dataclasses
 import random
+import re
 import sys
-import traceback
 
 import torch
+import torch.nn.functional as F
 
-from support import assert_same, compile_whole, default_device
+import packages
+import random_steps
+from support import assert_close, compile_whole, copy_arguments, default_device, layouts
 
 SIZES = [1, 2, 3, 4, 6, 8, 16, 17, 24, 33]
-DTYPES = [torch.float32] * 4 + [torch.float64, torch.int64, torch.int32, torch.int16]
-MAX_ELEMENTS = 60_000
+LARGE_SHAPES = [(70_001,), (3, 40_000), (33_000, 4), (257, 300), (16, 67, 96), (2, 32, 30, 34), (64, 28, 28)]
+# By the seed's remainder.
+STYLES = ["plain", "narrow", "gradient", "dynamic", "large", "frozen", "package", "writes"]
+LARGEST_VALUE = 30
 
 
-def view(rng, x, tensor, _other):
-    rank = tensor.dim()
-    a, b = rng.randrange(rank), rng.randrange(rank)
-    size = tensor.shape[a]
-    factor = rng.choice([f for f in range(1, size + 1) if size % f == 0])
-    return rng.choice(
-        [
-            f"{x}.transpose({a}, {b})",
-            f"{x}.permute({rng.sample(range(rank), rank)})",
-            f"{x}.flatten({min(a, b)}, {max(a, b)})",
-            f"{x}.unflatten({a}, (-1, {factor}))",
-            f"{x}.reshape(-1, {factor})",
-            f"{x}.movedim({a}, 0)[{rng.randrange(size)}::{rng.randint(1, 3)}]",
-            f"{x}.select({a}, -1).unsqueeze({b})",
-            f"{x}.unsqueeze(0).expand(2, *{x}.shape)",
-            f"{x}.flip({a})",
-            f"{x}.roll(1, {a})",
-            f"{x}.contiguous()",
-            f"{x}.repeat_interleave(2, {a})",
-            f"torch.nn.functional.pad({x}, (1, 2), value=3)",
-        ]
-    )
+@dataclasses.dataclass
+class Program:
+    style: str
+    # The arguments v0, v1 and v2 of each call.
+    calls: list
+    lines: list
+    returned: list
+
+    def __str__(self):
+        lines = [*self.lines, f"return {', '.join(self.returned)},"]
+        return "def fn(v0, v1, v2):\n" + "".join(f"    {line}\n" for line in lines)
+
+    def function(self):
+        namespace = {"torch": torch, "F": F}
+        exec(str(self), namespace)
+        return namespace["fn"]
 
 
-def arithmetic(rng, x, _tensor, y):
-    return rng.choice(
-        [
-            f"{x} + {y}",
-            f"{x} - {y}.transpose(0, -1)",
-            f"{x} + {y}.reshape({x}.shape)",
-            f"({x} * {y}).clamp(-9, 9)",
-            f"torch.where({x} > {y}, {x}, -{y})",
-            f"torch.maximum({x}, {y})",
-            f"{x}.abs() - 2",
-            f"{x} % 5",
-            f"{x}.to({rng.choice(DTYPES)})",
-            f"{x}.to(torch.bfloat16).to({x}.dtype)",
-            f"{x} + torch.arange({x}.shape[-1], device={x}.device)",
-        ]
-    )
-
-
-def reduction(rng, x, tensor, y):
-    axes = rng.sample(range(tensor.dim()), rng.randint(1, tensor.dim()))
-    return rng.choice(
-        [
-            f"{x}.sum({axes}, keepdim={rng.random() < 0.7}) % 7",
-            f"{x} - {x}.amax({axes}, keepdim=True)",
-            f"({y} + {x}.sum({axes}, keepdim=True)) % 11",
-            f"{x}.amin({axes[0]})",
-            f"{x}.argmax({axes[0]}, keepdim=True)",
-            f"{x}.cumsum({axes[0]}) % 7",
-            f"{x}.sort({axes[0]}).values",
-        ]
-    )
-
-
-def product(rng, x, _tensor, y):
-    image = f"{x}.float().reshape(1, {x}.shape[0], -1, {x}.shape[-1])"
-    taps = rng.choice([1, 3])
-    weights = f"{x}.float().new_ones(5, {x}.shape[0], {taps}, {taps})"
-    return rng.choice(
-        [
-            f"({x}.float() @ {y}.float().mT) % 7",
-            f"({x}.float().mT @ {y}.float()).clamp(-9, 9)",
-            f"torch.conv2d({image}, {weights}, padding={taps // 2}) % 5",
-            f"torch.max_pool2d({image}, 3, 2, 1)",
-        ]
-    )
-
-
-def rearrangement(rng, x, tensor, y):
-    axis = rng.randrange(tensor.dim())
-    picks = f"({y}.flatten()[:5].long() % {x}.shape[{axis}])"
-    return rng.choice(
-        [
-            f"torch.cat([{x}, {y}], {axis})",
-            f"torch.cat([{x}, -{x}, {y}, {x} + 1], {axis})",
-            f"{x}.index_select({axis}, {picks})",
-            f"{x}.index_add({axis}, {picks}, {x}.index_select({axis}, {picks}))",
-            f"{x}.gather({axis}, {x}.long() % {x}.shape[{axis}])",
-        ]
-    )
-
-
-def mutation(rng, x, _tensor, y):
-    return rng.choice(
-        [
-            f"{x}.add_(1)",
-            f"{x}.copy_({y} + 0)",
-            f"{x}.sub_({x}.amax(-1, keepdim=True))",
-            f"{x}[..., :1].fill_(2)",
-            f"{x}.copy_({x}.flip(-1))",
-            f"{x}.masked_fill_({y} > 0, 1)",
-        ]
-    )
-
-
-MAKERS = [view] * 4 + [arithmetic] * 4 + [reduction] * 3 + [product, rearrangement, mutation]
-
-
-def make_input(rng, shape):
-    order = rng.sample(range(len(shape)), len(shape)) if rng.random() < 0.3 else list(range(len(shape)))
+def make_calls(rng, style):
+    shape = [
+        rng.choice(SIZES[: 7 if rank == 4 else None]) for rank in [rng.randint(1, 4)] for _ in range(rank)
+    ]
+    shapes = [rng.choice(LARGE_SHAPES) if style == "large" else shape]
+    if style == "dynamic":
+        shapes = [[n + 1 for n in shape] for _ in range(3)]
+        for later, sizes in zip(shapes[1:], ([2, 3], [5, 9, 20, 1, 0]), strict=True):
+            later[rng.randrange(len(shape))] = rng.choice(sizes)
+    rank, columns = len(shapes[0]), []
     generator = torch.Generator().manual_seed(rng.randrange(1 << 30))
-    values = torch.randint(-4, 5, [shape[i] for i in order], generator=generator, device="cpu")
-    return values.to(rng.choice(DTYPES)).permute([order.index(i) for i in range(len(shape))])
+    for _ in range(3):
+        order = rng.sample(range(rank), rank) if rng.random() < 0.3 else list(range(rank))
+        dtype = rng.choice(random_steps.DTYPES + random_steps.NARROW_DTYPES * 2 * (style == "narrow"))
+        step = rng.choice([1, 1, 1, 1, 2])
+        tensors = [
+            torch.randint(-4, 5, [*(shape[i] for i in order), step], generator=generator) for shape in shapes
+        ]
+        columns.append([x.to(dtype)[..., -1].permute([order.index(i) for i in range(rank)]) for x in tensors])
+    return list(zip(*columns, strict=True))
 
 
-def overlaps_itself(tensor):
-    return any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+def overlaps_itself(x):
+    places = torch.arange(x.untyped_storage().nbytes() // x.itemsize).as_strided(x.shape, x.stride())
+    return places.unique().numel() < x.numel()
+
+
+def evaluate(text, states):
+    """The step's result in each call, or None if the shapes or dtypes do not fit."""
+    try:
+        return [eval(text, {"torch": torch, "F": F}, values) for values in states]
+    except (RuntimeError, IndexError, ValueError):
+        return None
+
+
+def add_value(text, states, style):
+    """Returns the line, unless the step is unfit."""
+    results = evaluate(text, states)
+    if not results or not 1 <= results[0].dim() <= 5 or not results[0].numel():
+        return None
+    if any(x.numel() > (400_000 if style == "large" else 40_000) for x in results):
+        return None
+    if any(x.numel() and x.double().abs().max() > LARGEST_VALUE for x in results):
+        text = f"({text}) % 7"
+        results = evaluate(text, states)
+    name = f"v{len(states[0])}"
+    for values, result in zip(states, results, strict=True):
+        values[name] = result
+    return f"{name} = {text}"
+
+
+def add_write(text, target, states):
+    """A write that fits only some of the calls must change none."""
+    if any(overlaps_itself(values[target]) for values in states) or not evaluate(
+        text, copy_arguments(states)
+    ):
+        return None
+    evaluate(text, states)
+    return text
 
 
 def generate(seed):
-    """Returns the source of a function `fn`, and its arguments."""
-    rng = random.Random(seed)
-    shape = [rng.choice(SIZES) for _ in range(rng.randint(1, 3))]
-    args = [make_input(rng, shape) for _ in range(3)]
-    values = {f"v{i}": x.clone() for i, x in enumerate(args)}
-    lines = [f"def fn({', '.join(values)}):"]
-    for _ in range(rng.randint(8, 40)):
-        x = rng.choice(list(values)[-3:] if rng.random() < 0.7 else list(values))
-        maker = rng.choice(MAKERS)
-        if maker is mutation and overlaps_itself(values[x]):
-            continue
-        text = maker(rng, x, values[x], rng.choice(list(values)))
-        try:
-            with torch.device("cpu"):
-                result = eval(text, {"torch": torch}, values)
-        except (RuntimeError, IndexError):
-            continue  # the shapes do not fit
-        if maker is mutation:
-            lines.append(f"    {text}")
-        elif 1 <= result.dim() <= 5 and 0 < result.numel() <= MAX_ELEMENTS:
-            lines.append(f"    v{len(values)} = {text}")
-            values[f"v{len(values)}"] = result
-    returned = [*rng.sample(list(values), 3), list(values)[-1]]
-    return "\n".join([*lines, f"    return {', '.join(returned)}"]), args
+    rng, style = random.Random(seed), STYLES[seed % len(STYLES)]
+    makers = random_steps.MAKERS + {
+        "narrow": [random_steps.narrowing] * 2,
+        "writes": [random_steps.mutation] * 6 + [random_steps.view] * 2,
+        "frozen": [random_steps.product, random_steps.window] * 2,
+        "large": [random_steps.window],
+    }.get(style, [])
+    with torch.device("cpu"):
+        calls = make_calls(rng, style)
+        states = [dict(zip(("v0", "v1", "v2"), copy_arguments(args), strict=True)) for args in calls]
+        values, lines = states[0], []
+        for _ in range(rng.randint(8, 18 if style in ("dynamic", "gradient") else 36)):
+            x = rng.choice(list(values)[-3:] if rng.random() < 0.7 else list(values))
+            maker = rng.choice(makers)
+            text = maker(rng, x, values[x], rng.choice(list(values)))
+            writes = maker is random_steps.mutation
+            lines.append(add_write(text, x, states) if writes else add_value(text, states, style))
+    return Program(style, calls, list(filter(None, lines)), [*rng.sample(list(values), 3), list(values)[-1]])
 
 
-def check_seed(seed, **options):
-    source, args = generate(seed)
-    args = [x.to(default_device()) for x in args]
-    namespace = {"torch": torch}
-    exec(source, namespace)
+def run(fn, args, style):
+    """The outputs, the arguments afterwards, and the gradients."""
+    args = copy_arguments([x.to(default_device()) for x in args])
+    if style == "frozen":
+        args[0] = torch.nn.Parameter(args[0], requires_grad=False)
+    if style != "gradient":
+        return fn(*args), args, []
+    leaves = [x.requires_grad_() for x in args if x.is_floating_point()]
+    # A leaf cannot be written to.
+    args = [x.clone() for x in args]
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
+        outputs = fn(*args)
+    live = [x for x in outputs if x.requires_grad]
+    seeds = [torch.arange(x.numel()).remainder(5).sub(2).view(x.shape).to(x) for x in live]
+    return outputs, args, torch.autograd.grad(live, leaves, seeds, materialize_grads=True) if live else []
+
+
+def check(program, reference=False):
+    fn, style = program.function(), program.style
     torch.compiler.reset()
-    compiled = compile_whole(namespace["fn"], dynamic=seed % 4 == 3, **options)
-    assert_same(compiled, namespace["fn"], *args, tolerance=0)
+    if style == "package" and not reference:
+        first = copy_arguments([x.to(default_device()) for x in program.calls[0]])
+        compiled = packages.packaged(packages.export(fn, *first))
+    else:
+        compiled = compile_whole(
+            fn, dynamic=style == "dynamic", freeze=style == "frozen", reference=reference, fallback=True
+        )
+    for call in program.calls:
+        expected, eager_args, eager_gradients = run(fn, call, style)
+        outputs, args, gradients = run(compiled, call, style)
+        assert_close(outputs, expected, 0)
+        assert_close(args, eager_args, 0, "argument afterwards")
+        if style != "package":
+            assert layouts(outputs, args) == layouts(expected, eager_args), "strides and aliasing"
+        # Ties share a gradient, which makes fractions.
+        for actual, wanted in zip(gradients, eager_gradients, strict=True):
+            assert_close(actual, wanted, 1e-5 * max(1, wanted.abs().max().item()), "gradient")
+
+
+def failure(program, reference):
+    try:
+        check(program, reference)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def without_unused_lines(program):
+    kept, text = [], " ".join(program.returned)
+    for line in reversed(program.lines):
+        if " = " not in line or re.search(rf"\b{line.split()[0]}\b", text):
+            kept.append(line)
+            text += f" {line}"
+    return dataclasses.replace(program, lines=kept[::-1])
+
+
+def shorten(program, fails):
+    """Drops the writes and the results that the failure does not need."""
+    for field, items in (
+        ("returned", program.returned),
+        ("lines", [x for x in program.lines if " = " not in x]),
+    ):
+        for item in items:
+            rest = [x for x in getattr(program, field) if x != item]
+            shorter = without_unused_lines(dataclasses.replace(program, **{field: rest}))
+            if rest and fails(shorter):
+                program = shorter
+    return program
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("last", type=int)
+    parser.add_argument("--style", choices=STYLES, help="only the seeds of this style")
+    parser.add_argument("--reference", action="store_true", help="run the interpreter, not compiled code")
+    options = parser.parse_args()
+    seeds = [
+        n for n in range(options.first, options.last) if options.style in (None, STYLES[n % len(STYLES)])
+    ]
+    failed = 0
+    for seed in seeds:
+        program = generate(seed)
+        if found := failure(program, options.reference):
+            program = shorten(program, lambda shorter: failure(shorter, options.reference))
+            types = [(x.dtype, tuple(x.shape), x.stride()) for x in program.calls[0]]
+            print(f"seed {seed}, {program.style}, {types}\n{program}{found[:400]}\n", flush=True)
+            failed += 1
+    print(f"{len(seeds) - failed} passed, {failed} failed")
+    sys.exit(failed > 0)
 
 
 if __name__ == "__main__":
-    for number in range(int(sys.argv[1]), int(sys.argv[2])):
-        try:
-            check_seed(number)
-        except Exception:
-            print(f"seed {number}\n{generate(number)[0]}\n{traceback.format_exc(0)[:600]}", flush=True)
+    main()

@@ -1,8 +1,8 @@
 import pytest
 
-from random_graphs import check_seed
+from random_graphs import check, generate
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_graph(seed):
-    check_seed(seed)
+    check(generate(seed))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from braze import _layout, _torch
+from braze._errors import UnsupportedError
 from braze._graph import Call, Value
 from braze._sizes import Values, evaluator, layout_of
 from braze._transfer import CallTransfers
@@ -17,6 +18,25 @@ from braze._transfer import CallTransfers
 _Builder = Callable[[Sequence[Any], Values], Any]
 # An operand arrives without its gaps, but these operators need the padded rows that eager gives a mask.
 _NEED_TRACED_STRIDES = "aten._scaled_dot_product_efficient_attention"
+# Stands where PyTorch's attention keeps the offset of its generator. See src/aten/attention.c.
+_OWN_DROPOUT = 0x4272617A65C0FFEE
+
+
+def in_pytorch(target: Any) -> Callable[..., Any]:
+    """The operator, except that attention's backward pass refuses to follow Braze's own dropout."""
+    names = list(_torch.describe_operator(target).arguments)
+    if "philox_offset" not in names or "dropout_p" not in names:
+        return target  # type: ignore[no-any-return]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        named = dict(zip(names, args, strict=False), **kwargs)
+        if named["dropout_p"] and _OWN_DROPOUT in named["philox_offset"].flatten().tolist():
+            raise UnsupportedError(
+                f"{target} falls back to PyTorch, which drops other weights than Braze's forward pass did"
+            )
+        return target(*args, **kwargs)
+
+    return run
 
 
 def _builder(argument: Any, positions: dict[int, int]) -> _Builder:
@@ -40,7 +60,7 @@ class Fallback:
     def __init__(self, call: Call, transfers: CallTransfers | None) -> None:
         self._transfers = transfers
         positions = {value.handle: position for position, value in enumerate(call.operands)}
-        self._target = call.target
+        self._target = in_pytorch(call.target)
         self._args = _builder(call.args, positions)
         self._kwargs = _builder(call.kwargs, positions)
         self._result_paths = call.result_paths

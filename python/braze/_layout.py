@@ -68,6 +68,17 @@ def check_disjoint(a: torch.Tensor, b: torch.Tensor) -> None:
         raise InputsOverlap
 
 
+def check_writes(args: Sequence[object], mutated: set[int]) -> None:
+    """What a compiled program checks for itself, for a graph that PyTorch runs."""
+    tensors = {i: x for i, x in enumerate(args) if mutated and isinstance(x, torch.Tensor) and is_strided(x)}
+    # A sharded parameter may have no memory just now.
+    tensors = {i: x for i, x in tensors.items() if x.untyped_storage().nbytes()}
+    for position in mutated & tensors.keys():
+        for i, other in tensors.items():
+            if i != position and spans_meet(tensors[position], other):
+                check_disjoint(tensors[position], other)
+
+
 def lay_out(
     device: torch.device,
     sizes: Sequence[int],

@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 
 from braze import _gpu, _layout, _native, _recording, _torch
 from braze._errors import UnsupportedError
-from braze._fallback import Fallback
+from braze._fallback import Fallback, in_pytorch
 from braze._graph import Graph, Value, find_device
 from braze._host import Host
 from braze._metrics import Metrics, end_phase, note_fallback, records
@@ -47,7 +47,9 @@ def compile_aten(
     except UnsupportedError:
         if not options.fallback:
             raise
-        return _publish(_run_in_pytorch(module, record), module, arguments, options, record)
+        return _publish(
+            _run_in_pytorch(module, arguments.mutated, record), module, arguments, options, record
+        )
 
 
 def compile_program(
@@ -227,7 +229,12 @@ def _runner(
     return run
 
 
-def _run_in_pytorch(module: GraphModule, record: Metrics) -> _torch.Boxed:
+class _Interpreter(torch.fx.Interpreter):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return in_pytorch(target)(*args, **kwargs)
+
+
+def _run_in_pytorch(module: GraphModule, mutated: set[int], record: Metrics) -> _torch.Boxed:
     for node in module.graph.nodes:
         if (
             node.op == "call_function"
@@ -236,7 +243,8 @@ def _run_in_pytorch(module: GraphModule, record: Metrics) -> _torch.Boxed:
             note_fallback(record, schema.name)
 
     def run(args: list[Any]) -> Any:
+        _layout.check_writes(args, mutated)
         with torch.no_grad(), _torch.autocast_off():
-            return torch.fx.Interpreter(module).boxed_run(args)
+            return _Interpreter(module).boxed_run(args)
 
     return run

@@ -73,6 +73,7 @@ _SET_GRAD = torch._C._set_grad_enabled
 _PURE_MODULES = {
     *("_operator", "math", "torch.functional", "torch.nn.functional"),
     *("torch._C._nn", "torch._C._linalg", "torch._C._special"),
+    "braze._mending",
 }
 _PURE_FUNCTIONS = {
     *(getattr, torch.sym_float, torch.sym_int, torch.sym_max, torch.sym_min, torch.sym_not, torch.sym_sum),

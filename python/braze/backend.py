@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _cut, _layout, _native, _recording, _torch, _torch_tracing, _torch_training
+from braze import _cut, _layout, _mending, _native, _recording, _torch, _torch_tracing, _torch_training
 from braze._errors import UnsupportedError
 from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
 from braze._program import Arguments, compile_aten, compile_program, inspectors
 from braze._sizes import is_static
 from braze._torch_offload import is_offloaded
+from braze._torch_overlap import careful_merging
 from braze._torch_recorder import NeedsAutograd
 
 __all__ = ["compile_graph"]
@@ -45,18 +46,32 @@ def _compile(
         return _torch.flatten_lists(
             module, inputs, functools.partial(_compile, options=options, record=record)
         )
+    _mending.mend_strides(module)
     compilers = _Compilers(inputs, options, record)
     if not options.fallback:
         _torch_training.keep_dropout_attention_whole(module)
     for part in _torch.graph_modules(module):
         _torch.keep_attention_whole(part)
     with _collector_paused():
-        compiled = compilers.directly(module, inputs) or compilers.through_autograd(module, inputs)
+        compiled = compilers.directly(module, inputs)
+        if not compiled and (write := _mending.misread_write(module)):
+            return _uncompiled(module, write, options, record)
+        if not compiled:
+            with careful_merging(module, inputs):
+                compiled = compilers.through_autograd(module, inputs)
     depends_on_storage = compilers.merges_inputs or _names_storage_offset(module)
     if not compilers.mutates and not depends_on_storage:
         return compiled
     sharing = _sharing(inputs) if depends_on_storage else None
     return _heed_overlap(compiled, module, sharing, options, compilers.record)
+
+
+def _uncompiled(module: GraphModule, cause: str, options: Options, record: Metrics) -> Callable[..., Any]:
+    if not options.fallback:
+        raise UnsupportedError(f"the graph has {cause}, which here needs fallback=True")
+    note_fallback(record, cause)
+    _recording.finish(record, "capture")
+    return module.forward
 
 
 @functools.cache

@@ -47,10 +47,6 @@ static Expr *gelu(Call *call) {
     return multiply(times(x, 0.5), plus(expr_unary(OP_TANH, times(cubic, M_2_SQRTPI * M_SQRT1_2)), 1));
 }
 
-static Expr *hardtanh(Call *call) {
-    return clamp(input(call), limit(call, "min_val", -1), limit(call, "max_val", 1));
-}
-
 static Expr *relu6(Call *call) {
     Expr *x = input(call);
     return clamp(x, like(x, 0), like(x, 6));
@@ -141,8 +137,8 @@ static Expr *hardshrink_backward(Call *call) {
 }
 
 static Expr *softshrink(Call *call) {
-    Expr *x = input(call), *width = parameter(call, "lambd", 0.5);
-    return expr_select(at_most(magnitude(x), width), times(x, 0),
+    Expr *x = input(call), *width = limit(call, "lambd", 0.5);
+    return expr_select(at_most(magnitude(x), width), like(x, 0),
                        subtract(x, expr_binary(OP_COPYSIGN, width, x)));
 }
 
@@ -167,7 +163,6 @@ const Lowering activation_lowerings[] = {
     {"sigmoid", .element = sigmoid},
     {"silu", .element = silu},
     {"gelu", .element = gelu},
-    {"hardtanh", .element = hardtanh},
     {"hardsigmoid", .element = hardsigmoid},
     {"hardswish", .element = hardswish},
     {"leaky_relu", .element = leaky_relu},

@@ -121,7 +121,8 @@ static Expr *power(Call *call) {
 static Expr *power_of_number(Call *call) {
     Expr *x = call_operand(call, "self"), *exponent = call_number(call, "exponent", DTYPE_F64, 1);
     if (!dtype_is_float(call->dtype))
-        return power(call);
+        return call_check(call, power(call), is_negative(exponent), BRAZE_ASSERTION_FAILED,
+                          "an integer cannot be raised to a negative integer power");
     if (is_real_constant(exponent, 0))
         return like(x, 1);
     if (is_real_constant(exponent, 1))

@@ -41,13 +41,28 @@ static Expr *masked_fill(Call *call) {
                        as_result(call, "self"));
 }
 
+// A number beyond the end of an integer dtype clamps nothing, where a tensor would wrap around.
+static Expr *bounded(const Call *call, Expr *x, const char *name, Op op) {
+    if (!call_has(call, name))
+        return x;
+    if (!call_is_number(call, name) || !dtype_is_integer(call->dtype) || call->dtype == DTYPE_I64)
+        return expr_binary(op, x, call_operand(call, name));
+    Expr *bound = call_number(call, name, DTYPE_I64, 0), *narrow = expr_cast(bound, call->dtype);
+    Expr *fits = equal(expr_cast(narrow, DTYPE_I64), bound);
+    Expr *is_idle = op == OP_MAX ? is_negative(bound) : is_positive(bound);
+    fits = call->dtype == DTYPE_U64 ? invert(is_negative(bound)) : fits;
+    return call_check(call, expr_select(fits, expr_binary(op, x, narrow), x), invert(either(fits, is_idle)),
+                      BRAZE_ASSERTION_FAILED, "a bound is outside the range of the tensor's dtype");
+}
+
 static Expr *clamp_between(Call *call) {
+    return bounded(call, bounded(call, call_operand(call, "self"), "min", OP_MAX), "max", OP_MIN);
+}
+
+static Expr *hardtanh(Call *call) {
     Expr *x = call_operand(call, "self");
-    if (call_has(call, "min"))
-        x = maximum(x, call_operand(call, "min"));
-    if (call_has(call, "max"))
-        x = minimum(x, call_operand(call, "max"));
-    return x;
+    x = call_has(call, "min_val") ? bounded(call, x, "min_val", OP_MAX) : maximum(x, like(x, -1));
+    return call_has(call, "max_val") ? bounded(call, x, "max_val", OP_MIN) : minimum(x, like(x, 1));
 }
 
 // The variant is 1 to keep the upper triangle and -1 for the lower.
@@ -115,6 +130,7 @@ const Lowering logic_lowerings[] = {
     {"clip.default,Tensor", .element = clamp_between},
     {"clamp_min.default,Tensor", .element = clamp_between},
     {"clamp_max.default,Tensor", .element = clamp_between},
+    {"hardtanh", .element = hardtanh},
     {"triu", .element = triangle, .variant = 1},
     {"tril", .element = triangle, .variant = -1},
     {"fill_diagonal_", .element = fill_diagonal},

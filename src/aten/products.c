@@ -43,6 +43,9 @@ static Expr *scaled(const Call *call, Expr *x, const char *name) {
 // beta * self + alpha * product, where a factor of zero also hides NaN.
 static Expr *add_to_self(const Call *call, Expr *product) {
     product = scaled(call, product, "alpha");
+    // Eager's own kernels, for batches and narrow floats, multiply all the same.
+    if (call->sizes.rank < 3 && call->dtype == call->math && !call_has(call, "vec2"))
+        product = expr_select(is_zero(call_number(call, "alpha", call->math, 1)), like(product, 0), product);
     Expr *self = scaled(call, call_operand(call, "self"), "beta");
     return expr_select(is_zero(call_number(call, "beta", call->math, 1)), product, add(product, self));
 }

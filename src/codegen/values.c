@@ -205,8 +205,17 @@ static void emit_check(Emitter *emitter, const Expr *check) {
          test, number + 1);
 }
 
+// See STICKY_DIGITS.
+static Expr *rounded_to_odd(Expr *real) {
+    Expr *bits = expr_bitcast(real, DTYPE_I64), *low = expr_integer(real->pool, DTYPE_I64, STICKY_DIGITS);
+    bits = expr_binary(OP_OR, bits, expr_add(expr_and(bits, low), low));
+    return expr_bitcast(expr_and(bits, expr_unary(OP_NOT, low)), DTYPE_F64);
+}
+
 static const char *cast(Emitter *emitter, const Expr *expr) {
     Expr *source = expr->args[0];
+    if (source->dtype == DTYPE_F64 && dtype_is_float(expr->dtype) && expr->dtype != DTYPE_F32)
+        source = rounded_to_odd(source);
     bool narrow = source->dtype == DTYPE_INDEX && fits_narrow(source);
     const char *from = narrow ? "i32" : register_of(source->dtype);
     const char *to = register_of(expr->dtype);

@@ -280,6 +280,10 @@ Scalar scalar_cast(Scalar value, Dtype from, Dtype to) {
         return integer(wrap(is_float ? integer_from_float(value.real, to) : bits, to));
     if (to == DTYPE_F64)
         return real(is_float ? value.real : from == DTYPE_U64 ? (double)bits : (double)value.integer);
+    if (from == DTYPE_F64 && to != DTYPE_F32) {
+        uint64_t low = bits & STICKY_DIGITS;
+        value.integer = (int64_t)((bits | (low + STICKY_DIGITS)) & ~(uint64_t)STICKY_DIGITS);
+    }
     float single = is_float ? (float)value.real : from == DTYPE_U64 ? (float)bits : (float)value.integer;
     return real(to == DTYPE_F32 ? single : round_float(single, &formats[to]));
 }

@@ -153,7 +153,11 @@ const OpInfo *op_info(Op op);
 bool op_accepts(Op op, Dtype dtype);
 Scalar scalar_apply(Op op, Dtype dtype, const Scalar *operands);
 
-// As eager PyTorch casts on the CPU. Narrow floats are reached through float32, rounding to even;
+// A float64 rounds to a narrow float only once. On its way through float32 it drops these digits, and sets
+// the next one if any of them was set.
+#define STICKY_DIGITS ((INT64_C(1) << 39) - 1)
+
+// As eager PyTorch casts on the CPU. Integers reach narrow floats through float32. Floats round to even;
 // f8e4m3 saturates. A float is truncated to int32, or to int64 for the wider integers and u32, and then
 // wraps; one that does not fit gives the lowest int32 or int64, as on x86.
 Scalar scalar_cast(Scalar value, Dtype from, Dtype to);

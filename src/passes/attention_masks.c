@@ -8,9 +8,12 @@
 
 // How many loads one mask may be followed through.
 enum { MAX_EXPANSIONS = 64 };
+
 // Many masks, PyTorch's own for cuDNN among them, hide a key with this or a lower number instead of infinity.
-// Beside a key that is not hidden, its weight is zero all the same.
-static const double HIDING_BIAS = -65504;
+// Beside a key that is not hidden, its weight is zero all the same. Large scores can outweigh a milder one.
+static double hiding_bias(Dtype dtype) {
+    return dtype_bytes(dtype) > 2 ? -1e29 : -65504;
+}
 
 typedef struct Replacement {
     Expr *from, *to;
@@ -62,7 +65,7 @@ static bool is_zero(const Expr *expr) {
 }
 
 static bool is_hiding(const Expr *expr) {
-    return expr->op == OP_CONSTANT && expr->value.real <= HIDING_BIAS;
+    return expr->op == OP_CONSTANT && expr->value.real <= hiding_bias(expr->dtype);
 }
 
 // Where the mask lets a query see a key, or NULL if it does more than hide keys.
@@ -96,8 +99,9 @@ static Node *hide_with_infinity(Graph *graph, Node *mask) {
     Expr *bias = node_load(mask, &index);
     Expr *wide = expr_cast(bias, dtype_for_arithmetic(bias->dtype));
     Expr *highest = node_load(graph_reduce(graph, OP_MAX, &sizes, last, wide), &row);
-    Expr *hidden = expr_and(expr_binary(OP_LE, wide, expr_real(graph->pool, wide->dtype, HIDING_BIAS)),
-                            expr_binary(OP_EQ, highest, expr_real(graph->pool, wide->dtype, 0)));
+    Expr *hidden =
+        expr_and(expr_binary(OP_LE, wide, expr_real(graph->pool, wide->dtype, hiding_bias(bias->dtype))),
+                 expr_binary(OP_EQ, highest, expr_real(graph->pool, wide->dtype, 0)));
     Node *compact =
         graph_map(graph, &sizes, expr_select(hidden, expr_real(graph->pool, bias->dtype, -INFINITY), bias));
     return graph_view(graph, compact, &mask->sizes, &index);

@@ -118,9 +118,19 @@ static bool repeats_elements(const Use *use, const Node *node) {
            expr_example(use->root->points) / 2 > expr_example(element_count(node));
 }
 
+// A bad index or a zero divisor is an error even in the part of a result that nothing reads.
+static bool would_skip_checks(const Facts *facts, const Node *node) {
+    if (!(node->loop.body->uses & USES_CHECK) || facts->uses.count == 0)
+        return false;
+    Expr *points = expr_index(node->graph->pool, 0);
+    FOR_EACH (use, facts->uses)
+        points = expr_add(points, use->root->points);
+    return expr_known_less(points, element_count(node));
+}
+
 static bool should_inline(const Planner *planner, const Node *node) {
     const Facts *facts = &planner->facts[node->id];
-    if (node->kind != NODE_MAP || node->pinned)
+    if (node->kind != NODE_MAP || node->pinned || would_skip_checks(facts, node))
         return false;
     // A library's operand is written out, so it must stay a view of what is broadcast.
     FOR_EACH (use, facts->uses)

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-enum { SYMBOLS = 2, AXES = 3, SMALLEST = 2, LARGEST = 5, FORMULAS = 3000 };
+enum { SYMBOLS = 2, AXES = 3, LARGEST = 5, FORMULAS = 3000 };
 
 typedef struct Formula {
     Expr *expr;
@@ -22,6 +22,7 @@ typedef struct Fixture {
     Arena arena;
     ExprPool pool;
     uint64_t random;
+    int smallest;
     Dims extents;
     int64_t symbols[SYMBOLS], axes[AXES];
 } Fixture;
@@ -87,7 +88,8 @@ static const Formula *random_formula(Fixture *fixture, int depth) {
     const Formula *x = random_formula(fixture, depth - 1);
     const Formula *y = random_formula(fixture, draw(fixture, depth));
     const Formula *radix = random_radix(fixture);
-    switch (draw(fixture, 8)) {
+    const Formula *any = leaf(fixture, expr_index(&fixture->pool, draw(fixture, 13) - 6));
+    switch (draw(fixture, 11)) {
     case 0:
     case 1:
         return combine(fixture, OP_ADD, combine(fixture, OP_MUL, x, radix), y);
@@ -103,22 +105,57 @@ static const Formula *random_formula(Fixture *fixture, int depth) {
     }
     case 5:
         return combine(fixture, OP_SUB, draw(fixture, 2) ? x : radix, y);
+    case 6:
+        return combine(fixture, OP_MUL, x, draw(fixture, 3) ? any : y);
+    case 7:
+        return combine(fixture, OP_ADD, x, draw(fixture, 2) ? any : radix);
+    case 8: {
+        const Formula *minus = leaf(fixture, expr_index(&fixture->pool, -1));
+        return combine(fixture, draw(fixture, 2) ? OP_FLOORDIV : OP_MOD, x,
+                       combine(fixture, OP_MUL, radix, minus));
+    }
     default:
         return combine(fixture, draw(fixture, 2) ? OP_MIN : OP_MAX, x, draw(fixture, 2) ? y : radix);
     }
 }
 
-static void check_points(Fixture *fixture, const Formula *formula, int axis) {
+// Code generation turns a stride into a vector load, and an exact quotient into a loop without a tail.
+typedef struct Claims {
+    Expr *strides[AXES], *divisor, *quotient;
+} Claims;
+
+static Claims claims_about(Fixture *fixture, Expr *expr) {
+    Claims claims = {.divisor = random_size(fixture)};
+    for (int axis = 0; expr->dtype == DTYPE_INDEX && axis < AXES; axis++)
+        claims.strides[axis] = expr_stride(expr, axis);
+    claims.quotient = expr->dtype == DTYPE_INDEX ? expr_exact_quotient(expr, claims.divisor) : NULL;
+    return claims;
+}
+
+static void check_claims(Fixture *fixture, const Formula *formula, const Claims *claims, int64_t value) {
+    if (claims->quotient)
+        assert_int_equal(evaluate(fixture, claims->quotient) * evaluate(fixture, claims->divisor), value);
+    for (int axis = 0; axis < AXES; axis++) {
+        if (!claims->strides[axis] || fixture->axes[axis] == 0)
+            continue;
+        fixture->axes[axis]--;
+        assert_int_equal(meaning(fixture, formula) + evaluate(fixture, claims->strides[axis]), value);
+        fixture->axes[axis]++;
+    }
+}
+
+static void check_points(Fixture *fixture, const Formula *formula, const Claims *claims, int axis) {
     if (axis < AXES) {
         for (fixture->axes[axis] = evaluate(fixture, fixture->extents.at[axis]) - 1; fixture->axes[axis] >= 0;
              fixture->axes[axis]--)
-            check_points(fixture, formula, axis + 1);
+            check_points(fixture, formula, claims, axis + 1);
         return;
     }
     int64_t value = meaning(fixture, formula);
     assert_int_equal(evaluate(fixture, formula->expr), value);
     assert_true(formula->expr->dtype != DTYPE_INDEX ||
                 (formula->expr->low <= value && value <= formula->expr->high));
+    check_claims(fixture, formula, claims, value);
 }
 
 static void check_random_formulas(void *context) {
@@ -129,11 +166,13 @@ static void check_random_formulas(void *context) {
             dims_push(&fixture->extents, random_size(fixture));
         const Formula *formula = random_formula(fixture, 1 + draw(fixture, 3));
         if (i % 3 == 0)
-            formula = combine(fixture, (Op)(OP_EQ + draw(fixture, 4)), formula, random_radix(fixture));
+            formula = combine(fixture, (Op)(OP_EQ + draw(fixture, 4)), formula,
+                              i % 2 ? random_radix(fixture) : random_formula(fixture, 1));
+        Claims claims = claims_about(fixture, formula->expr);
         for (int trial = 0; trial < 3; trial++) {
             for (int symbol = 0; symbol < SYMBOLS; symbol++)
-                fixture->symbols[symbol] = SMALLEST + draw(fixture, LARGEST - SMALLEST + 1);
-            check_points(fixture, formula, 0);
+                fixture->symbols[symbol] = fixture->smallest + draw(fixture, LARGEST - fixture->smallest + 1);
+            check_points(fixture, formula, &claims, 0);
         }
     }
 }
@@ -154,12 +193,12 @@ static void check_reshapes_cancel(void *context) {
     }
 }
 
-static void run(void (*check)(void *context)) {
-    Fixture fixture = {.random = 1};
+static void run(void (*check)(void *context), int smallest, int64_t maximum) {
+    Fixture fixture = {.random = 1 + (uint64_t)smallest, .smallest = smallest};
     fixture.pool.arena = &fixture.arena;
     for (int i = 0; i < SYMBOLS; i++)
         PUSH(&fixture.arena, fixture.pool.symbols,
-             (braze_symbol){.minimum = SMALLEST, .maximum = INT64_MAX, .example = 3 + i});
+             (braze_symbol){.minimum = smallest, .maximum = maximum, .example = 3 + i});
     braze_status status;
     assert_int_equal(arena_try(&fixture.arena, &status, check, &fixture), BRAZE_OK);
     arena_free(&fixture.arena);
@@ -167,12 +206,13 @@ static void run(void (*check)(void *context)) {
 
 static void simplifying_keeps_the_value(void **state) {
     (void)state;
-    run(check_random_formulas);
+    run(check_random_formulas, 2, INT64_MAX);
+    run(check_random_formulas, 1, LARGEST);
 }
 
 static void reshapes_cancel(void **state) {
     (void)state;
-    run(check_reshapes_cancel);
+    run(check_reshapes_cancel, 2, INT64_MAX);
 }
 
 int main(void) {
