@@ -210,10 +210,10 @@ def test_an_aotinductor_package_is_no_program():
 
 def test_operators_that_only_pytorch_can_decompose_are_listed():
     torch.export.save(
-        export(lambda x: (torch.kron(x, x), torch.linalg.matrix_exp(x)), torch.eye(2)), "odd.pt2"
+        export(lambda x: (torch.gradient(x), torch.linalg.matrix_exp(x)), torch.eye(2)), "odd.pt2"
     )
     message = braze_command("compile", "odd.pt2", status=1)
-    assert all(text in message for text in ("kron", "matrix_exp", "braze.package"))
+    assert all(text in message for text in ("gradient", "matrix_exp", "braze.package"))
 
 
 def test_every_command_has_help():

@@ -62,3 +62,16 @@ def test_segment_gradients_at_ties_and_zeros(reference):
 
     x = torch.tensor([2.0, 2, 0, 0, 3, 0, 4, 4, 5, 5, 5, 7, 7], requires_grad=True)
     check(reduce, x, torch.tensor([3, 0, 3, 2, 3, 2]), reference=reference)
+
+
+def test_multinomial_follows_the_weights():
+    def draw(weights):
+        return torch.multinomial(weights, 3, replacement=True), torch.multinomial(weights, 3)
+
+    weights = torch.tensor([1.0, 0, 6, 3])
+    repeated, distinct = compile_whole(draw)(weights.repeat(4000, 1))
+    for draws in (repeated.flatten(), distinct[:, 0]):
+        assert draws.bincount(minlength=4).div(len(draws)).tolist() == pytest.approx(
+            [0.1, 0, 0.6, 0.3], abs=0.03
+        )
+    assert (distinct.sort().values == torch.tensor([0, 2, 3])).all()

@@ -363,7 +363,7 @@ def test_the_best_target_is_picked_and_none_is_refused(program, eager, model):
 
 def test_an_operator_that_only_pytorch_can_decompose():
     def function(x, y):
-        return torch.kron(x, y), nn.functional.pixel_shuffle(x.reshape(1, 4, 1, 1), 2)
+        return torch.gradient(x * y), nn.functional.pixel_shuffle(x.reshape(1, 4, 1, 1), 2)
 
     args = torch.randn(2, 2, 2).unbind()
     assert_close(packaged(export(function, *args))(*args), function(*args))

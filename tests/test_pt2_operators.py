@@ -35,6 +35,35 @@ def test_products(dtype):
     check(fn, *(sample(*shape, dtype=dtype) for shape in shapes))
 
 
+def test_matrices_and_statistics():
+    def fn(x, v):
+        return (
+            [
+                x.diag(1),
+                v.diag(-1),
+                v.diagflat(2),
+                x.trace(),
+                torch.kron(x, v),
+                torch.block_diag(x, v, x[:1]),
+            ],
+            [
+                torch.vander(v, 3),
+                x[:3].cross(x[1:], 0),
+                torch.cartesian_prod(v, v[:2]),
+                x.rot90(3),
+                x.fliplr(),
+            ],
+            [torch.linalg.matrix_power(x, n) for n in (0, 5)],
+            [torch.linalg.multi_dot([v, x, x]), torch.linalg.vecdot(x, v), torch.triu_indices(4, 3, -1)],
+            [x.quantile(v.sigmoid(), 1), x.nanmean(0), x.msort(), x.sum_to_size(4, 1), torch.trapezoid(x, v)],
+            [torch.hann_window(5), torch.hamming_window(1), torch.blackman_window(6, False)],
+            [torch.bartlett_window(7), torch.kaiser_window(8, True, 3.0), torch.hamming_window(4, True, 0.6)],
+            [torch.dstack(x.hsplit(2)), torch.column_stack([v, x]), x.isclose(v, atol=1)],
+        )
+
+    check(fn, sample(4, 4), sample(4))
+
+
 def test_einsum():
     def fn(x, y, m):
         cases = [

@@ -94,6 +94,11 @@ static inline Expr *widen(Expr *x) {
     return expr_cast(x, dtype_for_arithmetic(x->dtype));
 }
 
+// Eager accumulates variances and scans of float32 in float64.
+static inline Dtype wide_accumulator(Dtype dtype) {
+    return dtype == DTYPE_F32 ? DTYPE_F64 : dtype_for_arithmetic(dtype);
+}
+
 // The value that a tensor of `dtype` would hold, ready for arithmetic.
 static inline Expr *round_to(Expr *x, Dtype dtype) {
     return widen(expr_cast(x, dtype));

@@ -29,6 +29,7 @@
     X(margin_loss)     \
     X(mask)            \
     X(matrix)          \
+    X(multinomial)     \
     X(noise)           \
     X(normalization)   \
     X(order_statistic) \
@@ -41,6 +42,7 @@
     X(reduction)       \
     X(resizing)        \
     X(sampling)        \
+    X(scan)            \
     X(segment)         \
     X(sorting)         \
     X(special)         \

@@ -92,6 +92,34 @@ static Expr *addr(Call *call) {
                        multiply(round_to(shape_element(column), call->dtype), call_operand(call, "vec2")));
 }
 
+// From left to right. The first may be a row and the last a column.
+static void multiply_in_turn(Call *call) {
+    const char *name = call_has(call, "matrices") ? "matrices" : "tensors";
+    Node *product = NULL;
+    for (int i = 0; i < call_length(call, name); i++) {
+        Node *factor = call_node_in(call, name, i);
+        factor = factor->sizes.rank == 1 ? with_dimension(factor, i > 0) : factor;
+        call_require(call, factor->sizes.rank == 2, "a factor is not a matrix");
+        product = product ? shape_cast(product_of(call, product, factor), call->dtype) : factor;
+    }
+    call_require(call, product, "it has no factors");
+    call_return(call, 0, product);
+}
+
+static void matrix_power(Call *call) {
+    int rank = call->sizes.rank;
+    int64_t n = call_integer(call, "n", 1);
+    call_require(call, n >= 0 && rank >= 2, "it needs a matrix's inverse");
+    Node *repeated = call_node_of_rank(call, "self", rank, rank), *result = NULL;
+    for (; n; n /= 2) {
+        if (n % 2)
+            result = result ? shape_cast(product_of(call, result, repeated), call->dtype) : repeated;
+        repeated = shape_cast(product_of(call, repeated, repeated), call->dtype);
+    }
+    call_return_element(
+        call, 0, result ? shape_element(result) : equal(call->index.at[rank - 2], call->index.at[rank - 1]));
+}
+
 const Lowering product_lowerings[] = {
     {"mm.default,dtype", .element = mm},
     {"bmm.default,dtype", .element = mm},
@@ -104,5 +132,9 @@ const Lowering product_lowerings[] = {
     {"baddbmm.default,dtype", .element = baddbmm},
     {"addbmm", .element = addbmm},
     {"addr", .element = addr},
+    {"chain_matmul", .lower = multiply_in_turn},
+    {"linalg_multi_dot", .lower = multiply_in_turn},
+    {"matrix_power", .lower = matrix_power},
+    {"linalg_matrix_power", .lower = matrix_power},
     {0},
 };

@@ -1,4 +1,3 @@
-// Reductions and scans.
 #include "aten/call.h"
 #include "aten/shapes.h"
 
@@ -87,11 +86,6 @@ static void locate_extreme(Call *call) {
     return_rows(call, call->result_count > 1, &rows, rows_reduce(&rows, OP_MIN, candidate));
 }
 
-// Eager accumulates variances and scans of float32 in float64.
-static Dtype wide_accumulator(Dtype dtype) {
-    return dtype == DTYPE_F32 ? DTYPE_F64 : dtype_for_arithmetic(dtype);
-}
-
 enum { VARIANCE, DEVIATION };
 
 // The mean is a second result, if there is one.
@@ -165,6 +159,15 @@ static void cosine_similarity(Call *call) {
                 rows_reduce(&rows, OP_ADD, round_to(multiply(units[0], units[1]), call->dtype)));
 }
 
+static void vector_dot(Call *call) {
+    Node *x = call_node(call, "x"), *y = call_node(call, "y");
+    Dims sizes = shape_common(&x->sizes, &y->sizes);
+    Rows rows = rows_along(call->graph, &sizes, 1U << call_dimension(call, "dim", sizes.rank, -1));
+    Expr *term = multiply(round_to(rows_element(&rows, shape_broadcast(x, &sizes)), call->dtype),
+                          round_to(rows_element(&rows, shape_broadcast(y, &sizes)), call->dtype));
+    return_rows(call, 0, &rows, rows_reduce(&rows, OP_ADD, term));
+}
+
 static void log_sum_exp(Call *call) {
     Node *self = call_node(call, "self");
     Rows rows = reduced_rows(call, self);
@@ -173,35 +176,6 @@ static void log_sum_exp(Call *call) {
         rows_share(&rows, expr_select(equal(magnitude(largest), like(x, INFINITY)), like(x, 0), largest));
     Expr *sum = rows_reduce(&rows, OP_ADD, expr_unary(OP_EXP, subtract(x, shift)));
     return_rows(call, 0, &rows, add(expr_unary(OP_LOG, sum), shift));
-}
-
-static void accumulate(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
-    Expr *x = expr_cast(expr_cast(shape_element(self), call->dtype), wide_accumulator(call->dtype));
-    call_return(call, 0,
-                graph_scan(call->graph, (Op)call->variant, &self->sizes,
-                           call_dimension(call, "dim", self->sizes.rank, 0), x));
-}
-
-// The last NaN or extreme so far wins.
-static void running_extreme(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
-    int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
-    Expr *x = widen(shape_element(self));
-    Node *extremes = graph_scan(call->graph, (Op)call->variant, &self->sizes, dimension, x);
-    Expr *position = expr_cast(expr_axis(dimension, self->sizes.at[dimension]), DTYPE_I64);
-    Expr *candidate =
-        expr_select(either(equal(x, shape_element(extremes)), is_nan(x)), position, like(position, 0));
-    call_return(call, 0, extremes);
-    call_return(call, 1, graph_scan(call->graph, OP_MAX, &self->sizes, dimension, candidate));
-}
-
-static void running_log_sum_exp(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
-    call_return(call, 0,
-                graph_scan(call->graph, OP_LOGADDEXP, &self->sizes,
-                           call_dimension(call, "dim", self->sizes.rank, 0),
-                           expr_cast(shape_element(self), DTYPE_F64)));
 }
 
 const Lowering reduction_lowerings[] = {
@@ -235,13 +209,8 @@ const Lowering reduction_lowerings[] = {
     {"renorm", .lower = limit_norm},
     {"linalg_norm", .lower = general_norm},
     {"cosine_similarity", .lower = cosine_similarity},
+    {"linalg_vecdot", .lower = vector_dot},
     {"logsumexp", .lower = log_sum_exp},
     {"special_logsumexp", .lower = log_sum_exp},
-    {"cumsum", .lower = accumulate, .variant = OP_ADD},
-    {"cumprod", .lower = accumulate, .variant = OP_MUL},
-    {"cummax", .lower = running_extreme, .variant = OP_MAX},
-    {"cummin", .lower = running_extreme, .variant = OP_MIN},
-    {"logcumsumexp", .lower = running_log_sum_exp},
-    {"_logcumsumexp", .lower = running_log_sum_exp},
     {0},
 };

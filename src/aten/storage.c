@@ -189,6 +189,7 @@ static void as_strided_scatter(Call *call) {
 
 // The first elements of the memory, seen with other sizes. Any beyond the old ones are zero.
 static Expr *resize(Call *call) {
+    call_require(call, !lowering_writes(call->operation->name), "it changes a tensor's sizes in place");
     Tensor copy = *call_tensor(call, "self");
     copy.strides = storage_dense_strides(&copy);
     copy.offset = expr_index(call->pool, 0);

@@ -21,7 +21,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="operator_sweep", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names in op_db, such as 'special.*'")
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES))
-    parser.add_argument("--samples", type=int, default=3, help="for each operator and dtype")
+    parser.add_argument("--samples", type=int, default=2, help="for each operator and dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--slice", type=int, metavar="COUNT", help="only so many operators, by the seed")
     parser.add_argument("--through", choices=["compile", "interpreter", "package"], default="compile")

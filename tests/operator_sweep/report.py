@@ -34,14 +34,14 @@ both are.
 Values, dtypes, sizes, strides, aliasing, changed arguments and gradients are compared with eager's.
 Integers must be equal, and floats are judged against float64 by the rule of [`braze.verify`](debugging.md),
 with no tolerance for any one operator. What PyTorch leaves unspecified is not compared: the contents of
-`empty` tensors, and which of several equal elements `topk`, `kthvalue` and `mode` point to. {skipped}
-samples of counted operators are dropped because they fail under `backend="aot_eager"` too.
+`empty` tensors, and which of several equal elements `topk`, `kthvalue`, `mode` and an unstable sort point
+to. {skipped} samples of counted operators are dropped because they fail under `backend="aot_eager"` too.
 
 To try some operators, or more of their samples, run this from `tests/`:
 
 ```sh
 python -m operator_sweep 'special.*' topk --samples 20 --seed 1
-python -m operator_sweep --through package   # by torch.export and braze.package, without gradients
+python -m operator_sweep --through package   # as .pt2 files, undecomposed and without gradients
 ```
 """
 

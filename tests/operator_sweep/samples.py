@@ -24,8 +24,8 @@ _LINEAR_ALGEBRA = {
     "triangular_solve",
 }
 _UNINITIALIZED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
-# PyTorch leaves open which of several equal elements these point to.
-_ANY_OF_EQUALS = {"kthvalue", "mode", "topk"}
+# PyTorch leaves open which of several equal elements these point to. Each has the position of its "dim".
+_ANY_OF_EQUALS = {"argsort": 1, "kthvalue": 2, "mode": 1, "msort": None, "sort": 1, "topk": 2}
 
 
 class LeftOut(Exception):
@@ -66,8 +66,8 @@ class Case:
 
     @property
     def has_ties(self):
-        x = self.arguments[0][0] if self.name in _ANY_OF_EQUALS else None
-        return x is not None and x.unique().numel() < x.numel()
+        (x, *_), kwargs = self.arguments
+        return self.name in _ANY_OF_EQUALS and not kwargs.get("stable") and x.unique().numel() < x.numel()
 
     def describe(self, output, arguments):
         """All that is compared, by name, but for gradients."""
@@ -75,13 +75,15 @@ class Case:
         if self.name in _UNINITIALIZED:
             results = {key: torch.zeros_like(x) for key, x in results.items()}
         if self.has_ties:
-            results["output[1]"] = self._picked(*output)
+            results = {key: self._picked(key, x) for key, x in results.items()}
         results["layouts"] = str(layouts(output, arguments))
         return results | {f"argument {i} afterwards": x for i, x in enumerate(_tensors(arguments))}
 
-    def _picked(self, values, positions):
-        args, kwargs = self.arguments
-        place = 1 if self.name == "mode" else 2
+    def _picked(self, key, positions):
+        """In place of positions, the elements that they point to."""
+        if key != ("output" if self.name == "argsort" else "output[1]"):
+            return positions
+        (args, kwargs), place = self.arguments, _ANY_OF_EQUALS[self.name]
         x, dim = args[0], args[place] if len(args) > place else kwargs.get("dim", -1)
         return x.gather(dim, positions if positions.dim() == x.dim() else positions.unsqueeze(dim))
 
@@ -173,7 +175,7 @@ def choose_cases(name, dtypes, count, seed, gradients):
             except LeftOut as kind:
                 reason = kind
                 continue
-            except (RuntimeError, TypeError):
+            except (AssertionError, RuntimeError, TypeError):
                 continue  # Eager refuses the sample.
             cases.append(case)
             if len(cases) == wanted:

@@ -1,7 +1,7 @@
 """Compiles the samples of one operator as one graph, and judges what comes out."""
 
+import os
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from torch.utils import _pytree as pytree
 import braze
 from braze._accuracy import first_difference
 from braze._errors import UnsupportedError
+from braze._package import Source, write_package
 from operator_sweep.samples import LeftOut, caller, choose_cases, run
-from support import copy_arguments, layouts
+from support import layouts
 
 NATIVE, FALLBACK, WRONG, UNCAPTURED, LEFT_OUT = "native", "fallback", "wrong", "not captured", "left out"
 
@@ -78,10 +79,12 @@ def _exported(name, finish):
 
 
 def _packaged(program):
+    """As `braze compile` does it. braze.package would have PyTorch decompose what Braze lacks."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "operator.brz")
-        braze.package(program, path)
-        return braze.load(path)
+        source, package = Path(folder, "operator.pt2"), Path(folder, "operator.brz")
+        torch.export.save(program, source)
+        write_package([Source("forward", source)], package, {})
+        return braze.load(package)
 
 
 def _capture_error(case, settings):
@@ -118,7 +121,7 @@ def _run_in_braze(name, cases, settings):
 
 def _traced_layouts(case):
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        arguments = pytree.tree_map_only(torch.Tensor, mode.from_tensor, copy_arguments(case.arguments))
+        arguments = pytree.tree_map_only(torch.Tensor, mode.from_tensor, case.arguments)
         try:
             return str(layouts(caller(case.name)([arguments])[0], arguments))
         except RuntimeError:
@@ -161,13 +164,18 @@ def _try(outcome, settings):
         outcome.verdict, outcome.details = UNCAPTURED, errors[:1]
 
 
+def _processor_seconds():
+    """The C compiler's included."""
+    return sum(os.times()[:4])
+
+
 def try_operator(name, settings):
-    outcome, start = Outcome(name, WRONG), time.process_time()
+    outcome, start = Outcome(name, WRONG), _processor_seconds()
     try:
         _try(outcome, settings)
     except LeftOut as kind:
         outcome.verdict, outcome.details = LEFT_OUT, [str(kind)]
     except Exception as error:
         outcome.verdict, outcome.details = WRONG, [_summary(error)]
-    outcome.seconds = round(time.process_time() - start, 2)
+    outcome.seconds = round(_processor_seconds() - start, 2)
     return outcome
