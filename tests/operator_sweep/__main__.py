@@ -24,7 +24,9 @@ def parse_arguments():
     parser.add_argument("--samples", type=int, default=2, help="for each operator and dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--slice", type=int, metavar="COUNT", help="only so many operators, by the seed")
-    parser.add_argument("--through", choices=["compile", "interpreter", "package"], default="compile")
+    parser.add_argument(
+        "--through", choices=["compile", "inference", "interpreter", "package"], default="compile"
+    )
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--results", type=Path, help="a JSON line for each operator; resumes from it")
     parser.add_argument("--retry", action="store_true", help="try again whatever was not native")

@@ -148,7 +148,7 @@ def _judge(outcome, cases, settings):
 
 
 def _try(outcome, settings):
-    gradients = settings.through != "package"
+    gradients = settings.through not in ("inference", "package")
     cases = choose_cases(outcome.name, settings.dtypes, settings.samples, settings.seed, gradients)
     try:
         return _judge(outcome, cases, settings)
