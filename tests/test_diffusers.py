@@ -136,9 +136,23 @@ def test_the_image_is_the_uncompiled_one(family, offload, device, graphs):
         expected = painter(family, "none" if offload == "braze" else offload, device)[1]()
     except (RuntimeError, TypeError, NotImplementedError) as error:
         pytest.xfail(f"diffusers {diffusers.__version__} fails with no compiler: {error}")
-    denoiser, paint = painter(family, offload, device)
-    denoiser.compile(backend="braze", fullgraph=offload in ("none", "braze"))
-    with torch._dynamo.config.patch(recompile_limit=1000):
-        for _ in range(2):
-            torch.testing.assert_close(paint(), expected, rtol=0, atol=1e-3)
-    assert len(graphs()) == 1 if offload in ("none", "braze") else graphs()
+    whole = offload in ("none", "braze")
+
+    def compiled_images(backend):
+        torch.compiler.reset()
+        denoiser, paint = painter(family, offload, device)
+        denoiser.compile(backend=backend, fullgraph=whole)
+        with torch._dynamo.config.patch(recompile_limit=1000):
+            return [paint(), paint()]
+
+    try:
+        images = compiled_images("braze")
+    except RuntimeError as error:
+        try:
+            compiled_images("eager")
+        except type(error) as upstream:
+            if str(upstream).splitlines()[0][:40] == str(error).splitlines()[0][:40]:
+                pytest.xfail(f"torch {torch.__version__} fails with no compiler behind Dynamo: {upstream}")
+        raise
+    torch.testing.assert_close(images, [expected] * 2, rtol=0, atol=1e-3)
+    assert len(graphs()) == 1 if whole else graphs()

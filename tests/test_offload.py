@@ -105,8 +105,15 @@ def test_int8_weights_travel_as_int8():
     assert usage(twin).streamed < 8 * LAYER_BYTES / 3
 
 
+class Block(nn.Sequential):
+    """In torch 2.11, `compile` does nothing for a module whose forward is PyTorch's own."""
+
+    def forward(self, x):
+        return super().forward(x)
+
+
 def test_graphs_share_one_budget(graphs):
-    model = layers()
+    model = nn.Sequential(*(Block(*layer) for layer in layers()))
     twin = offloaded(model)
     for block in twin:
         block.compile(backend="braze", fullgraph=True)
