@@ -53,7 +53,10 @@ static void choose_lanes(Emitter *emitter) {
                 continue;
             PUSH(emitter->arena, contiguous, (*access)->args[1]);
             int filling = emitter->target->vector_bytes / dtype_bytes((*access)->dtype);
-            lanes = filling > lanes ? filling : lanes;
+            // The lanes decide the order of a row's sums, which saving it in float8 must not change.
+            bool saves = (*access)->node == stage->node && axis >= kernel->parallel &&
+                         dtype_is_float((*access)->dtype) && dtype_bytes((*access)->dtype) == 1;
+            lanes = filling > lanes && !saves ? filling : lanes;
         }
     }
     int64_t extent = expr_example(kernel->domain.at[axis]);
