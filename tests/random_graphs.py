@@ -121,7 +121,20 @@ def generate(seed):
             text = maker(rng, x, values[x], rng.choice(list(values)))
             writes = maker is random_steps.mutation
             lines.append(add_write(text, x, states) if writes else add_value(text, states, style))
-    return Program(style, calls, list(filter(None, lines)), [*rng.sample(list(values), 3), list(values)[-1]])
+    returned = [*rng.sample(list(values), 3), list(values)[-1]]
+    program = Program(style, calls, list(filter(None, lines)), returned)
+    # A write may change what the backward pass needs.
+    while style == "gradient" and not runs_in_eager(program):
+        program.lines.remove(rng.choice([line for line in program.lines if " = " not in line]))
+    return program
+
+
+def runs_in_eager(program):
+    try:
+        run(program.function(), program.calls[0], program.style)
+    except RuntimeError:
+        return False
+    return True
 
 
 def run(fn, args, style):
@@ -134,8 +147,7 @@ def run(fn, args, style):
     leaves = [x.requires_grad_() for x in args if x.is_floating_point()]
     # A leaf cannot be written to.
     args = [x.clone() for x in args]
-    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
-        outputs = fn(*args)
+    outputs = fn(*args)
     live = [x for x in outputs if x.requires_grad]
     seeds = [torch.arange(x.numel()).remainder(5).sub(2).view(x.shape).to(x) for x in live]
     return outputs, args, torch.autograd.grad(live, leaves, seeds, materialize_grads=True) if live else []
@@ -189,7 +201,7 @@ def shorten(program, fails):
         for item in items:
             rest = [x for x in getattr(program, field) if x != item]
             shorter = without_unused_lines(dataclasses.replace(program, **{field: rest}))
-            if rest and fails(shorter):
+            if rest and runs_in_eager(shorter) and fails(shorter):
                 program = shorter
     return program
 

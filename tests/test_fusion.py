@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import check
+from support import check, default_device
 
 
 @pytest.fixture(autouse=True)
@@ -167,3 +167,11 @@ def test_a_row_hidden_by_a_finite_bias_still_attends():
     visible = torch.arange(40) < torch.tensor([0, 7]).view(2, 1, 1, 1)
     # Beside so large a bias, float32 keeps the scores to 1/128.
     check(fn, torch.randn(2, 3, 1, 8), torch.randn(2, 3, 40, 8), visible, tolerance=2**-7)
+
+
+def test_pieces_of_a_long_concatenation_share_their_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
+    check(lambda x: torch.cat([x[i, 1:].exp() for i in reversed(range(20))], 1), torch.randn(20, 600, 35))
+    if default_device().type == "cpu":
+        (source,) = tmp_path.glob("*.kernels.c")
+        assert source.read_text().count("call->threads;") <= 3

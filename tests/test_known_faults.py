@@ -38,6 +38,17 @@ def test_strides_that_tracing_gets_wrong(layout, mode):
     check(fn, x, torch.rand(4), torch.tensor([1, 0]), dynamic=mode == "dynamic", reference=True)
 
 
+def test_write_keeps_the_strides_of_a_result():
+    def fn(x, picks):
+        filled, added, summed = x.t() * 2, x.t() * 3, x * 4
+        filled.masked_fill_(filled > 0, 1)
+        added.index_add_(0, picks, filled[:2])
+        summed.t().cumsum_(0)
+        return filled, added, summed
+
+    check(fn, torch.randn(4, 5, requires_grad=True), torch.tensor([1, 1]), reference=True)
+
+
 def test_write_through_windows_keeps_what_lies_between():
     def fn(x, gain):
         x.unfold(1, 2, 3).mul_(2)

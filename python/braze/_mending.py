@@ -121,6 +121,44 @@ def mend_strides(module: GraphModule) -> None:
 _WRITERS = {"setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor"}
 
 
+# Their functional twins give a contiguous result, which AOTAutograd puts in the tensor's place as it is.
+_LOSES_STRIDES = {
+    *(
+        "addbmm_",
+        "addmm_",
+        "addr_",
+        "baddbmm_",
+        "cumprod_",
+        "cumsum_",
+        "masked_fill_",
+        "masked_scatter_",
+        "put_",
+    ),
+    *("index_add_", "index_copy_", "index_fill_", "index_reduce_", "renorm_", "tril_", "triu_"),
+    *("scatter_", "scatter_add_", "scatter_reduce_"),
+}
+
+
+def keep_written_strides(module: GraphModule) -> None:
+    """Has those methods work on a copy, which is then copied back. An input keeps its strides anyway."""
+    for part in _torch.graph_modules(module):
+        graph = part.graph
+        fakes = map(_fake, graph.find_nodes(op="placeholder"))
+        inputs = {_torch.storage_identity(x) for x in fakes if _layout.is_strided(x)}
+        for node in [x for x in graph.nodes if x.op == "call_method" and x.target in _LOSES_STRIDES]:
+            tensor, fake = node.args[0], _fake(node.args[0])
+            if not _layout.is_plain(fake) or _torch.storage_identity(fake) in inputs:
+                continue
+            if _order(fake) == sorted(_order(fake)):
+                continue
+            with graph.inserting_before(node):
+                copy = graph.call_method("clone", (tensor,))
+                changed = graph.call_method(node.target, (copy, *node.args[1:]), node.kwargs)
+            changed.meta = node.meta
+            node.target, node.args, node.kwargs = "copy_", (tensor, changed), {}
+            part.recompile()
+
+
 def _views(node: Node) -> list[Node]:
     """The node, and whatever is made from it and shares its storage."""
     storage, found = _torch.storage_identity(_fake(node)), [node]

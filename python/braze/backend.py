@@ -57,6 +57,7 @@ def _compile(
         if not compiled and (write := _mending.misread_write(module)):
             return _uncompiled(module, write, options, record)
         if not compiled:
+            _mending.keep_written_strides(module)
             with careful_merging(module, inputs):
                 compiled = compilers.through_autograd(module, inputs)
     depends_on_storage = compilers.merges_inputs or _names_storage_offset(module)

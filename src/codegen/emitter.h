@@ -26,6 +26,8 @@ typedef struct Scope {
     uint32_t axes;
 } Scope;
 
+typedef LIST(int64_t) ShiftList;
+
 typedef struct Emitter {
     Arena *arena;
     const Schedule *schedule;
@@ -57,6 +59,8 @@ typedef struct Emitter {
     bool has_tail;
     // On a GPU: whether await_earlier_kernels has been called.
     bool awaits;
+    // If set, the constant parts of a CPU loop's offsets go here, and the function takes them as an argument.
+    ShiftList *shifts;
 } Emitter;
 
 #define FORMAT(emitter, ...) arena_format((emitter)->arena, __VA_ARGS__)

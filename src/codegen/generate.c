@@ -2,14 +2,22 @@
 #include "codegen/cuda/cuda.h"
 #include "ir/gradients.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 // The vector headers of cpu/ and cuda/, which the build embeds.
 extern const char cpu_prelude[], cuda_prelude[], cpu_special[], cuda_special[];
 
+enum { MANY_FUNCTIONS = 16 };
+
 typedef struct Function {
     Text text;
     int source, number;
+    const Kernel *kernel;
+    // What the compiler gets: `text`, or a call of a function that it shares with those beside it.
+    Text compiled;
+    bool needs_previous;
+    ShiftList shifts;
 } Function;
 
 typedef LIST(Function *) FunctionList;
@@ -44,7 +52,60 @@ static Function *function_create(const Text *text, int number) {
         rest = mark + strlen(KERNEL_NAME);
     }
     text_print(&function->text, "%s", rest);
+    function->compiled = function->text;
     return function;
+}
+
+static void call_shared_loop(const FunctionList *group, const Text *loop) {
+    int leader = group->items[0]->number;
+    FOR_EACH (at, *group) {
+        Function *function = *at;
+        function->needs_previous = at != group->items;
+        Text *text = &function->compiled;
+        *text = function->needs_previous ? text_create(loop->arena) : function_create(loop, leader)->text;
+        text_print(text, "void kernel_%d(const braze_call *call) {\n    static const int64_t shifts[] = {",
+                   function->number);
+        FOR_EACH (shift, function->shifts)
+            text_print(text, "%" PRId64 ", ", *shift);
+        text_print(text, "};\n    kernel_%d_shifted(call, shifts);\n}\n\n", leader);
+    }
+}
+
+// The pieces of a concatenation and the steps of an unrolled loop differ only in where they read and write.
+// Many such loops are compiled once, and each passes in its own offsets.
+static FunctionList share_shifted_loops(Emitter emitter, const FunctionList *functions) {
+    enum { FEWEST_SHARERS = 8 };
+    Arena *arena = emitter.arena;
+    typedef struct {
+        Text loop;
+        FunctionList members;
+    } Group;
+    LIST(Group *) groups = {0};
+    Map by_text = {0};
+    FunctionList ordered = {0};
+    FOR_EACH (at, *functions) {
+        Function *function = *at;
+        emitter.shifts = &function->shifts;
+        bool is_loop = !function->kernel->anchor && !function->kernel->parts.count;
+        Text loop = is_loop ? emit_kernel(emitter, function->kernel, &(KernelCode){0}) : (Text){0};
+        if (!function->shifts.count) {
+            PUSH(arena, ordered, function);
+            continue;
+        }
+        void **known = map_intern(arena, &by_text, loop.data, loop.length);
+        if (!*known) {
+            *known = arena_copy(arena, &(Group){.loop = loop}, sizeof(Group));
+            PUSH(arena, groups, *known);
+        }
+        PUSH(arena, ((Group *)*known)->members, function);
+    }
+    FOR_EACH (group, groups) {
+        if ((*group)->members.count >= FEWEST_SHARERS)
+            call_shared_loop(&(*group)->members, &(*group)->loop);
+        FOR_EACH (function, (*group)->members)
+            PUSH(arena, ordered, *function);
+    }
+    return ordered;
 }
 
 // Few graphs call a special function, so only they wait for the compiler to read them.
@@ -72,13 +133,13 @@ static void share_out_cpu_sources(Code *code, const FunctionList *functions, int
     size_t so_far = 0;
     FOR_EACH (at, *functions) {
         Function *function = *at;
-        if (so_far * count >= total * (size_t)code->sources.count) {
+        if (!function->needs_previous && so_far * count >= total * (size_t)code->sources.count) {
             PUSH(arena, code->sources, text_create(arena));
             text_print(&code->sources.items[code->sources.count - 1], "%s", code->prelude.data);
         }
         function->source = code->sources.count - 1;
-        text_print(&code->sources.items[function->source], "%s", function->text.data);
-        so_far += function->text.length;
+        text_print(&code->sources.items[function->source], "%s", function->compiled.data);
+        so_far += function->compiled.length;
     }
 }
 
@@ -119,12 +180,16 @@ Code generate_code(const Schedule *schedule, const Target *target, bool determin
         void **known = text.length ? map_intern(arena, &by_text, text.data, text.length) : NULL;
         if (known && !*known) {
             Function *function = *known = function_create(&text, functions.count);
+            function->kernel = schedule->kernels.items[i];
             PUSH(arena, functions, function);
-            text_print(&code.functions, "%s", function->text.data);
         }
         function_of[i] = known ? *known : NULL;
     }
     code.function_count = functions.count;
+    if (!on_gpu(&emitter) && functions.count >= MANY_FUNCTIONS)
+        functions = share_shifted_loops(emitter, &functions);
+    FOR_EACH (function, functions)
+        text_print(&code.functions, "%s", (*function)->compiled.data);
     if (on_gpu(&emitter))
         make_gpu_sources(&code, &functions);
     else

@@ -48,6 +48,15 @@ static const char *alignment(const Emitter *emitter, Expr *offset) {
 
 static const char *address(Emitter *emitter, const Node *node, Expr *offset) {
     const char *buffer = buffer_name(emitter, node);
+    int64_t shift = offset->op == OP_SUM || offset->op == OP_CONSTANT ? offset->integer : 0;
+    if (emitter->shifts && shift) {
+        int number = emitter->shifts->count;
+        PUSH(emitter->arena, *emitter->shifts, shift);
+        PUSH(emitter->arena, emitter->preamble,
+             FORMAT(emitter, "int64_t shift%d = shifts[%d];", number, number));
+        buffer = FORMAT(emitter, "%s + shift%d", buffer, number);
+        offset = expr_sub(offset, expr_index(offset->pool, shift));
+    }
     return expr_is(offset, 0) ? buffer : FORMAT(emitter, "%s + %s", buffer, emit_scalar(emitter, offset));
 }
 

@@ -119,6 +119,8 @@ void emit_loop_kernel(Emitter *emitter) {
     } else {
         emit_row(&nest);
     }
-    end_function(emitter, "void " KERNEL_NAME "(const braze_call *call)");
+    end_function(emitter, emitter->shifts ? "static __attribute__((noinline)) void " KERNEL_NAME
+                                            "_shifted(const braze_call *call, const int64_t *shifts)"
+                                          : "void " KERNEL_NAME "(const braze_call *call)");
     emitter->kernel = NULL;
 }
