@@ -65,6 +65,14 @@ def test_float64_results_have_nine_digits():
         assert results[name].tolist() == pytest.approx(expected, rel=1e-9, abs=0), name
 
 
+def test_float32_vector_code_has_six_digits():
+    near_one = 1 - torch.logspace(-7.2, 0, 2000)
+    y, x = torch.cat([near_one, -near_one, torch.logspace(-30, -1, 100)]), torch.linspace(-20.001, 50, 4001)
+    inverse, digamma = compile_whole(lambda y, x: (y.erfinv(), x.digamma()))(y, x)
+    torch.testing.assert_close(inverse.double(), y.double().erfinv(), rtol=1e-6, atol=0)
+    torch.testing.assert_close(digamma.double(), x.double().digamma(), rtol=1e-6, atol=1e-6)
+
+
 UNARY = (
     *(S.digamma, S.erfinv, S.erfcx, S.ndtri, S.log_ndtr, S.logit, S.entr, S.sinc, S.i0, S.i1, S.i0e, S.i1e),
     *(S.bessel_y0, S.modified_bessel_k0, S.modified_bessel_k1, S.airy_ai, S.spherical_bessel_j0),

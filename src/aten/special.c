@@ -28,7 +28,34 @@ static Expr *apply_to_two(Call *call) {
     return expr_binary((Op)call->variant, wide(call, "self"), wide(call, "other"));
 }
 
+// The highest power's coefficient comes first.
+static Expr *horner(Expr *x, const double *coefficients, int count) {
+    Expr *sum = like(x, coefficients[0]);
+    for (int i = 1; i < count; i++)
+        sum = expr_fma(sum, x, like(x, coefficients[i]));
+    return sum;
+}
+
 // ---- the gamma family ----
+
+// The gradient of lgamma is common enough for float32 to have vector code: six steps up, then the expansion.
+static Expr *digamma(Call *call) {
+    enum { STEPS = 6 };
+    static const double expansion[] = {1.0 / 252, -1.0 / 120, 1.0 / 12, 0};
+    Expr *x = input(call);
+    if (x->dtype == DTYPE_F64)
+        return expr_unary(OP_DIGAMMA, x);
+    Expr *start = expr_select(is_negative(x), subtract(like(x, 1), x), x), *end = plus(start, STEPS);
+    Expr *inverse = reciprocal(end);
+    Expr *sum = add(times(inverse, 0.5), horner(square(inverse), expansion, COUNT_OF(expansion)));
+    for (int i = STEPS - 1; i >= 0; i--)
+        sum = add(sum, reciprocal(i ? plus(start, i) : start));
+    Expr *value = subtract(expr_unary(OP_LOG, end), sum);
+    Expr *angle = times(subtract(x, expr_unary(OP_ROUND, x)), M_PI);
+    Expr *cotangent = divide(expr_unary(OP_COS, angle), expr_unary(OP_SIN, angle));
+    Expr *reflected = expr_select(is_zero(angle), like(x, NAN), subtract(value, times(cotangent, M_PI)));
+    return expr_select(is_negative(x), reflected, value);
+}
 
 // The angle is rounded as eager rounds it, which decides the result near a pole.
 static Expr *trigamma(const Call *call) {
@@ -43,7 +70,7 @@ static Expr *polygamma(Call *call) {
     call_require(call, n >= 0, "its order is negative");
     Expr *x = wide(call, "self");
     if (n < 2)
-        return n ? trigamma(call) : expr_unary(OP_DIGAMMA, x);
+        return n ? trigamma(call) : digamma(call);
     return times(expr_binary(OP_ZETA, like(x, (double)n + 1), x), (n % 2 ? 1 : -1) * tgamma((double)n + 1));
 }
 
@@ -59,6 +86,24 @@ static Expr *multivariate_log_gamma(Call *call) {
 }
 
 // ---- probability ----
+
+// In float32, erfinv(y) / y is a polynomial in w = -log(1 - y^2) up to 4, and in its root from there to 16.
+// Both are least-squares fits at Chebyshev's points.
+static Expr *inverse_erf(Call *call) {
+    static const double center[] = {6.9001744e-08,  2.16154298e-07, -4.88945558e-06,
+                                    7.8682766e-06,  0.000215989664, -0.00169245718,
+                                    -0.00196819121, 0.249768159,    1.37721522};
+    static const double tail[] = {0.000124645923, -0.000321543927, -6.23034761e-05, 0.00149682657,
+                                  -0.00359849407, 0.00568390545,   -0.00763636513,  0.00944544453,
+                                  1.00167488,     2.8329768};
+    Expr *y = input(call), *one = like(y, 1);
+    if (y->dtype == DTYPE_F64)
+        return expr_unary(OP_ERFINV, y);
+    Expr *w = negate(expr_unary(OP_LOG, multiply(subtract(one, y), add(one, y))));
+    Expr *ratio = expr_select(less(w, like(w, 4)), horner(plus(w, -2), center, COUNT_OF(center)),
+                              horner(plus(expr_unary(OP_SQRT, w), -3), tail, COUNT_OF(tail)));
+    return multiply(y, expr_select(equal(magnitude(y), one), like(y, INFINITY), ratio));
+}
 
 static Expr *normal_cdf(Call *call) {
     return times(expr_unary(OP_ERFC, times(input(call), -M_SQRT1_2)), 0.5);
@@ -145,9 +190,9 @@ static Expr *shifted_chebyshev(Call *call) {
 #define POLYNOMIAL(name) "special_" name ".default,n_scalar,x_scalar"
 
 const Lowering special_lowerings[] = {
-    {"digamma", .element = apply, .variant = OP_DIGAMMA},
-    {"special_digamma", .element = apply, .variant = OP_DIGAMMA},
-    {"special_psi", .element = apply, .variant = OP_DIGAMMA},
+    {"digamma", .element = digamma},
+    {"special_digamma", .element = digamma},
+    {"special_psi", .element = digamma},
     {"polygamma", .element = polygamma},
     {"special_polygamma", .element = polygamma},
     {"mvlgamma", .element = multivariate_log_gamma},
@@ -157,8 +202,8 @@ const Lowering special_lowerings[] = {
     {"special_gammainc", .element = apply_to_two, .variant = OP_IGAMMA},
     {"igammac", .element = apply_to_two, .variant = OP_IGAMMAC},
     {"special_gammaincc", .element = apply_to_two, .variant = OP_IGAMMAC},
-    {"erfinv", .element = apply, .variant = OP_ERFINV},
-    {"special_erfinv", .element = apply, .variant = OP_ERFINV},
+    {"erfinv", .element = inverse_erf},
+    {"special_erfinv", .element = inverse_erf},
     {"special_erfcx", .element = apply, .variant = OP_ERFCX},
     {"special_ndtri", .element = apply, .variant = OP_NDTRI},
     {"special_ndtr", .element = normal_cdf},
