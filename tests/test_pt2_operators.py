@@ -64,6 +64,15 @@ def test_matrices_and_statistics():
     check(fn, sample(4, 4), sample(4))
 
 
+def test_resizing_in_place_keeps_the_memory():
+    def fn(x):
+        whole = x.t() * 2
+        part = whole.view_as(whole).resize_(2, 3).add_(1)
+        return whole, part
+
+    check(fn, sample(3, 4))
+
+
 def test_einsum():
     def fn(x, y, m):
         cases = [

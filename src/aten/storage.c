@@ -189,7 +189,6 @@ static void as_strided_scatter(Call *call) {
 
 // The first elements of the memory, seen with other sizes. Any beyond the old ones are zero.
 static Expr *resize(Call *call) {
-    call_require(call, !lowering_writes(call->operation->name), "it changes a tensor's sizes in place");
     Tensor copy = *call_tensor(call, "self");
     copy.strides = storage_dense_strides(&copy);
     copy.offset = expr_index(call->pool, 0);
@@ -201,10 +200,19 @@ static Expr *resize(Call *call) {
     return expr_select(is_old, node_load_if(copy.node, &index, is_old), zero);
 }
 
+// In place it is a view, so long as the memory need not grow.
+static Expr *resize_in_place(Call *call) {
+    const Tensor *self = call_tensor(call, "self");
+    call_require(call, is_dense(self) && proven(at_most(element_count(call->results), element_count(self))),
+                 "it reaches past the tensor's elements");
+    return resize(call);
+}
+
 const Lowering storage_lowerings[] = {
     {"as_strided", .element = as_strided, .shares = SHARES_ALWAYS, .reads_storage = true},
     {"as_strided_copy", .element = as_strided, .reads_storage = true},
     {"as_strided_scatter", .lower = as_strided_scatter, .reads_storage = true},
     {"resize", .element = resize},
+    {"resize_", .element = resize_in_place, .shares = SHARES_ALWAYS},
     {0},
 };
