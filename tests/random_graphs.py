@@ -211,6 +211,7 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
     parser.add_argument("--style", choices=STYLES, help="only the seeds of this style")
+    parser.add_argument("--whole", action="store_true", help="do not take the time to cut a failure short")
     parser.add_argument("--reference", action="store_true", help="run the interpreter, not compiled code")
     options = parser.parse_args()
     seeds = [
@@ -220,7 +221,9 @@ def main():
     for seed in seeds:
         program = generate(seed)
         if found := failure(program, options.reference):
-            program = shorten(program, lambda shorter: failure(shorter, options.reference))
+            if not options.whole:
+                program = shorten(program, lambda shorter: failure(shorter, options.reference))
+                found = failure(program, options.reference) or found
             types = [(x.dtype, tuple(x.shape), x.stride()) for x in program.calls[0]]
             print(f"seed {seed}, {program.style}, {types}\n{program}{found[:400]}\n", flush=True)
             failed += 1

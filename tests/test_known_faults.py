@@ -49,6 +49,16 @@ def test_write_keeps_the_strides_of_a_result():
     check(fn, torch.randn(4, 5, requires_grad=True), torch.tensor([1, 1]), reference=True)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_new_value_of_an_input_with_gaps_has_room(dynamic):
+    def fn(a, b):
+        a[1:] = a[:-1].clone()
+        b[:, :-1] = b[:, 1:] * 2
+        return a + b
+
+    check(fn, torch.randn(6, 40)[:, :6], torch.randn(6, 6, 3)[..., 1], dynamic=dynamic)
+
+
 def test_write_through_windows_keeps_what_lies_between():
     def fn(x, gain):
         x.unfold(1, 2, 3).mul_(2)

@@ -21,7 +21,7 @@ _RULES: dict[str, Callable[..., torch.Tensor]] = {
     "elementwise": lambda x, *others: x + (others[0] if others else 1),
 }
 _RULE_BY_NAME = {
-    **dict.fromkeys(("log_sigmoid", "nll_loss", "one_hot", "pow", "rrelu"), "contiguous"),
+    **dict.fromkeys(("cross_entropy", "log_sigmoid", "nll_loss", "one_hot", "pow", "rrelu"), "contiguous"),
     **dict.fromkeys(("index_fill",), "preserved"),
     **dict.fromkeys(("batch_norm", "channel_shuffle", "native_batch_norm", "roll"), "memory format"),
     **dict.fromkeys(("copysign", "div", "divide", "floor_divide", "floordiv"), "elementwise"),

@@ -76,17 +76,14 @@ static ProgramLayout add_layout(Assembler *assembler, Dtype dtype, const Dims *s
 
 // ---- buffers ----
 
-// Only an input can have gaps or repeats; everything else is dense.
+// An input can have gaps or repeats, and so can the value that replaces it.
 static Expr *span_bytes(const Node *node, const Dims *strides) {
     ExprPool *pool = node->graph->pool;
-    Expr *elements = dims_product(pool, &node->sizes);
-    if (node->kind == NODE_INPUT) {
-        Expr *one = expr_index(pool, 1);
-        Expr *span = one;
-        for (int i = 0; i < strides->rank; i++)
-            span = expr_add(span, expr_mul(expr_sub(node->sizes.at[i], one), strides->at[i]));
+    Expr *elements = dims_product(pool, &node->sizes), *one = expr_index(pool, 1), *span = one;
+    for (int i = 0; i < strides->rank; i++)
+        span = expr_add(span, expr_mul(expr_sub(node->sizes.at[i], one), strides->at[i]));
+    if (span != elements)
         elements = expr_mul(span, expr_binary(OP_MIN, elements, one));
-    }
     return expr_mul(elements, expr_index(pool, dtype_bytes(node->dtype)));
 }
 
