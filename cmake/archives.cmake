@@ -6,8 +6,12 @@ foreach(name jansson minizip z)
         message(FATAL_ERROR "Braze needs lib${name}.a. On Debian and Ubuntu, install libjansson-dev, "
                             "libminizip-dev and zlib1g-dev.")
     endif()
-    target_link_libraries(braze_archives INTERFACE ${BRAZE_ARCHIVE_${name}})
 endforeach()
+# See src/package/minizip_memory.h.
+set(minizip ${PROJECT_BINARY_DIR}/libminizip.a)
+execute_process(COMMAND ${CMAKE_OBJCOPY} --redefine-sym malloc=minizip_allocate ${BRAZE_ARCHIVE_minizip} ${minizip}
+                COMMAND_ERROR_IS_FATAL ANY)
+target_link_libraries(braze_archives INTERFACE ${BRAZE_ARCHIVE_jansson} ${minizip} ${BRAZE_ARCHIVE_z})
 
 # Debian compiles them for executables. They fit a shared library once their symbols are private to it, and
 # Jansson's one use of libc's data is redirected (see src/package/json.c).

@@ -52,7 +52,8 @@ static void write_contents(void *context) {
 }
 
 void packaging_write(Packaging *packaging, FILE *stream, const char *label) {
-    Writer writer = {.packaging = packaging, .label = label, .zip.stream = stream};
+    Writer writer = {.packaging = packaging, .label = label};
+    require(&writer, zipfile_begin(&writer.zip, stream));
     braze_status status;
     braze_code code = arena_try(&packaging->arena, &status, write_contents, &writer);
     bool ended = zipfile_end(&writer.zip);

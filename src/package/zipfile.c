@@ -1,11 +1,13 @@
 #include "package/zipfile.h"
 
 #include "base/files.h"
+#include "package/minizip_memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <minizip/unzip.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -15,6 +17,15 @@ enum { MOST_NAME_BYTES = 1 << 16, BEST_DEFLATE_RATIO = 1032, ENCRYPTED = 1 };
 
 #define DAMAGED(zip, format, ...) \
     arena_fail((zip)->arena, BRAZE_INVALID_ARGUMENT, "%s is damaged: " format, (zip)->label, __VA_ARGS__)
+
+_Thread_local jmp_buf *minizip_escape;
+
+void *minizip_allocate(size_t bytes) {
+    void *memory = malloc(bytes);
+    if (!memory && minizip_escape)
+        longjmp(*minizip_escape, 1);
+    return memory;
+}
 
 // ---- minizip's view of the bytes ----
 

@@ -6,14 +6,14 @@
 
 #include <stdio.h>
 
-// Starts as zeros but for the stream, which must be able to seek.
 typedef struct ZipWriter {
     FILE *stream;
-    struct ZipRecord *first, *last;
+    void *minizip;
 } ZipWriter;
 
-// Each returns false on failure, with the cause in errno. An entry's bytes
-// follow its beginning, in any number of pieces. Every archive needs an end, even a failed one.
+// The stream must be able to seek. Each returns false on failure, with the cause in errno. An entry's bytes
+// follow its beginning, in any number of pieces. An archive that has begun needs an end.
+bool zipfile_begin(ZipWriter *writer, FILE *stream);
 bool zipfile_begin_entry(ZipWriter *writer, const char *name, int64_t bytes);
 bool zipfile_append(ZipWriter *writer, const void *bytes, uint32_t length);
 bool zipfile_end(ZipWriter *writer);

@@ -155,7 +155,8 @@ static void entries_may_lie_past_four_gigabytes(void **state) {
     ZipFile *near = zipfile_open(&arena, make_package(ONLY_READS, NULL));
     FILE *stream = fopen(in_root("far.brz"), "w");
     assert_int_equal(fseeko(stream, UINT32_MAX - 1000, SEEK_SET), 0);
-    ZipWriter writer = {.stream = stream};
+    ZipWriter writer;
+    assert_true(zipfile_begin(&writer, stream));
     FOR_EACH (entry, near->entries)
         assert_true(zipfile_begin_entry(&writer, entry->name, entry->bytes) &&
                     zipfile_append(&writer, zipfile_read(near, entry), (uint32_t)entry->bytes));

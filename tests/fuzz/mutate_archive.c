@@ -72,8 +72,8 @@ void mutate_archive(void *context) {
 
     char *bytes = arena_allocate(&mutator->arena, room, 1);
     FILE *stream = fmemopen(bytes, room, "r+");
-    ZipWriter writer = {.stream = stream};
-    fuzz_require(stream, "the mutator cannot write");
+    ZipWriter writer;
+    fuzz_require(stream && zipfile_begin(&writer, stream), "the mutator cannot write");
     bool written = true;
     FOR_EACH (entry, zip->entries)
         written = written && zipfile_begin_entry(&writer, entry->name, entry->bytes) &&
