@@ -35,7 +35,7 @@ test-threads: build/threads/build.ninja
 	ctest --test-dir build/threads --output-on-failure -R '^test_(threads|model_calls)$$'
 
 test-aarch64 test-avx512: test-%: install .venv/test.group
-	sh scripts/system-packages.sh libcmocka-dev $(if $(filter aarch64,$*),gcc-aarch64-linux-gnu qemu-user,clang)
+	sh scripts/system-packages.sh libcmocka-dev $(if $(filter aarch64,$*),gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user,clang)
 	sh tests/emulated/run.sh $*
 
 # The corpus stays in build/fuzz, so each run goes on from the last.

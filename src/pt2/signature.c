@@ -86,6 +86,9 @@ static void read_inputs(Scope *scope, json_t *specs, const LeafNames *names) {
                                                            : number_from_table(scope, place);
         if (place->name)
             scope_define(scope, place->name, value);
+        else if (value.kind == VALUE_TENSOR)
+            reader_damaged(reader, "its input \"%s\" is a tensor in the signature, but not in the graph",
+                           name);
         MethodPort port = value.kind == VALUE_TENSOR ? port_of_tensor(reader, value.layout, slot)
                                                      : port_of_other(reader, &value, name);
         port.name = name;

@@ -110,11 +110,11 @@ static inline char *weights_json(void) {
 // clang-format on
 
 // Returns its path.
-static inline const char *export_program(Prologue prologue) {
-    const char *path = in_root(arena_format(&arena, "program %d é.pt2", prologue));
+static inline const char *export_json(const char *name, char *json) {
+    const char *path = in_root(name);
     zipFile zip = zipOpen(path, APPEND_STATUS_CREATE);
     add_entry(zip, "p/archive_format", "pt2", 3, 0);
-    add_json(zip, "p/models/model.json", program_json(prologue));
+    add_json(zip, "p/models/model.json", json);
     add_json(zip, "p/data/weights/model_weights_config.json", weights_json());
     add_entry(zip, "p/data/weights/0", stored_weight, sizeof stored_weight, 0);
     add_entry(zip, "p/data/weights/1", stored_bias, sizeof stored_bias, 0);
@@ -122,6 +122,10 @@ static inline const char *export_program(Prologue prologue) {
     add_entry(zip, "p/data/weights/3", zeros, sizeof zeros, 0);
     assert_int_equal(zipClose(zip, NULL), ZIP_OK);
     return path;
+}
+
+static inline const char *export_program(Prologue prologue) {
+    return export_json(arena_format(&arena, "program %d é.pt2", prologue), program_json(prologue));
 }
 
 // The tests of a group share one folder, and so one cache.
