@@ -8,7 +8,7 @@ C_FILES := $(shell find examples include src python/extension tests -name '*.[ch
 CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
 .PHONY: demo install test test-c test-python test-sanitized test-slow test-operators test-checkpoints test-cuda-compile test-gpu lint format bench clean
-.PHONY: test-threads test-aarch64 test-avx512 fuzz
+.PHONY: test-families test-threads test-aarch64 test-avx512 fuzz
 .NOTPARALLEL:
 
 demo: install .venv/demo.group
@@ -51,6 +51,9 @@ test-slow: install .venv/test.group
 
 test-operators: install .venv/test.group
 	cd tests && ../$(BIN)/python -m operator_sweep --report ../docs/operators.md
+
+test-families: install .venv/families.group
+	$(BIN)/python tests/sweep_families.py --page docs/models.md $(FAMILIES)
 
 test-checkpoints: install .venv/test.group
 	$(BIN)/python -m pytest -m checkpoints

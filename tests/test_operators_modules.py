@@ -73,6 +73,7 @@ def test_exported_batch_is_dynamic(decompose):
     exported.check(model, torch.randn(6, 4, 3), dynamic=((sizes,),), also=others, decompose=decompose)
 
 
+@torch.no_grad()
 def test_dropout_between_layers():
     support.check(wrapped(nn.GRU(3, 5, 2, dropout=1.0)), torch.randn(2, 4, 3))
 
@@ -101,6 +102,32 @@ def test_cells_and_products(check):
     cells = nn.LSTMCell(3, 5), nn.GRUCell(3, 5), nn.RNNCell(3, 5, bias=False)
     normed = nn.utils.parametrizations.weight_norm(nn.Linear(3, 4))
     check(Calling(fn, *cells, nn.Bilinear(3, 3, 2), normed), leaf(4, 3))
+
+
+@every_way
+def test_chains_and_sequences(check):
+    def fn(x, y):
+        pad = nn.utils.rnn.pad_sequence
+        return (
+            torch.linalg.multi_dot([x[0], y.t(), y, x.t()]),
+            torch.linalg.vecdot(x[:, None], y, dim=1),
+            pad([x, y, x[:0]], padding_value=2),
+            pad([x, y], batch_first=True, padding_side="left"),
+            nn.functional.rrelu(x),
+        )
+
+    check(fn, leaf(2, 3), leaf(5, 3))
+
+
+@pytest.mark.cpu_only
+def test_integer_convolutions():
+    def fn(x, weight):
+        window = {"stride": (2, 1), "padding": 1, "dilation": (1, 2), "groups": 2}
+        return torch.conv2d(x, weight[:, :2], weight[:, 0, 0, 0], **window), torch.conv_transpose2d(
+            x, weight, **window
+        )
+
+    support.check(fn, torch.randint(-9, 9, (2, 4, 5, 6)), torch.randint(-9, 9, (4, 3, 3, 2)))
 
 
 @every_way

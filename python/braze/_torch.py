@@ -220,19 +220,13 @@ def _traced_as(overload: Any, decomposition: Callable[..., Any] | None) -> Itera
 
 
 @contextlib.contextmanager
-def whole_interpolation() -> Iterator[None]:
-    """PyTorch's decompositions pick other pixels than eager does."""
+def whole_layers() -> Iterator[None]:
+    """Keeps interpolation and recurrent layers from PyTorch's decompositions, which depart from eager."""
     with contextlib.ExitStack() as stack:
         for name in _INTERPOLATIONS:
             packet = getattr(torch.ops.aten, name)
             stack.enter_context(_traced_as(packet.default, None))
             stack.enter_context(_traced_as(packet.vec, functools.partial(_interpolate, packet.default)))
-        yield
-
-
-@contextlib.contextmanager
-def _whole_recurrences() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
         for name, trace in _recurrent.STACKS.items():
             overload = getattr(torch.ops.aten, name).input
             original = overload.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd]
@@ -295,7 +289,7 @@ def capture(
     """
     # Dynamo's splitter for DistributedDataParallel tells by this count that AOTAutograd took a part.
     counters["aot_autograd"]["total"] += 1
-    with whole_interpolation(), _whole_recurrences():
+    with whole_layers():
         return aot_module_simplified(
             module,
             inputs,

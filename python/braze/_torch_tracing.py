@@ -205,7 +205,7 @@ def trace(module: GraphModule, inputs: Sequence[Any], decompositions: Decomposit
         fakes = [_fake_input(context, x) for x in inputs]
         for node, fake in zip(placeholders, fakes, strict=True):
             recorder.add(recorder.graph.placeholder(node.name), fake)
-        with context.fake_mode, enable_python_dispatcher(), _torch.whole_interpolation():
+        with context.fake_mode, enable_python_dispatcher(), _torch.whole_layers():
             outputs = _run(module, fakes, recorder)
     except NeedsAutograd:
         raise

@@ -69,13 +69,36 @@ static Dims as_images(ExprPool *pool, const Dims *sizes, int spatial) {
     return with_three_spatial(pool, &batched);
 }
 
+// The routine takes only floats, so this is a plain reduction over a group's inputs and the taps.
+static Node *integer_convolution(Node *image, Node *weights, const Window *window, const Dims *sizes) {
+    Dims domain = *sizes;
+    for (int i = 2; i < 6; i++)
+        dims_push(&domain, weights->sizes.at[i]);
+    Dims axes = dims_axes(&domain), pixel = dims_slice(&axes, 0, 5), tap = dims_slice(&axes, 3, 9);
+    tap.at[0] = floor_divide(axes.at[1], weights->sizes.at[1]);
+    tap.at[1] = modulo(axes.at[1], weights->sizes.at[1]);
+    pixel.at[1] = add(multiply(tap.at[0], weights->sizes.at[2]), tap.at[2]);
+    Expr *inside = expr_bool(image->graph->pool, true);
+    for (int i = 0; i < 3; i++) {
+        Expr *stride = expr_index(image->graph->pool, window->stride[i]), *own = axes.at[2 + i];
+        Expr *offset = plus(times(tap.at[3 + i], (double)window->dilation[i]), -(double)window->padding[i]);
+        if (window->transposed)
+            inside = both(inside, is_zero(modulo(subtract(own, offset), stride)));
+        pixel.at[2 + i] = window->transposed ? floor_divide(subtract(own, offset), stride)
+                                             : add(multiply(own, stride), offset);
+        inside = both(inside, expr_within(pixel.at[2 + i], image->sizes.at[2 + i]));
+    }
+    Expr *term = multiply(node_load_if(image, &pixel, inside), node_load(weights, &tap));
+    return graph_reduce(image->graph, OP_ADD, &domain, 5, expr_select(inside, term, like(term, 0)));
+}
+
 static Expr *convolution(Call *call) {
     const Tensor *input = call_tensor(call, "input");
     Node *weight = call_node_of_rank(call, "weight", 3, 5);
     int rank = call->sizes.rank, spatial = weight->sizes.rank - 2, first = rank - spatial;
     call_require(call, (first == 1 || first == 2) && input->sizes.rank == rank, "it is not 1-d, 2-d or 3-d");
-    call_require(call, dtype_is_float(call->dtype) && input->dtype == weight->dtype,
-                 "its operands are not floats of one dtype");
+    call_require(call, call->dtype != DTYPE_BOOL && input->dtype == weight->dtype,
+                 "its operands are not numbers of one dtype");
     Window window = convolution_window(call, weight);
     bool absorbs = !window.transposed && has_absorbable_padding(input, spatial);
     for (int i = 0; absorbs && i < spatial; i++)
@@ -83,8 +106,11 @@ static Expr *convolution(Call *call) {
     Node *image = absorbs ? input->unpadded : input->node;
     Dims image_sizes = as_images(call->pool, &image->sizes, spatial),
          sizes = as_images(call->pool, &call->sizes, spatial);
-    Node *sums = graph_convolution(call->graph, shape_reshape(image, &image_sizes),
-                                   convolution_weights(call, weight, window.transposed), &window, &sizes);
+    image = shape_reshape(image, &image_sizes);
+    weight = convolution_weights(call, weight, window.transposed);
+    Node *sums = dtype_is_float(weight->dtype)
+                     ? graph_convolution(call->graph, image, weight, &window, &sizes)
+                     : integer_convolution(image, weight, &window, &sizes);
     Expr *result = shape_element(shape_reshape(sums, &call->sizes));
     if (!call_has(call, "bias"))
         return result;

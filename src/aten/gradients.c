@@ -161,14 +161,16 @@ static void group_norm_backward(Call *call) {
 static void batch_norm_backward(Call *call) {
     Norm norm =
         norm_of(call, &call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK)->sizes, ~(1U << 1), 1U << 1);
-    norm.is_fixed = !call_flag(call, "train", true);
+    bool is_native = call_has(call, "train");
+    norm.is_fixed = !call_flag(call, is_native ? "train" : "update", true);
     if (norm.is_fixed) {
         Expr *variance = widen(shape_element(call_node_of_rank(call, "running_var", 1, 1)));
         Expr *inverse = reciprocal_root(add(variance, call_number(call, "eps", variance->dtype, 1e-5)));
         norm.mean = along_rows(&norm.rows, call_node(call, "running_mean"));
         norm.inverse_deviation = along_rows(&norm.rows, rows_node(&norm.rows, inverse));
     } else {
-        take_statistics(call, &norm, "save_mean", "save_invstd");
+        // Despite its name, "save_var" holds inverse deviations too.
+        take_statistics(call, &norm, "save_mean", is_native ? "save_invstd" : "save_var");
     }
     return_norm_gradients(call, &norm);
 }
@@ -244,6 +246,7 @@ const Lowering gradient_lowerings[] = {
     {"_fused_rms_norm_backward", .lower = layer_norm_backward},
     {"native_group_norm_backward", .lower = group_norm_backward},
     {"native_batch_norm_backward", .lower = batch_norm_backward},
+    {"batch_norm_backward", .lower = batch_norm_backward},
     {"_weight_norm_interface_backward", .lower = weight_norm_backward},
     {"convolution_backward", .lower = convolution_backward},
     {0},

@@ -26,20 +26,39 @@ static Expr *structured_dropout(Call *call) {
     return multiply(expr_fma(x, mask, shift), scale);
 }
 
+static Expr *least_slope(const Call *call) {
+    return call_number(call, "lower", DTYPE_F64, 1.0 / 8);
+}
+
+static Expr *greatest_slope(const Call *call) {
+    return call_number(call, "upper", DTYPE_F64, 1.0 / 3);
+}
+
+static Expr *mean_slope(const Call *call) {
+    return expr_cast(times(add(least_slope(call), greatest_slope(call)), 0.5), call->math);
+}
+
 // The second result is the slope that each element got, which only training sets.
 static void randomized_leaky_relu(Call *call) {
-    Expr *lower = call_number(call, "lower", DTYPE_F64, 1.0 / 8),
-         *upper = call_number(call, "upper", DTYPE_F64, 1.0 / 3);
-    Expr *x = call_operand(call, "self"), *slope = expr_cast(times(add(lower, upper), 0.5), call->math);
+    Expr *x = call_operand(call, "self"), *slope = mean_slope(call);
     bool trains = call_flag(call, "training", false);
     if (trains) {
-        Operand bounds[] = {{"from", .number = lower}, {"to", .number = upper}, {0}};
+        Operand bounds[] = {
+            {"from", .number = least_slope(call)}, {"to", .number = greatest_slope(call)}, {0}};
         slope = widen(shape_element(compose(call, "aten.uniform.default", &call->sizes, bounds)));
     }
     slope = expr_select(at_most(x, like(x, 0)), slope, like(x, 1));
     call_return_element(call, 0, multiply(x, slope));
     if (call->result_count > 1)
         call_return_element(call, 1, trains ? slope : call_element(call, "noise"));
+}
+
+static Expr *randomized_leaky_relu_backward(Call *call) {
+    Expr *gradient = call_operand(call, "grad_output");
+    if (call_flag(call, "training", false))
+        return multiply(gradient, call_operand(call, "noise"));
+    return expr_select(is_positive(call_operand(call, "self")), gradient,
+                       multiply(gradient, mean_slope(call)));
 }
 
 const Lowering noise_lowerings[] = {
@@ -51,5 +70,6 @@ const Lowering noise_lowerings[] = {
      .shares = SHARES_UNLESS_RANDOM, .is_random = true},
     {"rrelu", .lower = randomized_leaky_relu, .is_random = true},
     {"rrelu_with_noise_functional", .lower = randomized_leaky_relu, .is_random = true},
+    {"rrelu_with_noise_backward", .element = randomized_leaky_relu_backward},
     {0},
 };

@@ -60,6 +60,24 @@ static void concatenate(Call *call) {
         (pieces.count <= MAX_SELECTED_PIECES ? select_pieces : scatter_pieces)(call, &pieces, dimension));
 }
 
+// Stacks tensors that differ in length.
+static void pad_sequences(Call *call) {
+    int batch = !call_flag(call, "batch_first", false), rank = call->sizes.rank;
+    bool pads_left = strcmp(call_string(call, "padding_side", "right"), "left") == 0;
+    Node *result = graph_map(call->graph, &call->sizes, call_number(call, "padding_value", call->dtype, 0));
+    for (int i = 0; i < call_length(call, "sequences"); i++) {
+        Node *piece = call_node_in(call, "sequences", i);
+        call_require(call, rank > 1 && piece->sizes.rank == rank - 1, "a tensor has an unexpected rank");
+        Dims index = dims_axes(&piece->sizes);
+        if (pads_left)
+            index.at[0] = add(index.at[0], subtract(call->sizes.at[!batch], piece->sizes.at[0]));
+        Loop loop = {piece->sizes, rank - 1, expr_cast(shape_element(piece), call->dtype),
+                     dims_insert(&index, batch, expr_index(call->pool, i)), .overwrite = true};
+        result = graph_scatter(call->graph, result, &loop);
+    }
+    call_return(call, 0, result);
+}
+
 // The list holds a pair for each of the last dimensions, the very last first.
 static Expr *margin(const Call *call, const char *name, int dimension, bool after) {
     int position = 2 * (call->sizes.rank - 1 - dimension) + after;
@@ -186,6 +204,7 @@ const Lowering padding_lowerings[] = {
     {"row_stack", .lower = concatenate},
     {"column_stack", .lower = concatenate, .variant = 1},
     {"dstack", .lower = concatenate, .variant = 2},
+    {"pad_sequence", .lower = pad_sequences},
     {"diff", .lower = differences},
     {"pad", .lower = pad},
     {"constant_pad_nd", .lower = pad_with_constant},

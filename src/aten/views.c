@@ -370,6 +370,7 @@ const Lowering view_lowerings[] = {
     {"pixel_shuffle", .element = pixel_shuffle},
     {"pixel_unshuffle", .element = pixel_unshuffle},
     {"channel_shuffle", .element = channel_shuffle},
+    {"native_channel_shuffle", .element = channel_shuffle},
     {"hsplit.int,array", .lower = split, .variant = 1, VIEW},
     {"vsplit.int,array", .lower = split, VIEW},
     {"dsplit.int,array", .lower = split, .variant = 2, VIEW},

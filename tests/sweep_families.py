@@ -1,0 +1,131 @@
+"""Holds each model family against eager, under torch.compile and as a package that the command compiled."""
+
+import argparse
+import gc
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import timm
+import torch
+import transformers
+
+import braze
+from families import FAMILIES, KINDS
+from packages import COMMAND
+from support import assert_close
+
+NATIVE, WRONG = "native", "WRONG"
+HEADING = "## Results"
+ROW = re.compile(r"^\| [^|]* \| `(\w+)` \| ([^|]*) \| ([^|]*) \|$", re.MULTILINE)
+
+
+def assert_same(actual, expected):
+    """Rounding errors scale with a layer's largest values, so that is what the tolerance is relative to."""
+    for a, e in zip(actual, expected, strict=True):
+        assert a.shape == e.shape
+        scale = e.nan_to_num(0, 0, 0).abs().max().clamp(min=1e-30) if e.is_floating_point() else 1
+        assert_close(a / scale, e / scale, 2e-5 if e.is_floating_point() else 0)
+
+
+def listed(operators):
+    return ", ".join(
+        sorted({f"`{name.removeprefix('aten.').removesuffix('.default')}`" for name in operators})
+    )
+
+
+def through_compile(model, inputs, expected):
+    torch.compiler.reset()
+    earlier = len(braze.metrics())
+    assert_same(torch.compile(model, backend="braze")(inputs), expected)
+    graphs = braze.metrics()[earlier:]
+    assert graphs, "nothing was compiled"
+    fallbacks = [name for graph in graphs for name in graph.fallback_ops]
+    if fallbacks:
+        return f"falls back for {listed(fallbacks)}"
+    return NATIVE if len(graphs) == 1 else f"{NATIVE}, in {len(graphs)} graphs"
+
+
+def through_package(model, inputs, expected):
+    try:
+        program = torch.export.export(model, (inputs,))
+    except Exception as error:
+        return f"PyTorch cannot export it ({type(error).__name__})"
+    with tempfile.TemporaryDirectory() as folder:
+        source, package = Path(folder, "model.pt2"), Path(folder, "model.brz")
+        torch.export.save(program, source)
+        done = subprocess.run([COMMAND, "compile", source, "-o", package], capture_output=True, text=True)
+        if done.returncode:
+            refused = re.findall(r"^  ([\w.]+)", done.stderr, re.MULTILINE)
+            assert refused, done.stderr
+            return f"refused for {listed(refused)}"
+        assert_same(braze.load(package)(inputs), expected)
+    return NATIVE
+
+
+@torch.no_grad()
+def try_family(name):
+    torch.manual_seed(0)
+    model, inputs = FAMILIES[name]()
+    expected = model(inputs)
+    assert expected and not any(x.isnan().any() for x in expected), f"{name} has nothing to compare"
+    for path in (through_compile, through_package):
+        try:
+            yield path(model, inputs, expected)
+        except Exception as error:
+            print(f"{name}, {path.__name__}: {type(error).__name__}: {error}", file=sys.stderr)
+            yield WRONG
+
+
+def report(results):
+    native = [sum(result[path].startswith(NATIVE) for result in results.values()) for path in (0, 1)]
+    shares = [f"{count} ({count / len(results):.0%})" for count in native]
+    versions = ", ".join(f"{x.__name__} {x.__version__.split('+')[0]}" for x in (torch, transformers, timm))
+    wrong = sum(WRONG in result for result in results.values())
+    lines = [
+        f"Of {len(results)} families, **{shares[0]}** run with no fallback under `torch.compile`,",
+        f"and **{shares[1]}** as a package. {wrong or 'None'} gave a wrong answer.",
+        f"Measured on a CPU with {versions}.",
+        "",
+        "| Kind | Family | `torch.compile` | `.pt2` and `braze compile` |",
+        "|---|---|---|---|",
+    ]
+    for kind, names in KINDS.items():
+        for position, name in enumerate(name for name in names if name in results):
+            lines.append(f"| {'' if position else kind} | `{name}` | {' | '.join(results[name])} |")
+    return "\n".join(lines) + "\n"
+
+
+def update_page(page, results):
+    """Families that were not run keep their rows."""
+    head, _, table = page.read_text().partition(HEADING)
+    earlier = {name: row for name, *row in ROW.findall(table) if name in FAMILIES}
+    page.write_text(f"{head}{HEADING}\n\n{report(earlier | results)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="FAMILY", help="all of them, if none is named")
+    parser.add_argument("--page", type=Path, help="a Markdown file whose results to update")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(FAMILIES):
+        parser.error(f"no family is named {', '.join(sorted(unknown))}; there are {', '.join(FAMILIES)}")
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    # Spares each collection a walk through all that was imported.
+    gc.freeze()
+    results = {}
+    for name in arguments.names or FAMILIES:
+        results[name] = list(try_family(name))
+        print(f"{name}: {'; '.join(results[name])}", file=sys.stderr, flush=True)
+        if arguments.page:
+            update_page(arguments.page, results)
+    print(report(results), end="")
+    return any(WRONG in result for result in results.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
