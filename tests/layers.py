@@ -14,12 +14,22 @@ def _check_exported(fn, *args, **options):
     exported.check(fn, *pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, args), **options)
 
 
-_WAYS = [
-    pytest.param(support.check, id="compiled"),
-    pytest.param(functools.partial(support.check, dynamic=True), id="dynamic", marks=pytest.mark.slow),
-    pytest.param(_check_exported, id="exported", marks=pytest.mark.cpu_only),
-]
-every_way = pytest.mark.parametrize("check", _WAYS)
+_WAYS = {
+    "compiled": support.check,
+    "dynamic": functools.partial(support.check, dynamic=True),
+    "exported": _check_exported,
+}
+
+
+def every_way(quick=None):
+    """All ways but that one are marked slow."""
+
+    def marks(name):
+        return [pytest.mark.slow] * (name != quick) + [pytest.mark.cpu_only] * (name == "exported")
+
+    return pytest.mark.parametrize(
+        "check", [pytest.param(x, id=name, marks=marks(name)) for name, x in _WAYS.items()]
+    )
 
 
 def leaf(*shape, dtype=torch.float32):

@@ -37,15 +37,22 @@ def listed(operators):
     )
 
 
-def through_compile(model, inputs, expected):
+def compiled_graphs(model, inputs, expected, fallback):
     torch.compiler.reset()
     earlier = len(braze.metrics())
-    assert_same(torch.compile(model, backend="braze")(inputs), expected)
-    graphs = braze.metrics()[earlier:]
-    assert graphs, "nothing was compiled"
-    fallbacks = [name for graph in graphs for name in graph.fallback_ops]
-    if fallbacks:
-        return f"falls back for {listed(fallbacks)}"
+    assert_same(torch.compile(model, backend="braze", options={"fallback": fallback})(inputs), expected)
+    assert braze.metrics()[earlier:], "nothing was compiled"
+    return braze.metrics()[earlier:]
+
+
+def through_compile(model, inputs, expected):
+    try:
+        graphs = compiled_graphs(model, inputs, expected, fallback=False)
+    except RuntimeError as error:
+        if not isinstance(getattr(error, "inner_exception", error), braze.UnsupportedError):
+            raise
+        graphs = compiled_graphs(model, inputs, expected, fallback=True)
+        return f"falls back for {listed(name for graph in graphs for name in graph.fallback_ops)}"
     return NATIVE if len(graphs) == 1 else f"{NATIVE}, in {len(graphs)} graphs"
 
 

@@ -12,7 +12,7 @@ FILTERS = ["bilinear", "bicubic"] + ["lanczos"] * HAS_LANCZOS
 
 
 @pytest.mark.cpu_only
-@every_way
+@every_way("compiled")
 def test_resizing(check):
     def fn(x):
         return (
@@ -50,7 +50,7 @@ def test_resizing_by_covered_area():
     check_compiled(fn, torch.randn(1, 2, 13, 9))
 
 
-@every_way
+@every_way("compiled")
 def test_grid_sampling(check):
     def fn(x, matrices, volume_matrices):
         grid = F.affine_grid(matrices, (2, 3, 3, 4), align_corners=False)
@@ -65,7 +65,7 @@ def test_grid_sampling(check):
     check(fn, leaf(2, 3, 3, 4, 5), leaf(2, 2, 3), leaf(2, 3, 4))
 
 
-@every_way
+@every_way("compiled")
 def test_padding_and_folding(check):
     def fn(x):
         window = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": (1, 0), "stride": (1, 2)}
@@ -79,7 +79,7 @@ def test_padding_and_folding(check):
     check(fn, leaf(2, 3, 5, 6))
 
 
-@every_way
+@every_way("exported")
 def test_fractional_pooling_and_unpooling(check):
     def fn(x, samples):
         planes = samples[..., :2].contiguous()

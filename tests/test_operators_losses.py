@@ -10,7 +10,7 @@ from operators import sample
 REDUCTIONS = ("none", "mean", "sum")
 
 
-@every_way
+@every_way("exported")
 def test_pointwise_losses(check):
     def fn(x, y, share, weight):
         signs = y.detach().sign()
@@ -35,7 +35,7 @@ def test_pointwise_losses(check):
     check(fn, leaf(3, 5), leaf(3, 5), share, torch.rand(5))
 
 
-@every_way
+@every_way("exported")
 def test_losses_over_classes(check):
     def fn(x, classes, labels, weight):
         rows, shares = x[..., 0], x.detach().flip(0).softmax(1)
@@ -56,7 +56,7 @@ def test_losses_over_classes(check):
     check(fn, leaf(3, 4, 2), torch.tensor([[0, 1], [3, 2], [1, 1]]), labels, torch.rand(4))
 
 
-@every_way
+@every_way("exported")
 def test_distances(check):
     def fn(x, y, many):
         return (
@@ -72,7 +72,7 @@ def test_distances(check):
     check(fn, leaf(2, 3, 5), leaf(6, 5), leaf(26, 5))
 
 
-@every_way
+@every_way("compiled")
 def test_embedding_bags(check):
     def fn(table, tokens, offsets, weights):
         return (

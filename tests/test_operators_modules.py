@@ -43,9 +43,9 @@ def wrapped(module):
     return Calling(lambda module, *args: module(*args), module)
 
 
-@every_way
+@every_way("compiled")
 @pytest.mark.parametrize(
-    "name", ["lstm", "gru", *(pytest.param(name, marks=slow) for name in list(STACKS)[2:])]
+    "name", [name if name == "gru" else pytest.param(name, marks=slow) for name in STACKS]
 )
 def test_stacks(check, name):
     stack = STACKS[name]()
@@ -65,8 +65,9 @@ def test_one_graph_serves_a_range_of_lengths(graphs):
     assert len(graphs()) == 2, "one forward and one backward"
 
 
+@slow
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=slow)])
+@pytest.mark.parametrize("decompose", [False, True])
 def test_exported_batch_is_dynamic(decompose):
     sizes, others = {1: torch.export.Dim("batch")}, [(torch.randn(6, batch, 3),) for batch in (1, 9)]
     model = wrapped(nn.LSTM(3, 5, bidirectional=True))
@@ -93,7 +94,7 @@ def test_stack_operators_also_run_in_pytorch(name):
     support.check(fn, leaf(4, 2, len(own[0])), *state)
 
 
-@every_way
+@every_way("exported")
 def test_cells_and_products(check):
     def fn(lstm, gru, tanh, bilinear, normed, x):
         swept = torch.conv_tbc(x[:, None], bilinear.weight, x[0], 1)
@@ -104,7 +105,7 @@ def test_cells_and_products(check):
     check(Calling(fn, *cells, nn.Bilinear(3, 3, 2), normed), leaf(4, 3))
 
 
-@every_way
+@every_way()
 def test_chains_and_sequences(check):
     def fn(x, y):
         pad = nn.utils.rnn.pad_sequence
@@ -130,7 +131,7 @@ def test_integer_convolutions():
     support.check(fn, torch.randint(-9, 9, (2, 4, 5, 6)), torch.randint(-9, 9, (4, 3, 3, 2)))
 
 
-@every_way
+@every_way("exported")
 def test_attention_fast_path(check):
     def fn(attention, layer, x, hidden):
         own = attention.in_proj_weight, attention.in_proj_bias, *attention.out_proj.parameters()
@@ -174,3 +175,11 @@ def test_exported_noise():
     assert abs((feature_alpha.std(2) == 0).float().mean() - 0.25) < 0.03
     slopes = (leaky / x)[x < 0]
     assert 0.25 <= slopes.min() < 0.26 and 0.49 < slopes.max() <= 0.5 and leaky[x > 0].equal(x[x > 0])
+
+
+@pytest.mark.cpu_only
+def test_grouped_product_without_fallback():
+    ends = torch.tensor([3, 3, 8], dtype=torch.int32)
+    support.check(
+        lambda x, w: torch._grouped_mm(x, w, ends), *(torch.randn(*n).bfloat16() for n in ((8, 8), (3, 8, 8)))
+    )

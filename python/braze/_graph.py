@@ -21,6 +21,10 @@ Path = tuple[int, ...]
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+# PyTorch's own kernel is faster for many rows, so it is used where it may be.
+_WITHOUT_FALLBACK = dict.fromkeys(
+    ("aten._grouped_mm.default", "transformers.grouped_mm_fallback.default"), "aten._grouped_mm.by_rows"
+)
 
 
 @dataclass(slots=True)
@@ -105,6 +109,7 @@ class Graph:
         """
         self._has_flow = flow
         self.device = device
+        self._substitutes = {} if fallback else _WITHOUT_FALLBACK
         self.native = _native.graph_create()
         self.sizes = Sizes(self.native, self._define if flow else None)
         self.origins = Origins(device != _layout.CPU)
@@ -265,7 +270,8 @@ class Graph:
 
         named = dict(schema.arguments)
         named.update(zip(schema.arguments or map(str, range(len(args))), args, strict=False), **kwargs)
-        return self._record(schema.name, target, args, kwargs, named, result)
+        name = self._substitutes.get(schema.name, schema.name)
+        return self._record(name, target, args, kwargs, named, result)
 
     def _record(
         self, name: str, target: Any, args: Any, kwargs: Any, named: dict[str, object], result: Any
