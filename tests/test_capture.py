@@ -31,7 +31,7 @@ def writes_to_a_constant(x):
     total = torch.tensor([1.0, 2.0, 3.0, 4.0])
     total += x[0]
     x[1] = 5.0
-    return total
+    return total * torch.tensor(2.0).add_(1)
 
 
 def changes_modes(x):

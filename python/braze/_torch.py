@@ -17,6 +17,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.printers import PythonPrinter
@@ -289,7 +290,8 @@ def capture(
     """
     # Dynamo's splitter for DistributedDataParallel tells by this count that AOTAutograd took a part.
     counters["aot_autograd"]["total"] += 1
-    with whole_layers():
+    # Nothing runs the graphs that it makes, so they need no Python code.
+    with whole_layers(), _use_lazy_graph_module(True):
         return aot_module_simplified(
             module,
             inputs,

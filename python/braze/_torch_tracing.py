@@ -76,7 +76,16 @@ _PURE_MODULES = {
     "braze._mending",
 }
 _PURE_FUNCTIONS = {
-    *(getattr, torch.sym_float, torch.sym_int, torch.sym_max, torch.sym_min, torch.sym_not, torch.sym_sum),
+    *(
+        getattr,
+        torch.Size,
+        torch.sym_float,
+        torch.sym_int,
+        torch.sym_max,
+        torch.sym_min,
+        torch.sym_not,
+        torch.sym_sum,
+    ),
     *(torch._C._log_api_usage_once, _ENTER_AUTOCAST, _EXIT_AUTOCAST, _SET_GRAD),
 }
 # These reach a tensor's autograd state, address or storage without an operator that would show it.
@@ -112,8 +121,10 @@ def _check_graph(module: GraphModule, inputs: Sequence[Any]) -> None:
         raise NeedsAutograd("a transform or a dispatch mode is active")
     records_gradients = torch.is_grad_enabled()
     for node in module.graph.nodes:
-        if not _shows_all_it_does(node) or node.meta.get("unbacked_bindings"):
+        if not _shows_all_it_does(node):
             raise NeedsAutograd(f"it calls {_name(node)}")
+        if node.meta.get("unbacked_bindings"):
+            raise NeedsAutograd(f"{_name(node)} gives a number that is not known while tracing")
         records_gradients |= node.target is _SET_GRAD and bool(node.args[0])
     if records_gradients and any(getattr(x, "requires_grad", False) for x in inputs):
         raise NeedsAutograd("an input requires a gradient")
