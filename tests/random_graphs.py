@@ -20,7 +20,7 @@ from support import assert_close, compile_whole, copy_arguments, default_device,
 SIZES = [1, 2, 3, 4, 6, 8, 16, 17, 24, 33]
 LARGE_SHAPES = [(70_001,), (3, 40_000), (33_000, 4), (257, 300), (16, 67, 96), (2, 32, 30, 34), (64, 28, 28)]
 # By the seed's remainder.
-STYLES = ["plain", "narrow", "gradient", "dynamic", "large", "frozen", "package", "writes"]
+STYLES = ["plain", "narrow", "gradient", "dynamic", "large", "frozen", "package", "writes", "network"]
 LARGEST_VALUE = 30
 
 
@@ -47,6 +47,8 @@ def make_calls(rng, style):
         rng.choice(SIZES[: 7 if rank == 4 else None]) for rank in [rng.randint(1, 4)] for _ in range(rank)
     ]
     shapes = [rng.choice(LARGE_SHAPES) if style == "large" else shape]
+    if style == "network":
+        shapes = [(rng.randint(1, 3), rng.choice([3, 16, 35]), rng.randint(30, 70), rng.randint(30, 70))]
     if style == "dynamic":
         shapes = [[n + 1 for n in shape] for _ in range(3)]
         for later, sizes in zip(shapes[1:], ([2, 3], [5, 9, 20, 1, 0]), strict=True):
@@ -82,7 +84,7 @@ def add_value(text, states, style):
     results = evaluate(text, states)
     if not results or not 1 <= results[0].dim() <= 5 or not results[0].numel():
         return None
-    if any(x.numel() > (400_000 if style == "large" else 40_000) for x in results):
+    if any(x.numel() > (400_000 if style in ("large", "network") else 40_000) for x in results):
         return None
     if any(x.numel() and x.double().abs().max() > LARGEST_VALUE for x in results):
         text = f"({text}) % 7"
@@ -111,17 +113,20 @@ def generate(seed):
         "frozen": [random_steps.product, random_steps.window] * 2,
         "large": [random_steps.window],
     }.get(style, [])
+    makers = [random_steps.layer] if style == "network" else makers
+    count = rng.randint(8, {"network": 8, "dynamic": 18, "gradient": 18}.get(style, 36))
     with torch.device("cpu"):
         calls = make_calls(rng, style)
         states = [dict(zip(("v0", "v1", "v2"), copy_arguments(args), strict=True)) for args in calls]
         values, lines = states[0], []
-        for _ in range(rng.randint(8, 18 if style in ("dynamic", "gradient") else 36)):
+        for _ in range(count):
             x = rng.choice(list(values)[-3:] if rng.random() < 0.7 else list(values))
+            x = list(values)[-1] if style == "network" else x
             maker = rng.choice(makers)
             text = maker(rng, x, values[x], rng.choice(list(values)))
             writes = maker is random_steps.mutation
             lines.append(add_write(text, x, states) if writes else add_value(text, states, style))
-    returned = [*rng.sample(list(values), 3), list(values)[-1]]
+    returned = [*rng.sample(list(values), 1 if style == "network" else 3), list(values)[-1]]
     program = Program(style, calls, list(filter(None, lines)), returned)
     # A write may change what the backward pass needs.
     while style == "gradient" and not runs_in_eager(program):
@@ -140,7 +145,7 @@ def runs_in_eager(program):
 def run(fn, args, style):
     """The outputs, the arguments afterwards, and the gradients."""
     args = copy_arguments([x.to(default_device()) for x in args])
-    if style == "frozen":
+    if style in ("frozen", "network"):
         args[0] = torch.nn.Parameter(args[0], requires_grad=False)
     if style != "gradient":
         return fn(*args), args, []
@@ -148,7 +153,7 @@ def run(fn, args, style):
     # A leaf cannot be written to.
     args = [x.clone() for x in args]
     outputs = fn(*args)
-    live = [x for x in outputs if x.requires_grad]
+    live = [x for x in (*outputs, *args) if x.requires_grad]
     seeds = [torch.arange(x.numel()).remainder(5).sub(2).view(x.shape).to(x) for x in live]
     return outputs, args, torch.autograd.grad(live, leaves, seeds, materialize_grads=True) if live else []
 
@@ -161,7 +166,11 @@ def check(program, reference=False):
         compiled = packages.packaged(packages.export(fn, *first))
     else:
         compiled = compile_whole(
-            fn, dynamic=style == "dynamic", freeze=style == "frozen", reference=reference, fallback=True
+            fn,
+            dynamic=style == "dynamic",
+            freeze=style in ("frozen", "network"),
+            reference=reference,
+            fallback=True,
         )
     for call in program.calls:
         expected, eager_args, eager_gradients = run(fn, call, style)
@@ -219,6 +228,7 @@ def main():
     ]
     failed = 0
     for seed in seeds:
+        print(seed, end="\r", file=sys.stderr, flush=True)
         program = generate(seed)
         if found := failure(program, options.reference):
             if not options.whole:

@@ -137,6 +137,17 @@ def window(rng, x, tensor, y):
     )
 
 
+def layer(rng, x, tensor, y):
+    """Of a network for images, where convolutions are chained or take Winograd's tiles."""
+    channels, outputs = tensor.shape[1], rng.choice([8, 32, 48, 75])
+    taps, groups = rng.choice([(1, 1), (1, 1), (3, 1), (3, channels), (3, channels), (5, channels)])
+    outputs = outputs if groups == 1 else channels
+    steps = f"stride={rng.choice([1, 1, 1, 2])}, padding={rng.choice([0, taps // 2, taps // 2])}"
+    filters = f"{weights(rng, 'v0', outputs, channels // groups, taps, taps)}, {weights(rng, 'v0', outputs)}"
+    result = f"F.conv2d({x}.float(), {filters}, {steps}, groups={groups})"
+    return rng.choice([f"{result}.clamp(-3, 6)"] * 3 + [f"{result}.clamp(-3, 3) + {rng.choice([x, y])}"])
+
+
 def positions(x, axis, source):
     return f"({source}.flatten()[:5].long() % {x}.shape[{axis}])"
 

@@ -233,3 +233,11 @@ def test_innocent_operators_are_passed_over(miscompile):
     with torch.autocast("cpu"):
         result = braze.verify(model, torch.randn(2, 3, 9, 9))
     assert result.operator == "aten.tanh.default" and result.reproducer
+
+
+def test_a_graph_that_pytorch_cannot_replay_is_not_called_right():
+    options = {"activation_quantization": {"size_in_mb": 0, "allowed_dtypes": "torch.float32"}}
+    compiled = torch.compile(lambda x, w: (x @ w).sin() @ w, backend="braze", options=options)
+    result = braze.verify(compiled, *(torch.randn(32, 32, requires_grad=True) for _ in range(2)))
+    assert not result
+    assert "braze.to_fp8" in result.note

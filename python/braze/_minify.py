@@ -98,9 +98,13 @@ def _departs(suspect: Suspect, module: GraphModule, compiled: _torch.Boxed) -> b
 
 
 @contextlib.contextmanager
-def inspecting() -> Iterator[list[Suspect]]:
-    """Compiles everything anew, and checks each call of a graph. The list gets the first that departs."""
+def inspecting() -> Iterator[tuple[list[Suspect], set[str]]]:
+    """Compiles everything anew, and checks each call of a graph. The list gets the first that departs.
+
+    The set gets the operators that PyTorch cannot run, whose graphs go unchecked.
+    """
     suspects: list[Suspect] = []
+    own_operators: set[str] = set()
 
     def inspect(
         compiled: _torch.Boxed,
@@ -109,6 +113,10 @@ def inspecting() -> Iterator[list[Suspect]]:
         options: Options,
         record: Metrics,
     ) -> _torch.Boxed:
+        if names := {str(x.target) for x in module.graph.nodes if str(x.target).startswith("braze.")}:
+            own_operators.update(names)
+            return compiled
+
         def run(inputs: list[Any]) -> Any:
             if not suspects:
                 copies = list(map(copy_with_layout, inputs))
@@ -123,7 +131,7 @@ def inspecting() -> Iterator[list[Suspect]]:
     _torch_observe.forget_compiled_code()
     _program.inspectors.append(inspect)
     try:
-        yield suspects
+        yield suspects, own_operators
     finally:
         _program.inspectors.remove(inspect)
         _torch_observe.forget_compiled_code()

@@ -136,8 +136,14 @@ def _explain(trial: _Trial, compiled: Callable[..., Any], failure: Verification)
     if "cuda" in trial.state.draws:
         note = "On a GPU, compiled code draws other random numbers than eager does. Verify it in eval mode."
         return dataclasses.replace(failure, note=note)
-    with inspecting() as suspects:
+    with inspecting() as (suspects, own_operators):
         trial.run(compiled)
+    if own_operators and not suspects:
+        note = (
+            f"PyTorch cannot run {', '.join(sorted(own_operators))}, so their graphs were not searched. "
+            "Verify it without fp8 activations, and with fallback=True if it draws random numbers."
+        )
+        return dataclasses.replace(failure, note=note)
     if not suspects:
         note = (
             "Each graph agrees with PyTorch's run of that graph, so the cause is in how PyTorch captured the "
