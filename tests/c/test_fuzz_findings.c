@@ -21,7 +21,8 @@ static void a_fixed_input_cannot_be_a_tensor(void **state) {
 
 static braze_code call_edited(void (*edit)(Program *program)) {
     ZipFile *zip = zipfile_open(&arena, make_package(ONLY_READS, NULL));
-    ZipWriter writer = {.stream = fopen(in_root("edited.brz"), "w")};
+    ZipWriter writer;
+    assert_true(zipfile_begin(&writer, fopen(in_root("edited.brz"), "w")));
     FOR_EACH (entry, zip->entries) {
         Text content = {.data = (char *)zipfile_read(zip, entry), .length = (size_t)entry->bytes};
         if (strstr(entry->name, "programs/")) {

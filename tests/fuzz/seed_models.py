@@ -55,13 +55,34 @@ def images(_, x):
     return functional.max_pool2d(x, 2), functional.avg_pool2d(x, 2, 1)
 
 
+# Of an image and some positions. Each is kept small, so that a mutation is likely to hit an argument.
+OPERATORS = {
+    "slices": lambda x, _: x[:, 1:, ::2].permute(3, 0, 2, 1).unfold(0, 2, 1).diagonal(1, 0, 1).roll(1, 0),
+    "strides": lambda x, _: x.as_strided((2, 3), (4, 1), 1).repeat(2, 1).flip(0).tril(1).unbind(1),
+    "updates": lambda x, _: x.slice_scatter(x[:1], 0, 1).select_scatter(x[0], 0, 1).masked_fill(x > 0, 2),
+    "scatters": lambda x, ids: x[0, 0].scatter_reduce(1, ids[None], x[1, 1], "amax").index_select(0, ids),
+    "pools": lambda x, _: functional.adaptive_avg_pool2d(functional.pixel_unshuffle(x, 2), 3),
+    "patches": lambda x, _: functional.unfold(functional.pad(x, (1, 0), value=2.0), 2, 1, 1, 2),
+    "grids": lambda x, _: functional.grid_sample(x, x[..., :2], align_corners=False),
+    "norms": lambda x, _: functional.group_norm(functional.rms_norm(x, (4,)), 2).softmax(1).norm(dim=0),
+    "losses": lambda x, ids: functional.cross_entropy(x[0, :, 0], ids) + functional.one_hot(ids, 3),
+    "products": lambda x, _: torch.einsum("abij,abkj->aik", x, x).baddbmm(x[0], x[1], beta=2),
+    "joins": lambda x, _: torch.stack(x.chunk(2, 2), 1).narrow(2, 1, 1).squeeze(2).repeat_interleave(2, 1),
+    "ranges": lambda x, _: (torch.linspace(0, 1, 4) + torch.eye(4) + x.clamp(0, 1).pow(3)).sort(0),
+}
+
+
 def cases():
     """By name: the model, its arguments, its keyword arguments, and the tensors' dimensions that vary."""
     x, ids, image = torch.ones(4, 3), torch.tensor([0, 1]), torch.ones(2, 2, 4, 4)
     linear, buffer = nn.Linear(3, 2), nn.Buffer(torch.zeros(3))
     keywords = {"count": 3, "rate": 0.5, "mode": "a", "nothing": None}
     convolution = nn.Sequential(nn.Conv2d(2, 2, 3, padding=1), nn.BatchNorm2d(2), nn.ConvTranspose2d(2, 1, 2))
-    return {
+    operators = {
+        name: (Function(lambda _, x, ids, f=f: f(x, ids)), (image, ids), {}, [])
+        for name, f in OPERATORS.items()
+    }
+    return operators | {
         "layers": (nn.Sequential(nn.Embedding(4, 3), linear, nn.GELU(), nn.LayerNorm(2)), (ids,), {}, [0]),
         "state": (Function(state, total=buffer, table=torch.ones(3)), (x, x + 1), {}, []),
         "ports": (Function(ports), ([x, {"x": x.long()}],), keywords, []),
