@@ -1,12 +1,18 @@
 """Branches and loops, under torch.compile and in packages."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
+from torch._higher_order_ops.associative_scan import associative_scan
 
 import braze
+import exported
+from exported import both_dialects
+from packages import packaged
 from support import assert_same, compile_whole
 
 pytestmark = pytest.mark.cpu_only
@@ -47,10 +53,15 @@ def scans(x):
     return last, steps, map_rows(lambda row, bias: row.softmax(0) + bias, x, last)
 
 
+def recurrence(x):
+    return associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x.sigmoid(), x), 0)
+
+
 X = grid(5).abs()
 CASES = {
     branches: [(X, T([1, 3])), (-X, T([9, 9])), (X, T([-9, 0])), (X - 0.3, T([2, -1]))],
     loops: [(grid(4, 3), T(limit)) for limit in (3, 0, 1, 6)],
+    recurrence: [(grid(6, 3),)],
     scans: [(grid(7, 3),), (grid(7, 3).abs(),)],
 }
 each_case = pytest.mark.parametrize("fn", CASES, ids=lambda fn: fn.__name__)
@@ -62,6 +73,12 @@ def test_compiled(fn, graphs, reference):
     for args in CASES[fn]:
         assert_same(compiled, fn, *args)
     assert len(graphs()) == 1
+
+
+@each_case
+@both_dialects
+def test_packaged(fn, decompose):
+    exported.check(fn, *CASES[fn][0], also=CASES[fn][1:], decompose=decompose)
 
 
 def test_carried_integers(reference):
@@ -122,6 +139,28 @@ def test_frozen_weights_state_and_errors():
             torch.testing.assert_close(compiled(grid(64, 64), T(limit)), eager(grid(64, 64), T(limit)))
         with pytest.raises(IndexError, match="test_control_flow"):
             compiled(grid(64, 64), T(10))
+
+
+def test_streamed_weights(tmp_path):
+    eager, x = Experts(), grid(64, 64)
+    path = braze.package(exported.export(eager, x, T(2)), tmp_path / "model.brz")
+    for budget in (None, 20_000):
+        model, twin = braze.load(path, weight_budget=budget), copy.deepcopy(eager)
+        for limit in (3, 0, 1, 2):
+            exported.assert_same_call(model, twin, x, T(limit))
+
+
+def test_gpu_targets_refuse_loops():
+    with pytest.raises(RuntimeError, match=r"higher_order.scan: loops run only on CPU targets"):
+        packaged(exported.export(scans, grid(7, 3)), targets="sm_90")
+
+
+def test_branch_that_writes_outside_itself():
+    def fn(x, y):
+        with torch.no_grad():
+            return torch.cond(x.sum() > 0, lambda y: y.add_(1) * 2, lambda y: y * 3, (y,))
+
+    exported.check(fn, X, grid(3), also=[(-X, grid(3))])
 
 
 def test_each_trip_draws_other_numbers():

@@ -2,7 +2,11 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
+import exported
+from exported import AUTO, both_dialects
+from packages import packaged
 from support import assert_same, compile_whole
 
 pytestmark = pytest.mark.cpu_only
@@ -25,6 +29,19 @@ def masks(x):
         x.nonzero(),
         torch.where(x < 0),
         (x > 0).nonzero_static(size=5, fill_value=-7),
+    )
+
+
+def routines(x):
+    rows = x[x[:, 0] > 0]
+    image, heads = rows[:, None, :], rows[None, None]
+    return (
+        rows.t() @ rows,
+        F.conv1d(image, x[:2, None, :3]),
+        F.scaled_dot_product_attention(heads, x[None, None], x[None, None]),
+        F.layer_norm(rows, (5,)).softmax(0),
+        rows.sort(0).values.cumsum(0),
+        torch.cat([rows[1:], x, rows[-2:]]).mean(0),
     )
 
 
@@ -77,6 +94,7 @@ def splits(x, lengths):
 GRIDS = [grid(4, 5), grid(4, 5).abs(), -grid(4, 5).abs(), grid(4, 5).relu()]
 CASES = {
     masks: [(x,) for x in GRIDS],
+    routines: [(x,) for x in GRIDS],
     assignments: [(x,) for x in GRIDS],
     counts: [(T(i), grid(5)) for i in ([1, 0, 3, 3, 7], [0, 0, 0, 0, 0], [40, 1, 0, 2, 0])],
     distinct: [
@@ -104,6 +122,30 @@ def test_compiled(fn, graphs, reference):
     assert len(graphs()) == 1
 
 
+@each_case
+@both_dialects
+def test_packaged(fn, decompose):
+    exported.check(fn, *CASES[fn][0], also=CASES[fn][1:], decompose=decompose)
+
+
+def test_package_with_dynamic_sizes_and_errors():
+    def fn(x, i):
+        kept = x[i > 0]
+        torch._check(kept.shape[0] % 2 == 1)
+        return kept[0], kept.shape[0], x.new_ones(torch.sym_int(kept.shape[0] * 1.5)), x.max().item()
+
+    others = [(grid(7, 3), T([0, 0, 0, 0, 0, 0, 5]))]
+    model = exported.check(fn, grid(4, 3), T([1, 0, 2, 2]), dynamic=({0: AUTO}, {0: AUTO}), also=others)
+    with pytest.raises(RuntimeError, match="Mod"):
+        model(grid(4, 3), T([1, 0, 0, 2]))
+    exported.assert_same_call(model, fn, *others[0])
+
+
+def test_gpu_targets_refuse_them():
+    with pytest.raises(RuntimeError, match=r"aten.nonzero.default: .* only CPU targets"):
+        packaged(exported.export(lambda x: x.nonzero(), grid(3)), targets=["portable", "sm_90"])
+
+
 @pytest.mark.slow
 def test_gradients_with_dynamic_sizes():
     def fn(x, i):
@@ -121,6 +163,31 @@ def test_gradients():
         return x[x > 0].exp()
 
     assert_same(compile_whole(fn), fn, grid(4, 5).requires_grad_())
+
+
+@pytest.mark.slow
+def test_mixture_of_experts():
+    def fn(x, experts, gate):
+        choice, total = (x @ gate).argmax(-1), torch.zeros_like(x)
+        for number, weight in enumerate(experts):
+            (tokens,) = torch.where(choice == number)
+            total.index_add_(0, tokens, (x[tokens] @ weight).relu())
+        return total
+
+    x, *weights = args = grid(40, 16), grid(2, 16, 16), grid(16, 2)
+    exported.check(fn, *args, dynamic=({0: AUTO}, None, None), also=[(x[:1], *weights)])
+    assert_same(compile_whole(fn), fn, *(x.requires_grad_() for x in args))
+
+
+def test_extremes_of_nothing_are_errors():
+    def fn(x):
+        return x[x > 0].max(), x[x < 1].argmin()
+
+    compiled = compile_whole(fn)
+    assert_same(compiled, fn, grid(9))
+    for x in (-grid(9).abs(), grid(9).abs() + 1):
+        with pytest.raises(RuntimeError, match=r"no elements|Ne\(u"):
+            compiled(x)
 
 
 def test_large_tensors_and_nan():

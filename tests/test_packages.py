@@ -390,15 +390,13 @@ def test_weights_of_a_tensor_subclass():
 def test_missing_operators_are_all_listed_and_the_old_package_stays(tmp_path):
     class Odd(nn.Module):
         def forward(self, x):
-            return torch.linalg.matrix_exp(x), x.nonzero()
+            return torch.linalg.matrix_exp(x), torch.linalg.svdvals(x)
 
     path = tmp_path / "model.brz"
     path.write_text("old")
     with pytest.raises(RuntimeError) as raised:
         braze.package(export(Odd(), torch.eye(3)), path)
-    assert all(text in str(raised.value) for text in ("matrix_exp", "nonzero", "test_packages.py")), (
-        raised.value
-    )
+    assert all(text in str(raised.value) for text in ("matrix_exp", "svd", "test_packages.py")), raised.value
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 

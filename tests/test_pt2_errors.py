@@ -105,6 +105,6 @@ def test_all_unsupported_operators_are_listed_with_their_lines(compile_files):
     message = compile_files(entries(export(Unusual(), torch.eye(4))))
     lines = re.findall(r"^  aten\.(\w+).* at .*test_pt2_errors.py:(\d+)$", message, re.MULTILINE)
     listed = {name: int(line) - Unusual.forward.__code__.co_firstlineno for name, line in lines}
-    assert listed == {"nonzero": 1, "fft_rfft": 2, "linalg_inv": 3, "geometric_": 3, "linalg_norm": 3}
+    assert listed == {"fft_rfft": 2, "linalg_inv": 3, "geometric_": 3, "linalg_norm": 3}
     assert "it is a matrix norm" in message
     assert "braze.package" in message

@@ -34,7 +34,7 @@ typedef struct braze_symbol {
     // Set by a call while the program runs, instead of by the caller before.
     bool late;
     // For a late one: the call is the next to be added, and Braze may compute the value instead of leaving
-    // the call to the host. Only for the CPU. docs/architecture.md describes such calls, and branches and
+    // the call to the host. Only for the CPU. docs/control-flow.md describes such calls, and branches and
     // loops.
     bool read_back;
 } braze_symbol;
@@ -247,7 +247,10 @@ typedef struct braze_package_options {
     const char *quantize;
     // As in braze_options, so that methods for any number of rows share their weights.
     bool single_copy;
-    int64_t reserved[4];
+    // The schemas of the operators that braze_register_operators will supply when the package runs, such as
+    // "mylib::scale(Tensor x, float by=2.) -> Tensor", followed by NULL.
+    const char *const *operators;
+    int64_t reserved[3];
 } braze_package_options;
 
 // Compiles each source into a method of a .brz package. The file appears whole or not at all, and equal

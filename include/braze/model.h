@@ -112,7 +112,8 @@ typedef enum braze_role { BRAZE_INPUTS, BRAZE_OUTPUTS, BRAZE_WEIGHTS } braze_rol
 // What a method says about one input, output or weight. Later releases may append fields.
 typedef struct braze_port {
     const char *name;
-    // As at export: its kind and value, or its dtype, sizes and strides with no data.
+    // As at export: its kind and value, or its dtype, sizes and strides with no data. Sizes and strides that
+    // depend on data are -1, and such numbers are 0.
     braze_item example;
     // Whether it must equal the example. A tensor is never fixed.
     bool fixed;

@@ -140,6 +140,64 @@ braze_code braze_program_run(const braze_program *program, const braze_prepared 
                              braze_workspace *workspace, const braze_run *run, braze_status *status);
 void braze_program_destroy(braze_program *program);
 
+// ---- a user's own operators, for packages on the CPU ----
+
+typedef enum braze_operator_kind {
+    BRAZE_OPERATOR_NONE,    //
+    BRAZE_OPERATOR_TENSOR,  // tensor
+    BRAZE_OPERATOR_BOOL,    // integer
+    BRAZE_OPERATOR_INTEGER, // integer; also a dtype, as a braze_dtype
+    BRAZE_OPERATOR_REAL,    // real
+    BRAZE_OPERATOR_STRING,  // string
+    BRAZE_OPERATOR_LIST,    // items, count
+} braze_operator_kind;
+
+typedef struct braze_operator_value {
+    braze_operator_kind kind;
+    // An argument's, as in the schema. Otherwise empty.
+    const char *name;
+    // Contiguous. Only results, and the arguments that the schema marks as in Tensor(a!), may be written.
+    braze_tensor tensor;
+    int64_t integer;
+    double real;
+    const char *string;
+    const struct braze_operator_value *items;
+    int32_t count;
+} braze_operator_value;
+
+// Nothing in it outlives the call. Later releases may append fields.
+typedef struct braze_operator_call {
+    void *context;
+    // All of the schema's, in its order, with the defaults filled in.
+    const braze_operator_value *arguments;
+    int32_t argument_count;
+    // The tensors to fill, lists flattened, with the sizes that the operator's fake implementation gave.
+    const braze_operator_value *results;
+    int32_t result_count;
+    // How many the model may use. The function is called outside any parallel region.
+    int32_t threads;
+    // Room for the message of a failure.
+    char *error;
+    size_t error_bytes;
+} braze_operator_call;
+
+// A table of them ends with a NULL name.
+typedef struct braze_operator {
+    // As in the schema, such as "mylib::scale" or, for an overload, "mylib::scale.out".
+    const char *name;
+    // Returns false to end the model's call with BRAZE_ASSERTION_FAILED. Several threads may call it at once.
+    bool (*function)(const braze_operator_call *call);
+    void *context;
+} braze_operator;
+
+// For the methods that are loaded from now on, in the whole process. A name that is taken gets the new
+// function.
+braze_code braze_register_operators(const braze_operator *table, braze_status *status);
+// Registers the table `braze_operators` of a shared library, which stays loaded. That runs its code.
+braze_code braze_load_operators(const char *path, braze_status *status);
+// For such a library to define. It need not link Braze.
+extern const braze_operator braze_operators[];
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

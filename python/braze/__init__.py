@@ -6,7 +6,7 @@ Importing this package does not import PyTorch.
 from braze import aoti
 from braze._generation import compile_config, package_decoder
 from braze._metrics import GraphBreak, Metrics, metrics, write_metrics, write_trace
-from braze._model import Model, load
+from braze._model import Model, load, load_operators
 from braze._offload import offload
 from braze._package import package
 from braze._profile import Profile, StepProfile, profile
@@ -23,6 +23,7 @@ __all__ = [
     "aoti",
     "compile_config",
     "load",
+    "load_operators",
     "metrics",
     "offload",
     "package",

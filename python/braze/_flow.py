@@ -116,12 +116,22 @@ def _map(
     return _scan(graph, fakes, body, (), stacks, others)
 
 
+def _associative_scan(
+    graph: "Graph", fakes: list[Any], combine: GraphModule, stacks: Sequence[Any], others: Sequence[Any]
+) -> Any:
+    inputs = graph.add_own("braze.loop.begin", _inputs(combine, 2 * len(stacks)), stacks=stacks, folds=True)
+    with graph.sizes.region():
+        values = graph.inline(combine, [*inputs, *others])
+    return graph.add_own("braze.loop.end", fakes, values=values)
+
+
 _OPERATORS: dict[str, Callable[..., list[Any]]] = {
     "higher_order.cond": _cond,
     "higher_order.while_loop": _while_loop,
     "higher_order.while_loop_stack_output": functools.partial(_while_loop, trace=True),
     "higher_order.scan": _scan,
     "higher_order.map_impl": _map,
+    "higher_order.associative_scan": _associative_scan,
 }
 
 

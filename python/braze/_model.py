@@ -218,6 +218,11 @@ def _parse_device(device: object) -> tuple[int, int]:
     return _native.DEVICE_CPU if match[0] == "cpu" else _native.DEVICE_GPU, int(match[1] or 0)
 
 
+def load_operators(path: str | os.PathLike[str]) -> None:
+    """Registers the custom operators of a shared library, for the packages that are loaded from now on."""
+    _native.load_operators(os.fsencode(path))
+
+
 def load(
     path_or_buffer: Location | bytes,
     method: str = "model",

@@ -191,10 +191,12 @@ def package(
     record: Callable[[bytes], None],
     quantize: str | None,
     single_copy: bool,
+    schemas: tuple[str, ...],
     /,
 ) -> None:
     """A program is its method, path, targets and metadata. A project is as braze_project."""
 
+def load_operators(path: bytes, /) -> None: ...
 def model_open(
     source: bytes, is_path: bool, device: int, gpu: int, threads: int, budget: int, /
 ) -> Model: ...

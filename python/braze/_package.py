@@ -65,6 +65,7 @@ def write_package(
     project: Project | None = None,
     quantize: str | None = None,
     single_copy: bool = False,
+    schemas: tuple[str, ...] = (),
 ) -> None:
     from braze._torch_export import wants_determinism
 
@@ -77,6 +78,7 @@ def write_package(
         add_package_record,
         quantize,
         single_copy,
+        schemas,
     )
     if isinstance(destination, str | os.PathLike):
         if b"\0" in (path := os.fsencode(destination)):
@@ -138,17 +140,31 @@ def package(
     targets: Targets | Mapping[str, Targets] = None,
     sources: bool = False,
     quantize: str | None = None,
+    operators: Iterable[Any] = (),
 ) -> Destination:
     """Compiles an exported program, or several by method name, into a package. Returns `path_or_buffer`.
 
     `weights=False` leaves the state_dict out, for `Model.load_weights` to supply. `targets` lists what to
     compile for, or does so by method name; the default is this machine, on the device of each program.
     `sources=True` adds a CMake project that builds the model as a library.
-    `quantize="int8"` stores the weights of linear layers in that dtype.
+    `quantize="int8"` stores the weights of linear layers in that dtype. `operators` lists the custom
+    operators, or their names such as "mylib::scale", that C functions will supply when the package runs.
     """
+    from braze._torch_export import schemas_of
+
+    schemas = tuple(
+        schema for x in ([operators] if isinstance(operators, str) else operators) for schema in schemas_of(x)
+    )
     project = Project() if sources else None
     package_programs(
-        program, path_or_buffer, targets, metadata or {}, weights=weights, project=project, quantize=quantize
+        program,
+        path_or_buffer,
+        targets,
+        metadata or {},
+        weights=weights,
+        project=project,
+        quantize=quantize,
+        schemas=schemas,
     )
     return path_or_buffer
 

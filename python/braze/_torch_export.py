@@ -2,11 +2,13 @@
 
 import collections
 import copy
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
@@ -44,6 +46,21 @@ def save(program: ExportedProgram, path: Path) -> None:
     bare.example_inputs = None
     with path.open("wb") as file:
         torch.export.save(bare, file)
+
+
+def schemas_of(operator: Any) -> list[str]:
+    """Of an overload, of all those of an operator, of a torch.library.custom_op, or of a name for one."""
+    if isinstance(operator, str):
+        try:
+            operator = functools.reduce(getattr, operator.replace("::", ".").split("."), torch.ops)
+        except AttributeError:
+            raise ValueError(f"PyTorch knows no operator {operator!r}") from None
+    operator = getattr(operator, "_opoverload", operator)
+    if isinstance(operator, OpOverloadPacket):
+        return [str(getattr(operator, name)._schema) for name in operator.overloads()]
+    if not isinstance(operator, OpOverload):
+        raise TypeError(f"operators lists custom operators or their names, not {operator!r}")
+    return [str(operator._schema)]
 
 
 def ever_simpler(program: ExportedProgram) -> Iterator[ExportedProgram]:

@@ -36,6 +36,15 @@ static int parse_method(PyObject *object, void *method) {
     return (*(braze_method **)method = PyCapsule_GetPointer(object, METHOD_CAPSULE)) != NULL;
 }
 
+static PyObject *load_operators(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *path;
+    braze_status status;
+    if (!PyArg_ParseTuple(args, "y", &path))
+        return NULL;
+    return braze_load_operators(path, &status) == BRAZE_OK ? Py_NewRef(Py_None)
+                                                           : raise_package_status(&status);
+}
+
 static PyObject *model_open(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *source;
     int is_path, device;
@@ -257,6 +266,7 @@ static bool add_dtype_names(PyObject *module) {
 bool add_package_functions(PyObject *module) {
     static PyMethodDef functions[] = {
         {"package", native_package, METH_VARARGS, NULL},
+        {"load_operators", load_operators, METH_VARARGS, NULL},
         {"model_open", model_open, METH_VARARGS, NULL},
         {"model_clone", model_clone, METH_O, NULL},
         {"model_manifest", model_manifest, METH_O, NULL},

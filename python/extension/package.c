@@ -13,23 +13,23 @@ typedef struct Packaging {
     PyThreadState *thread;
 } Packaging;
 
-// An array with an element for each item of the tuple.
+// An array with an element for each item of the tuple, and one of zeros.
 static void *array_for(Packaging *packaging, PyObject *tuple, size_t size, int32_t *count) {
     Py_ssize_t length = PyTuple_Size(tuple);
     PyObject *block = length < 0 ? NULL : PyBytes_FromStringAndSize(NULL, (length + 1) * (Py_ssize_t)size);
     bool kept = block && PyList_Append(packaging->blocks, block) == 0;
     Py_XDECREF(block);
     *count = (int32_t)length;
-    return kept ? memset(PyBytes_AsString(block), 0, (size_t)length * size) : NULL;
+    return kept ? memset(PyBytes_AsString(block), 0, (size_t)(length + 1) * size) : NULL;
 }
 
-static bool read_targets(Packaging *packaging, PyObject *tuple, braze_source *source) {
-    const char **targets = array_for(packaging, tuple, sizeof *targets, &source->target_count);
-    source->targets = targets;
-    for (int32_t i = 0; targets && i < source->target_count; i++)
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &targets[i]))
+static bool read_strings(Packaging *packaging, PyObject *tuple, const char *const **result, int32_t *count) {
+    const char **strings = array_for(packaging, tuple, sizeof *strings, count);
+    *result = strings;
+    for (int32_t i = 0; strings && i < *count; i++)
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &strings[i]))
             return false;
-    return targets != NULL;
+    return strings != NULL;
 }
 
 static bool read_metadata(Packaging *packaging, PyObject *pairs, const braze_metadata **result,
@@ -47,7 +47,7 @@ static bool read_source(Packaging *packaging, PyObject *tuple, braze_source *sou
     if (!PyArg_ParseTuple(tuple, "sSOO", &source->method, &path, &targets, &metadata))
         return false;
     source->path = PyBytes_AsString(path);
-    return read_targets(packaging, targets, source) &&
+    return read_strings(packaging, targets, &source->targets, &source->target_count) &&
            read_metadata(packaging, metadata, &source->metadata, &source->metadata_count);
 }
 
@@ -105,10 +105,11 @@ static PyObject *package_with(Packaging *packaging, PyObject *programs, PyObject
 PyObject *native_package(PyObject *Py_UNUSED(module), PyObject *args) {
     Packaging packaging = {
         .options = {.progress = check_signals, .context = &packaging, .record = pass_record}};
-    PyObject *programs, *metadata, *settings;
+    PyObject *programs, *metadata, *settings, *schemas;
     int weights, deterministic, single_copy, is_static;
-    if (!PyArg_ParseTuple(args, "OOOpOpOzp", &programs, &packaging.write, &metadata, &weights, &settings,
-                          &deterministic, &packaging.record, &packaging.options.quantize, &single_copy))
+    if (!PyArg_ParseTuple(args, "OOOpOpOzpO", &programs, &packaging.write, &metadata, &weights, &settings,
+                          &deterministic, &packaging.record, &packaging.options.quantize, &single_copy,
+                          &schemas))
         return NULL;
     braze_project project = {0};
     if (settings != Py_None) {
@@ -121,7 +122,11 @@ PyObject *native_package(PyObject *Py_UNUSED(module), PyObject *args) {
     packaging.options.deterministic = deterministic;
     packaging.options.single_copy = single_copy;
     packaging.blocks = PyList_New(0);
-    PyObject *result = packaging.blocks ? package_with(&packaging, programs, metadata) : NULL;
+    int32_t count;
+    PyObject *result =
+        packaging.blocks && read_strings(&packaging, schemas, &packaging.options.operators, &count)
+            ? package_with(&packaging, programs, metadata)
+            : NULL;
     Py_XDECREF(packaging.blocks);
     return result;
 }

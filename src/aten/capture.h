@@ -55,6 +55,8 @@ struct braze_graph {
     bool releases_inputs;
     braze_value condition;
     bool infers_sharing;
+    // See aten/supplied.h.
+    LIST(const struct Schema *) schemas;
 };
 
 #endif

@@ -1,5 +1,6 @@
 // Every list is preceded by its length, so different graphs never give the same bytes.
 #include "aten/capture.h"
+#include "aten/supplied.h"
 
 #include <string.h>
 
@@ -78,5 +79,8 @@ void aten_fingerprint(const braze_graph *graph, Text *text) {
         put_integer(text, call->condition);
     }
     put_integer(text, graph->infers_sharing);
+    put_integer(text, graph->schemas.count);
+    FOR_EACH (schema, graph->schemas)
+        put_string(text, (*schema)->text);
     put_handles(text, graph->outputs.items, graph->outputs.count);
 }

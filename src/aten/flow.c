@@ -7,6 +7,8 @@
 //   braze.loop.end(values, rows)     -> the last values, and the rows of all trips, stacked
 //
 // With `trace`, the end's results are instead the values after each trip, or with no trips the first values.
+// A loop that `folds` has no values of its own. It carries a row for each stack, which after the first trip
+// is that stack's first row, and its end's results are those after each trip.
 #include "aten/flow.h"
 
 #include "aten/aliasing.h"
@@ -167,19 +169,23 @@ static Node *row_of(const Call *call, Node *stack, Expr *trip) {
     call_require(call, stack->sizes.rank, "it runs along a tensor that has no dimensions");
     Dims sizes = shape_remove(&stack->sizes, 0), axes = dims_axes(&sizes);
     Dims index = dims_insert(&axes, 0, expr_position(trip, stack->sizes.at[0]));
-    return graph_map(call->graph, &sizes, node_load(stack, &index));
+    return graph_map(call->graph, &sizes, node_load_if(stack, &index, is_positive(stack->sizes.at[0])));
 }
 
 static void begin_loop(Call *call) {
     static const int64_t SEED_STEP = 0x2545F4914F6CDD1D;
     Graph *graph = call->graph;
     Region *loop = begin_region(call);
-    int count = call_length(call, "values"), stacks = call_length(call, "stacks");
+    bool folds = call_flag(call, "folds", false);
+    int stacks = call_length(call, "stacks"), count = folds ? stacks : call_length(call, "values");
+    Expr *zero = expr_integer(call->pool, DTYPE_I64, 0);
     call_require(call, call->result_count == count + stacks, "it has an unexpected number of results");
-    for (int i = 0; i < count; i++)
-        PUSH(graph->arena, loop->initial,
-             hand_over_as(call, call_node_in(call, "values", i), &call->results[i]));
-    PUSH(graph->arena, loop->initial, late_scalar(call, expr_integer(call->pool, DTYPE_I64, 0)));
+    for (int i = 0; i < count; i++) {
+        Node *first =
+            folds ? row_of(call, call_node_in(call, "stacks", i), zero) : call_node_in(call, "values", i);
+        PUSH(graph->arena, loop->initial, hand_over_as(call, first, &call->results[i]));
+    }
+    PUSH(graph->arena, loop->initial, late_scalar(call, zero));
     Node *mark = add_mark(call, loop, ACTION_LOOP, &loop->initial, count + 1);
     for (int i = 0; i <= count; i++)
         PUSH(graph->arena, loop->carried, result_like(call, mark, i));
@@ -190,6 +196,8 @@ static void begin_loop(Call *call) {
     for (int i = 0; i < stacks; i++) {
         Node *stack = call_node_in(call, "stacks", i);
         call_return(call, count + i, row_of(call, stack, trips));
+        if (folds)
+            PUSH(graph->arena, loop->rows, call->results[count + i].node);
         length = length ? minimum(length, stack->sizes.at[0]) : stack->sizes.at[0];
     }
     // Each trip draws other random numbers.
@@ -218,19 +226,30 @@ static Node *stack_of(const Call *call, const Region *loop, Node *mark, int numb
                      expr_select(is_zero(trips_of(loop)), first, node_element(stack)));
 }
 
+static Node *next_value(const Call *call, const Region *loop, int number) {
+    Node *value = call_node_in(call, "values", number);
+    if (!loop->rows.count)
+        return value;
+    Node *row = loop->rows.items[number];
+    call_require(call, value->dtype == row->dtype && dims_equal(&value->sizes, &row->sizes),
+                 "it changes its rows' type");
+    return graph_map(call->graph, &row->sizes,
+                     expr_select(is_zero(trips_of(loop)), shape_element(row), shape_element(value)));
+}
+
 static void end_loop(Call *call) {
     Region loop = *region_after(call, ACTION_WHILE);
     bool traces = call_flag(call, "trace", false);
-    const char *row_name = traces ? "values" : "rows";
-    int count = loop.carried.count - 1, rows = call_length(call, row_name), first_stack = traces ? 0 : count;
+    bool stacks_values = traces || loop.rows.count;
+    int count = loop.carried.count - 1, rows = stacks_values ? count : call_length(call, "rows");
+    int first_stack = stacks_values ? 0 : count;
     call_require(call, call_length(call, "values") == count && call->result_count == first_stack + rows,
                  "it has an unexpected number of values or results");
     NodeList operands = {0};
     for (int i = 0; i < count; i++) {
         const Node *carried = loop.carried.items[i];
         PUSH(call->graph->arena, operands,
-             hand_over(call, call_node_in(call, "values", i), carried->dtype, &carried->sizes,
-                       &carried->strides));
+             hand_over(call, next_value(call, &loop, i), carried->dtype, &carried->sizes, &carried->strides));
     }
     PUSH(call->graph->arena, operands, late_scalar(call, plus(trips_of(&loop), 1)));
     for (int i = 0; i < rows; i++) {
@@ -238,7 +257,8 @@ static void end_loop(Call *call) {
         call_require(call, stack->sizes.rank, "a stack of rows has no dimensions");
         Dims sizes = shape_remove(&stack->sizes, 0), strides = dims_contiguous_strides(&sizes);
         PUSH(call->graph->arena, operands,
-             hand_over(call, call_node_in(call, row_name, i), stack->dtype, &sizes, &strides));
+             hand_over(call, stacks_values ? next_value(call, &loop, i) : call_node_in(call, "rows", i),
+                       stack->dtype, &sizes, &strides));
     }
     Node *mark = add_mark(call, &loop, ACTION_REPEAT, &operands, rows);
     call->flow->regions.count--;

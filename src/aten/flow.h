@@ -11,6 +11,8 @@ typedef struct Region {
     const Node *mark;
     // A loop's: what it starts with and what it carries, both followed by the number of trips so far.
     NodeList initial, carried;
+    // If it folds: the rows for this trip.
+    NodeList rows;
     Node *outer_seed;
 } Region;
 

@@ -49,6 +49,12 @@ void late_assert(const Call *call, Expr *holds, braze_code code, const char *mes
         PUSH(call->graph->arena, call->graph->assertions, late_scalar(call, checked));
 }
 
+void late_assert_elements(const Call *call, Expr *length) {
+    if (length->uses & USES_LATE_SYMBOL)
+        late_assert(call, is_positive(length), BRAZE_INDEX_OUT_OF_RANGE,
+                    "it reduces a dimension that has no elements");
+}
+
 static const ValueList *own_symbols(const Call *call) {
     return &call->flow->symbols[call->flow->call->origin->call];
 }
@@ -172,15 +178,6 @@ static void settle_position(const Call *call, const Tensor *self, int dimension)
                              BRAZE_INDEX_OUT_OF_RANGE, "index out of range"));
 }
 
-static void settle_classes(const Call *call, const Tensor *self, int dimension) {
-    (void)dimension;
-    call_require(call, call->sizes.rank, "its result has an unexpected rank");
-    late_assert(call, is_positive(dims_product(call->pool, &self->sizes)), BRAZE_ASSERTION_FAILED,
-                "the number of classes cannot be inferred from an empty tensor");
-    Expr *highest = late_total(call, OP_MAX, &self->sizes, expr_cast(shape_element(self->node), DTYPE_I64));
-    late_settle(call, call->sizes.at[call->sizes.rank - 1], plus(highest, 1));
-}
-
 void late_begin_call(Call *call) {
     static const struct {
         const char *prefix;
@@ -188,8 +185,7 @@ void late_begin_call(Call *call) {
     } rules[] = {{"aten.slice.", settle_slice},
                  {"aten.slice_copy.", settle_slice},
                  {"aten.select.", settle_position},
-                 {"aten.narrow.", settle_position},
-                 {"aten.one_hot.", settle_classes}};
+                 {"aten.narrow.", settle_position}};
     if (!own_symbols(call)->count) {
         call_require(call, !call->operation->defines_symbols, "its sizes depend on data");
         return;
@@ -199,8 +195,7 @@ void late_begin_call(Call *call) {
             strncmp(call->operation->name, rules[i].prefix, strlen(rules[i].prefix)) != 0)
             continue;
         const Tensor *self = call_tensor(call, "self");
-        call_require(call, self->sizes.rank || rules[i].settle == settle_classes,
-                     "its operand has no dimensions");
+        call_require(call, self->sizes.rank, "its operand has no dimensions");
         rules[i].settle(call, self, call_dimension(call, "dim", self->sizes.rank, 0));
     }
 }

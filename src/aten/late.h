@@ -15,6 +15,9 @@ void late_settle(const Call *call, Expr *declared, Expr *value);
 // The run ends in that error unless `holds`, which has no axes.
 void late_assert(const Call *call, Expr *holds, braze_code code, const char *message);
 
+// For a maximum or the like, which eager refuses to take of no elements. PyTorch has checked any other
+// length.
+void late_assert_elements(const Call *call, Expr *length);
 // For what counts elements in one sequential sweep.
 void late_require_cpu(const Call *call);
 

@@ -5,6 +5,7 @@
 #include "aten/numbers.h"
 #include "aten/shapes.h"
 #include "aten/storage.h"
+#include "aten/supplied.h"
 #include "ir/check.h"
 
 typedef struct Driver {
@@ -219,7 +220,9 @@ static void note_refusal(const Driver *driver, const char *reason) {
 static void lower_call(Driver *driver, const CapturedCall *call) {
     Arena *arena = driver->graph->arena;
     driver->call = driver->flow->call = call;
-    driver->lowering = lowering_find(call->operation.name);
+    driver->lowering = supplied_find(driver->captured, call->operation.name)
+                           ? &supplied_lowering
+                           : lowering_find(call->operation.name);
     driver->graph->origin = call->origin;
     driver->randomness->repeated = NULL;
     FOR_EACH (operand, call->operands)

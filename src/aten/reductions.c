@@ -1,4 +1,4 @@
-#include "aten/call.h"
+#include "aten/late.h"
 #include "aten/shapes.h"
 
 #include <math.h>
@@ -16,6 +16,8 @@ static void return_rows(Call *call, int number, const Rows *rows, Expr *value) {
 static void reduce(Call *call) {
     Node *self = call_node(call, "self");
     Rows rows = reduced_rows(call, self);
+    if (call->variant == OP_MAX || call->variant == OP_MIN)
+        late_assert_elements(call, rows.length);
     return_rows(call, 0, &rows,
                 rows_reduce(&rows, (Op)call->variant, round_to(rows_element(&rows, self), call->dtype)));
 }
@@ -32,6 +34,7 @@ static void reduce_truth(Call *call) {
 static void both_extremes(Call *call) {
     Node *self = call_node(call, "self");
     Rows rows = reduced_rows(call, self);
+    late_assert_elements(call, rows.length);
     Expr *x = widen(rows_element(&rows, self));
     return_rows(call, 0, &rows, rows_reduce(&rows, OP_MIN, x));
     return_rows(call, 1, &rows, rows_reduce(&rows, OP_MAX, x));
@@ -78,6 +81,7 @@ static void sum_to_size(Call *call) {
 static void locate_extreme(Call *call) {
     Node *self = call_node(call, "self");
     Rows rows = reduced_rows(call, self);
+    late_assert_elements(call, rows.length);
     Expr *x = widen(rows_element(&rows, self)), *extreme = rows_reduce(&rows, (Op)call->variant, x);
     Expr *candidate = expr_select(either(equal(x, extreme), is_nan(x)), expr_cast(rows.position, DTYPE_I64),
                                   expr_cast(plus(rows.length, -1), DTYPE_I64));

@@ -99,6 +99,7 @@ void progress_clear(void);
     {"partial", NULL, "Allow --weights to replace only some of the package's", 0},                   \
     {"device", "DEVICE", "cpu, cuda or cuda:N (default: the best target that runs here)", 'd'},      \
     {"weight-budget", "SIZE", "Keep this much of the weights in memory, such as 2GiB, and stream the rest", 0}, \
+    {"operators", "LIBRARY", "A shared library that supplies custom operators; may be repeated", 0}, \
     {"threads", "N", "CPU threads (default: $OMP_NUM_THREADS, or every core)", 't'}
 // clang-format on
 

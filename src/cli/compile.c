@@ -49,6 +49,15 @@ static void read_metadata(const Arguments *arguments, braze_package_options *opt
     options->metadata_count = words.count;
 }
 
+// Followed by NULL.
+static const char **read_schemas(const Arguments *arguments) {
+    Strings words = option_values(arguments, "operator");
+    const char **schemas = allocate((size_t)words.count + 1, sizeof *schemas);
+    for (int i = 0; i < words.count; i++)
+        schemas[i] = words.items[i];
+    return schemas;
+}
+
 // Beside the program, with .brz in place of its suffix.
 static const char *default_output(const char *path) {
     const char *dot = strrchr(path, '.');
@@ -110,6 +119,7 @@ static int compile(const Arguments *arguments) {
                                      .project =
                                          option_given(arguments, "sources") ? &(braze_project){0} : NULL};
     read_metadata(arguments, &options);
+    options.operators = read_schemas(arguments);
     const char *output = option_text(arguments, "output", default_output(sources[0].path));
     refuse_to_overwrite(arguments, output);
     FILE *metrics = options.context = open_metrics(arguments, output);
@@ -147,6 +157,10 @@ const Command compile_command = {
          "on; may be repeated (default: this machine, on the device of the export)",
          0},
         {"metadata", "KEY=VALUE", "Store a string in the package; may be repeated", 0},
+        {"operator", "SCHEMA",
+         "An operator that --operators will supply when it runs, such as\n"
+         "'mylib::scale(Tensor x, float by=2.) -> Tensor'; may be repeated",
+         0},
         {"quantize", "int8", "Store the weights of linear layers in 8 bits, with a scale for each output", 0},
         {"no-weights", NULL, "Leave the weights out, to be supplied when it runs", 0},
         {"sources", NULL, "Add a CMake project that builds the model as a library", 0},

@@ -1,29 +1,15 @@
 #include "compiler/assemble.h"
 
 #include "braze/kernel.h"
+#include "compiler/assembler.h"
 #include "compiler/chains.h"
 #include "compiler/compile.h"
 #include "ir/analysis.h"
-#include "ir/flow.h"
 #include "package/hash.h"
 #include "runtime/plan.h"
 #include "schedule/summary.h"
 
 #include <string.h>
-
-typedef struct Assembler {
-    Arena *arena;
-    const Schedule *schedule;
-    Program program;
-    Map sizes, texts;
-    // By the schedule's buffer id: the position in the program plus one, or zero while it has none.
-    int32_t *positions;
-    // By node id: see graph_marks, and for an extern its first step.
-    const Marks **marks;
-    int32_t *steps;
-    // By step.
-    LIST(int) kernels;
-} Assembler;
 
 // ---- sizes ----
 
@@ -68,7 +54,8 @@ static Span add_sizes(Assembler *assembler, Expr *const *sizes, int count) {
     return span;
 }
 
-static ProgramLayout add_layout(Assembler *assembler, Dtype dtype, const Dims *sizes, const Dims *strides) {
+ProgramLayout assembler_add_layout(Assembler *assembler, Dtype dtype, const Dims *sizes,
+                                   const Dims *strides) {
     ProgramLayout layout = {.dtype = dtype, .sizes = add_sizes(assembler, sizes->at, sizes->rank)};
     layout.strides = add_sizes(assembler, strides->at, strides->rank);
     return layout;
@@ -96,8 +83,8 @@ static int32_t use_buffer(Assembler *assembler, const Buffer *buffer) {
         ProgramBuffer entry = {.storage = buffer->storage, .first_step = program->steps.count};
         entry.bytes = size_of(assembler, span_bytes(node, &assembler->schedule->values[node->id].strides));
         if (buffer->storage == STORAGE_HOSTED)
-            entry.layout = add_layout(assembler, node->dtype, &node->sizes,
-                                      &assembler->schedule->values[node->id].strides);
+            entry.layout = assembler_add_layout(assembler, node->dtype, &node->sizes,
+                                                &assembler->schedule->values[node->id].strides);
         PUSH(assembler->arena, program->buffers, entry);
         *position = program->buffers.count;
     }
@@ -105,8 +92,7 @@ static int32_t use_buffer(Assembler *assembler, const Buffer *buffer) {
     return *position - 1;
 }
 
-// `buffers` may hold NULL.
-static void set_buffers(Assembler *assembler, ProgramStep *step, const Arguments *arguments) {
+void assembler_set_buffers(Assembler *assembler, ProgramStep *step, const Arguments *arguments) {
     int count = arguments->buffers.count;
     int32_t *positions = NEW_ARRAY(assembler->arena, int32_t, count);
     for (int i = 0; i < count; i++)
@@ -123,6 +109,17 @@ static Span add_bytes(Assembler *assembler, const char *bytes, size_t length) {
     for (size_t i = 0; i < length; i++)
         PUSH(assembler->arena, assembler->program.bytes, bytes[i]);
     return span;
+}
+
+Span assembler_add_text(Assembler *assembler, const char *text) {
+    size_t length = strlen(text);
+    void **known = map_intern(assembler->arena, &assembler->texts, text, length + 1);
+    if (!*known) {
+        Span span = add_bytes(assembler, text, length + 1);
+        span.count--;
+        *known = arena_copy(assembler->arena, &span, sizeof span);
+    }
+    return *(Span *)*known;
 }
 
 // ---- steps ----
@@ -150,7 +147,7 @@ static Expr *kernel_work(ExprPool *pool, const Kernel *kernel, const Arguments *
 
 static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const KernelCode *code) {
     ProgramStep step = {.kind = code->kind, .number = code->function, .object = code->source};
-    set_buffers(assembler, &step, &code->arguments);
+    assembler_set_buffers(assembler, &step, &code->arguments);
     step.work = size_of(assembler, kernel_work(assembler->schedule->graph->pool, kernel, &code->arguments));
     step.parameters = add_sizes(assembler, code->parameters.items, code->parameters.count);
     step.faults = (Span){assembler->program.faults.count, code->faults.count};
@@ -170,6 +167,11 @@ static uint64_t recipe_of(const KernelCode *code, const Target *target) {
     return hash_chain(hash, &code->hash, sizeof code->hash).low;
 }
 
+void assembler_add_step(Assembler *assembler, int kernel, ProgramStep step) {
+    PUSH(assembler->arena, assembler->program.steps, step);
+    PUSH(assembler->arena, assembler->kernels, kernel);
+}
+
 static ProgramStep extern_step(Assembler *assembler, const Kernel *kernel) {
     const Node *call = kernel->anchor;
     const Value *values = assembler->schedule->values;
@@ -181,89 +183,8 @@ static ProgramStep extern_step(Assembler *assembler, const Kernel *kernel) {
     for (int i = 0; i < call->operand_count; i++)
         arguments.buffers.items[call->result_count + i] = values[call->operands[i]->id].buffer;
     ProgramStep step = {.kind = STEP_EXTERN, .number = call->number};
-    set_buffers(assembler, &step, &arguments);
+    assembler_set_buffers(assembler, &step, &arguments);
     return step;
-}
-
-// ---- branches, loops and sizes from data ----
-
-static const Buffer *buffer_of(const Assembler *assembler, const Node *node) {
-    return assembler->schedule->values[node->id].buffer;
-}
-
-// A step that reads one number.
-static ProgramStep reading_step(Assembler *assembler, StepKind kind, const Node *node, int32_t number) {
-    ProgramStep step = {.kind = kind, .number = number};
-    set_buffers(assembler, &step,
-                &(Arguments){{&(const Buffer *){buffer_of(assembler, node->operands[0])}, 1, 1}, 0});
-    return step;
-}
-
-// A step that hands the operands of `giver`, from `first` on, to those results of `taker` that are read.
-static ProgramStep copying_step(Assembler *assembler, StepKind kind, const Node *giver, int first,
-                                const Node *taker, int32_t next) {
-    const NodeList *results = &assembler->schedule->values[taker->id].kernel->results;
-    Arguments arguments = {0};
-    for (int reads = 0; reads < 2; reads++)
-        FOR_EACH (result, *results)
-            if (buffer_of(assembler, *result))
-                PUSH(assembler->arena, arguments.buffers,
-                     buffer_of(assembler, reads ? giver->operands[first + (*result)->number] : *result));
-    arguments.written = arguments.buffers.count / 2;
-    ProgramStep step = {.kind = kind, .number = next};
-    set_buffers(assembler, &step, &arguments);
-    return step;
-}
-
-static void add_step(Assembler *assembler, int kernel, ProgramStep step) {
-    PUSH(assembler->arena, assembler->program.steps, step);
-    PUSH(assembler->arena, assembler->kernels, kernel);
-}
-
-// The earlier mark jumps to the step that is added next.
-static void land_jump(const Assembler *assembler, const Node *mark) {
-    assembler->program.steps.items[assembler->steps[mark->id]].number = assembler->program.steps.count;
-}
-
-// What a loop reads from before its start, it needs until its last trip has ended.
-static void keep_through_loop(const Assembler *assembler, int32_t start) {
-    FOR_EACH (buffer, assembler->program.buffers)
-        if (buffer->first_step < start && buffer->last_step >= start)
-            buffer->last_step = assembler->program.steps.count;
-}
-
-static void add_flow_steps(Assembler *assembler, int kernel, const Node *node) {
-    const Marks *marks = assembler->marks[node->id];
-    int32_t next = assembler->program.steps.count + 1;
-    assembler->steps[node->id] = next - 1;
-    switch (node->action) {
-    case ACTION_READ:
-        add_step(assembler, kernel, reading_step(assembler, STEP_READ, node, node->number));
-        break;
-    case ACTION_IF:
-    case ACTION_WHILE:
-        add_step(assembler, kernel, reading_step(assembler, STEP_BRANCH, node, next));
-        break;
-    case ACTION_ELSE:
-    case ACTION_END_IF:
-        add_step(assembler, kernel, copying_step(assembler, STEP_JUMP, node, 0, marks->last, next));
-        land_jump(assembler, node == marks->last ? marks->middle : marks->first);
-        break;
-    case ACTION_REPEAT: {
-        int32_t start = assembler->steps[marks->first->id] + 1;
-        if (node->result_count)
-            add_step(assembler, kernel,
-                     copying_step(assembler, STEP_APPEND, node, marks->first->operand_count, node, next));
-        ProgramStep jump = copying_step(assembler, STEP_JUMP, node, 0, marks->first, start);
-        keep_through_loop(assembler, start);
-        add_step(assembler, kernel, jump);
-        land_jump(assembler, marks->middle);
-        break;
-    }
-    default:
-        // A loop's start, or a barrier, which has no results and only parts the kernels around it.
-        add_step(assembler, kernel, copying_step(assembler, STEP_JUMP, node, 0, node, next));
-    }
 }
 
 // Some externs take more than one step.
@@ -284,23 +205,12 @@ static void add_outputs(Assembler *assembler) {
                                0};
         entry.offset = size_of(assembler, output->is_view ? output->offset : expr_index(graph->pool, 0));
         if (output->is_view)
-            entry.view = add_layout(assembler, output->dtype, &output->sizes, &output->strides);
+            entry.view = assembler_add_layout(assembler, output->dtype, &output->sizes, &output->strides);
         PUSH(assembler->arena, assembler->program.outputs, entry);
     }
 }
 
 // ---- notes ----
-
-// Equal texts are stored once.
-static Span add_text(Assembler *assembler, const char *text) {
-    size_t length = strlen(text);
-    void **known = map_intern(assembler->arena, &assembler->texts, text, length + 1);
-    if (!*known) {
-        Span span = add_bytes(assembler, text, length);
-        *known = arena_copy(assembler->arena, &span, sizeof span);
-    }
-    return *(Span *)*known;
-}
 
 // Their sizes have a table of their own, so that a run does not evaluate them.
 static void add_notes(Assembler *assembler, const Code *code) {
@@ -312,13 +222,13 @@ static void add_notes(Assembler *assembler, const Code *code) {
         Summary summary = kernel_summary(schedule, schedule->kernels.items[i]);
         ProgramNote note = {.dtype = summary.dtype,
                             .operators = {program->operators.count, summary.origins.count}};
-        note.kind = add_text(assembler, summary.kind);
-        note.shape = add_text(assembler, summary.shape);
-        note.code = add_text(assembler, code->kernels[i].text ? code->kernels[i].text->data : "");
+        note.kind = assembler_add_text(assembler, summary.kind);
+        note.shape = assembler_add_text(assembler, summary.shape);
+        note.code = assembler_add_text(assembler, code->kernels[i].text ? code->kernels[i].text->data : "");
         note.flops = size_of(&costs, summary.flops);
         note.traffic = size_of(&costs, summary.traffic);
         FOR_EACH (origin, summary.origins) {
-            ProgramOperator entry = {(*origin)->call, add_text(assembler, (*origin)->name)};
+            ProgramOperator entry = {(*origin)->call, assembler_add_text(assembler, (*origin)->name)};
             PUSH(assembler->arena, program->operators, entry);
         }
         PUSH(assembler->arena, program->notes, note);
@@ -348,11 +258,11 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
     for (int i = 0; i < schedule->kernels.count; i++) {
         const Kernel *kernel = schedule->kernels.items[i];
         if (!kernel->anchor || kernel->anchor->kind != NODE_EXTERN)
-            add_step(&assembler, i, kernel_step(&assembler, kernel, &code->kernels[i]));
+            assembler_add_step(&assembler, i, kernel_step(&assembler, kernel, &code->kernels[i]));
         else if (node_calls_host(kernel->anchor))
-            add_step(&assembler, i, extern_step(&assembler, kernel));
+            assembler_add_step(&assembler, i, extern_step(&assembler, kernel));
         else
-            add_flow_steps(&assembler, i, kernel->anchor);
+            assembler_add_flow(&assembler, i, kernel->anchor);
         program->header.prepare_steps += kernel->constant;
         if (kernel->constant)
             PUSH(graph->arena, program->recipes, recipe_of(&code->kernels[i], target));

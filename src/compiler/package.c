@@ -63,7 +63,11 @@ static void add_draft(Packaging *packaging, const braze_source *source, ZipFile 
     if (!draft->graph)
         arena_fail(arena, BRAZE_OUT_OF_MEMORY, "out of memory while reading %s", zip->label);
     arena_defer(arena, destroy_graph, draft->graph);
-    pt2_read(zip, program, &draft->method.signature, draft->graph);
+    const braze_package_options *options = &packaging->options;
+    bool has_own = source->target_count > 0;
+    const Pt2Options reading = {has_own ? source->targets : options->targets,
+                                has_own ? source->target_count : options->target_count, options->operators};
+    pt2_read(zip, program, &reading, &draft->method.signature, draft->graph);
     draft->method.signature.name = name;
     draft->method.metadata = take_metadata(packaging, source->metadata, source->metadata_count);
     packaging_choose_targets(packaging, draft);

@@ -10,6 +10,20 @@ enum { MAX_FLOW_DEPTH = 32 };
 bool graph_has_flow(const Graph *graph);
 const char *action_name(Action action);
 
+// A value for a registered operator, as ProgramArgument describes it.
+typedef struct SignatureValue {
+    braze_operator_kind kind;
+    const char *name, *string;
+    int64_t number;
+    // The operand and the result that hold it, or -1. With both, the operator changes a copy of the operand.
+    int operand, result;
+    int first_item, item_count;
+} SignatureValue;
+
+typedef struct Signature {
+    LIST(SignatureValue) values;
+} Signature;
+
 // The first and last mark of a branch or a loop, and the ELSE or WHILE between them.
 typedef struct Marks {
     const Node *first, *middle, *last;

@@ -140,7 +140,9 @@ static MethodPort read_port(const ZipFile *zip, const Method *method, json_t *ob
     port.kind = (braze_item_kind)find_name(zip, item_kind_names, kind, "kind of argument");
     if (port.kind != BRAZE_ITEM_TENSOR) {
         port.formula = read_position(zip, json_object_get(object, "formula"), formulas, true, "formula");
-        if (port.formula == NO_FORMULA)
+        if (is_output && port.kind >= BRAZE_ITEM_BOOL && port.kind <= BRAZE_ITEM_REAL)
+            port.slot = read_position(zip, json_object_get(object, "slot"), INT32_MAX, true, "slot");
+        if (port.formula == NO_FORMULA && port.slot == NO_SLOT)
             read_fixed_value(zip, &port, json_object_get(object, "value"));
         return port;
     }

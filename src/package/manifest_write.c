@@ -108,6 +108,8 @@ static json_t *write_ports(Arena *arena, const Method *method, const MethodPorts
                      write_shape(arena, method, port), "sizes", positions(arena, port->sizes, port->rank),
                      "strides", positions(arena, port->strides, port->rank), "slot",
                      position(arena, port->slot), "written", if_true(port->written));
+        else if (port->slot != NO_SLOT)
+            object = pack(arena, "{si}", "slot", port->slot);
         else if (port->formula != NO_FORMULA)
             object = pack(arena, "{si}", "formula", port->formula);
         else

@@ -49,12 +49,13 @@ typedef struct MethodPort {
     const char *name;
     braze_item_kind kind;
 
-    // A tensor: which of the graph's inputs or outputs it is, counting from 0. NO_SLOT for anything else.
+    // A tensor: which of the graph's inputs or outputs it is, counting from 0. So it is for a number that
+    // the program returns in a 0-d bool, int64 or float64. NO_SLOT for anything else.
     int32_t slot;
     braze_dtype dtype;
     int32_t rank;
     // Formulas. An input's strides are those that the graph declares, and a call with others is copied. An
-    // output's only describe it; its sizes may be NO_FORMULA, and then so are its strides.
+    // output's only describe it; its sizes and strides are NO_FORMULA where they depend on data.
     int32_t sizes[BRAZE_MAX_RANK], strides[BRAZE_MAX_RANK];
     // An input that the graph writes to. Packaging works this out.
     bool written;

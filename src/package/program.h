@@ -61,8 +61,7 @@ typedef enum StepKind {
     STEP_BRANCH,   // unless the bool that it reads is true, the run goes on at step `number`
     STEP_JUMP,     // copies each buffer that it reads into one that it writes, and goes on at step `number`
     STEP_APPEND,   // likewise, but to the ends of late buffers, which grow
-    STEP_OPERATOR, // calls a registered function with item `number` of `arguments`; item `object` is its
-                   // results
+    STEP_OPERATOR, // calls a registered function with `object` values of `arguments`, from `number` on
 } StepKind;
 
 static inline bool step_kind_is_flow(int32_t kind) {
@@ -121,18 +120,19 @@ typedef struct ProgramOperator {
     Span name;
 } ProgramOperator;
 
-// What a registered operator is given.
+// A value for a registered operator. A call's values follow each other: the list of its arguments, which has
+// the operator's name; that of its results; and the rest.
 typedef struct ProgramArgument {
-    // A braze_operator_kind.
-    int32_t kind;
-    // A tensor's, or one that holds a number. Otherwise -1.
-    int32_t buffer;
-    // Any other integer, or a real's bits.
+    // An integer or a real's bits, unless a buffer holds it.
     int64_t number;
-    // In `bytes`, where a zero follows it. A list of all the arguments has the operator's.
-    Span name;
-    // A list's items, which follow it in `arguments`, or a string like `name`.
+    // A braze_operator_kind, and which of the step's buffers, written and read, holds it, or -1.
+    int32_t kind, buffer;
+    // In `bytes`, where a zero follows each.
+    Span name, string;
+    // Counted from the call's first value.
     Span items;
+    ProgramLayout layout;
+    int32_t unused;
 } ProgramArgument;
 
 // X(element type, name)

@@ -138,8 +138,39 @@ static bool has_bytes(const Program *program, const ProgramBuffer *buffer, int64
     return size->kind == SIZE_CONSTANT && size->left == bytes;
 }
 
+static bool is_text(const Program *program, Span span) {
+    return lies_in(span, program->bytes.count - 1) && !program->bytes.items[span.first + span.count];
+}
+
+static void check_operator_step(const Checker *checker, const ProgramStep *step) {
+    const Program *program = checker->program;
+    const Span buffers = {step->writes.first, step->writes.count + step->reads.count};
+    require(checker,
+            step->object >= 2 && lies_in((Span){step->number, step->object}, program->arguments.count),
+            "operator");
+    for (int i = 0; i < step->object; i++) {
+        const ProgramArgument *value = &program->arguments.items[step->number + i];
+        require_known(checker, is_below(value->kind, BRAZE_OPERATOR_LIST + 1) && !value->unused,
+                      "operators' arguments");
+        check_layout(checker, &value->layout);
+        bool fits =
+            value->kind == BRAZE_OPERATOR_TENSOR
+                ? is_below(value->buffer, buffers.count)
+                : value->buffer == -1 || (is_below(value->buffer, buffers.count) &&
+                                          has_bytes(program, buffer_at(program, buffers, value->buffer), 8));
+        require(checker,
+                fits && is_text(program, value->name) && is_text(program, value->string) &&
+                    lies_in(value->items, step->object) && (!value->items.count || value->items.first > i),
+                "argument for an operator");
+    }
+}
+
 static void check_flow_step(const Checker *checker, const ProgramStep *step) {
     const Program *program = checker->program;
+    if (step->kind == STEP_OPERATOR) {
+        check_operator_step(checker, step);
+        return;
+    }
     if (step->kind == STEP_READ || step->kind == STEP_BRANCH)
         require(checker,
                 !step->writes.count && step->reads.count == 1 &&

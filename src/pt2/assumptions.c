@@ -81,7 +81,7 @@ static Expr *mirror_fits(const Case *c) {
     return fits;
 }
 
-void assumptions_require(Reader *reader, const Step *step, const Layout *result) {
+void assumptions_require(const Scope *scope, const Step *step, const Layout *result) {
     static const struct {
         const char *packets;
         Expr *(*fits)(const Case *c);
@@ -92,6 +92,7 @@ void assumptions_require(Reader *reader, const Step *step, const Layout *result)
         {"diagonal diagonal_copy", diagonal_fits},
         {"pad reflection_pad1d reflection_pad2d reflection_pad3d", mirror_fits},
     };
+    Reader *reader = scope->reader;
     const Value *self = step_input(step, "self");
     if (!self || !self->layout || !self->layout->sizes.rank)
         return;
@@ -99,7 +100,7 @@ void assumptions_require(Reader *reader, const Step *step, const Layout *result)
         Case c = {reader, step, &self->layout->sizes, &result->sizes};
         Expr *truth = step_is_one_of(step, rules[i].packets) ? rules[i].fits(&c) : NULL;
         if (truth && truth->low <= 0)
-            size_require(reader, truth,
+            late_require(scope, truth,
                          arena_format(reader->arena,
                                       "that %s at %s finds as many elements as it did at export",
                                       step->target, reader->source ? reader->source : "an unknown line"));

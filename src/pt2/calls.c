@@ -1,4 +1,5 @@
 // Turns a graph's nodes into calls.
+#include "aten/supplied.h"
 #include "pt2/reader.h"
 
 #include <string.h>
@@ -33,6 +34,15 @@ static braze_value add_call(Reader *reader, const char *name, const Named *input
     return braze_graph_call(reader->graph, &(braze_operation){name, arguments, count, types, result_count,
                                                               .on_gpu = result_count && results[0]->on_gpu,
                                                               .source = reader->source});
+}
+
+Value reader_call_many(Reader *reader, const char *name, const Named *inputs, int count,
+                       const Layouts *results) {
+    braze_value first = add_call(reader, name, inputs, count, results->items, results->count);
+    Value list = {.kind = VALUE_LIST};
+    for (int i = 0; i < results->count; i++)
+        PUSH(reader->arena, list.items, (Value){VALUE_TENSOR, first + i, .layout = results->items[i]});
+    return list;
 }
 
 Value reader_call(Reader *reader, const char *name, const Named *inputs, int count, const Layout *result) {
@@ -92,11 +102,16 @@ static void apply_autocast(Reader *reader, Step *step, Dtype dtype) {
 static void read_operator(Scope *scope, Step *step) {
     Reader *reader = scope->reader;
     Places places = scope_places(scope, step->outputs);
-    LIST(const Layout *) results = {0};
+    places.count -= step->copy_count;
+    Layouts results = {0};
     const char *obstacle = NULL;
-    FOR_EACH (place, places)
-        if (!obstacle && strcmp(place->kind, "tensor") == 0)
-            PUSH(reader->arena, results, scope_layout(scope, place->name, &obstacle));
+    bool sets_symbols = false;
+    FOR_EACH (place, places) {
+        if (obstacle || strcmp(place->kind, "tensor") != 0)
+            continue;
+        sets_symbols |= late_declare_tensor(scope, place->name);
+        PUSH(reader->arena, results, scope_layout(scope, place->name, &obstacle));
+    }
     if (!obstacle && reader->has_compacted_input &&
         step_is_one_of(step, "as_strided as_strided_ as_strided_copy as_strided_scatter"))
         obstacle = "it reads the storage, and an example input had gaps or an offset";
@@ -105,8 +120,9 @@ static void read_operator(Scope *scope, Step *step) {
         return;
     }
     const Value *self = step_input(step, "self");
-    if (results.count) {
-        assumptions_require(reader, step, results.items[0]);
+    // No other call may come between new symbols and the one that sets them.
+    if (results.count && !sets_symbols) {
+        assumptions_require(scope, step, results.items[0]);
         if (scope->autocasts)
             apply_autocast(reader, step, results.items[0]->dtype);
         // A package has one device, but a move to another still makes a copy.
@@ -147,12 +163,15 @@ static const char *source_line(Arena *arena, const char *trace) {
                 : NULL;
 }
 
-static void read_node(Scope *scope, json_t *node) {
+const char *step_target(const char *target) {
     static const char prefix[] = "torch.ops.";
+    return target + (strncmp(target, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0);
+}
+
+static void read_node(Scope *scope, json_t *node) {
     Reader *reader = scope->reader;
-    Step step = {.target = field_string(reader, node, "target"),
+    Step step = {.target = step_target(field_string(reader, node, "target")),
                  .outputs = field_array(reader, node, "outputs")};
-    step.target += strncmp(step.target, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
     if (strcmp(step.target, "aten._grouped_mm.default") == 0 ||
         strcmp(step.target, "transformers.grouped_mm_fallback.default") == 0)
         step.target = "aten._grouped_mm.by_rows";
@@ -167,10 +186,12 @@ static void read_node(Scope *scope, json_t *node) {
         lacks_input |= value_is_missing(&named.value);
         PUSH(reader->arena, step.inputs, named);
     }
-    if (region_step(scope, &step, inputs) || number_step(scope, &step))
+    if (flow_step(scope, &step, inputs) || region_step(scope, &step, inputs) || number_step(scope, &step))
         return;
-    if (!braze_operator_is_native(step.target))
-        scope_refuse(scope, &step, NULL);
+    functionalized_unwrap(scope, &step, inputs);
+    bool is_supplied = supplied_find(reader->graph, step.target);
+    if (is_supplied ? !reader->has_flow : !braze_operator_is_native(step.target))
+        scope_refuse(scope, &step, is_supplied ? "registered operators run only on CPU targets" : NULL);
     else if (lacks_input)
         scope_bind(scope, step.outputs, NULL);
     else

@@ -15,7 +15,8 @@ static bool read_dims(Reader *reader, json_t *list, Dims *dims) {
         Expr *size = size_read(reader, json_array_get(list, i));
         if (!size)
             return false;
-        if (expr_example(size) < 0 || (double)expr_example(size) > MOST_ELEMENTS)
+        if (!(size->uses & USES_LATE_SYMBOL) &&
+            (expr_example(size) < 0 || (double)expr_example(size) > MOST_ELEMENTS))
             reader_damaged(reader, "a tensor has a size or stride of %lld", (long long)expr_example(size));
         dims_push(dims, size);
     }
@@ -25,6 +26,8 @@ static bool read_dims(Reader *reader, json_t *list, Dims *dims) {
 static void check_sizes(Reader *reader, const Dims *sizes) {
     double elements = 1;
     for (int i = 0; i < sizes->rank; i++) {
+        if (sizes->at[i]->uses & USES_LATE_SYMBOL)
+            continue;
         elements *= (double)(expr_example(sizes->at[i]) ? expr_example(sizes->at[i]) : 1);
         if (sizes->at[i]->low < 0)
             size_require(reader, truth_at_most(like(sizes->at[i], 0), sizes->at[i]),
@@ -49,7 +52,9 @@ const Layout *layout_read(Reader *reader, json_t *meta, const char **obstacle) {
     else if (json_array_size(sizes) != json_array_size(strides))
         reader_damaged(reader, "a tensor's sizes and strides differ in number");
     else if (!read_dims(reader, sizes, &layout->sizes))
-        *obstacle = "its sizes depend on data, or on inexact arithmetic";
+        *obstacle = reader->has_flow
+                        ? "its sizes depend on inexact arithmetic"
+                        : "its sizes depend on inexact arithmetic, or on data, which only CPU targets allow";
     else
         *obstacle = NULL;
     if (*obstacle)

@@ -1,4 +1,5 @@
 // Nodes that give Python numbers. Those that follow from sizes become sizes, and the rest 0-d tensors.
+#include "pt2/quantity.h"
 #include "pt2/reader.h"
 
 #include <string.h>
@@ -89,13 +90,63 @@ static Value compute(Reader *reader, const Arithmetic *rule, const Step *step, D
     return result;
 }
 
-// One that follows from sizes is checked before the call runs.
+typedef struct Exact {
+    Reader *reader;
+    const Step *step;
+    const char *function;
+    Expr *result;
+} Exact;
+
+static void apply_exactly(void *context) {
+    Exact *exact = context;
+    Quantity operands[3];
+    int count = 0;
+    FOR_EACH (input, exact->step->inputs) {
+        Expr *size = value_size(exact->reader, &input->value);
+        if (!size || count == COUNT_OF(operands))
+            return;
+        operands[count++] = quantity_of(size);
+    }
+    exact->result = quantity_integer(quantity_apply(exact->reader->pool, exact->function, operands, count));
+}
+
+// Arithmetic on sizes that have been read back stays arithmetic on sizes, where it can. Otherwise NULL.
+static Expr *compute_size(Reader *reader, const Step *step) {
+    static const char *const functions[][2] = {
+        {"_operator.add", "+"},       {"_operator.sub", "-"},   {"_operator.mul", "*"},
+        {"_operator.floordiv", "//"}, {"_operator.mod", "%"},   {"_operator.eq", "=="},
+        {"_operator.ne", "!="},       {"_operator.lt", "<"},    {"_operator.le", "<="},
+        {"_operator.gt", ">"},        {"_operator.ge", ">="},   {"torch.sym_max", "max"},
+        {"torch.sym_min", "min"},     {"torch.sym_not", "not"}, {"torch.sym_ite", "Where"}};
+    Exact exact = {reader, step, NULL, NULL};
+    for (int i = 0; i < COUNT_OF(functions); i++)
+        exact.function = strcmp(functions[i][0], step->target) == 0 ? functions[i][1] : exact.function;
+    braze_status status;
+    if (exact.function && arena_try(reader->arena, &status, apply_exactly, &exact) != BRAZE_OK &&
+        status.code != BRAZE_UNSUPPORTED)
+        arena_rethrow(reader->arena, &status);
+    return exact.result;
+}
+
+static Value compute_any(Scope *scope, const Arithmetic *rule, const Step *step, const Place *place) {
+    Reader *reader = scope->reader;
+    Dtype dtype = dtype_of(place);
+    Expr *size = reader->has_flow && dtype != DTYPE_F64 ? compute_size(reader, step) : NULL;
+    if (size)
+        return (Value){VALUE_SIZE, .size = size, .is_truth = dtype == DTYPE_BOOL};
+    if (!reader->has_flow || dtype != DTYPE_I64)
+        return compute(reader, rule, step, dtype);
+    bool is_item = step->inputs.count == 1 && step->inputs.items->value.kind == VALUE_TENSOR;
+    return late_read(scope, place, is_item ? step->inputs.items->value : compute(reader, rule, step, dtype));
+}
+
+// One that follows from the inputs' sizes is checked before the call runs.
 static bool read_assertion(Scope *scope, const Step *step) {
     const Value *holds = step_input(step, "self"), *message = step_input(step, "assert_msg");
     if (!step_is_one_of(step, "_assert_scalar") || scope->condition >= 0 || !holds || !holds->size ||
         !message || message->literal.kind != BRAZE_ARGUMENT_STRING)
         return false;
-    size_require(scope->reader, holds->size, message->literal.string);
+    late_require(scope, holds->size, message->literal.string);
     return true;
 }
 
@@ -108,17 +159,21 @@ bool number_step(Scope *scope, const Step *step) {
         rule = strcmp(arithmetic[i].target, step->target) == 0 ? &arithmetic[i] : rule;
     bool follows_data = false, lacks_input = false;
     FOR_EACH (input, step->inputs) {
-        follows_data |= input->value.follows_data || (rule && input->value.kind == VALUE_TENSOR);
+        follows_data |= input->value.follows_data || (rule && input->value.kind == VALUE_TENSOR) ||
+                        (input->value.size && input->value.size->uses & USES_LATE_SYMBOL);
         lacks_input |= value_is_missing(&input->value);
     }
     // The table has what PyTorch assumed of data, which the graph has yet to check.
     Value result = follows_data ? (Value){.kind = VALUE_MISSING} : number_from_table(scope, places.items);
+    // A size that was read back has been checked, so the table will do for what has no rule, such as a sum.
+    if (!rule && result.kind == VALUE_MISSING && !lacks_input && scope->reader->has_flow)
+        result = number_from_table(scope, places.items);
     if (result.kind == VALUE_MISSING && !lacks_input) {
         if (!rule) {
             scope_refuse(scope, step, NULL);
             return true;
         }
-        result = compute(scope->reader, rule, step, dtype_of(places.items));
+        result = compute_any(scope, rule, step, places.items);
         result.follows_data = follows_data;
     }
     scope_define(scope, places.items->name, result);

@@ -12,8 +12,18 @@ typedef LIST(const char *) Pt2Names;
 
 // The names of its programs, of which there is at least one.
 Pt2Names pt2_programs(ZipFile *zip);
+
+typedef struct Pt2Options {
+    // The names of the targets. With none, it is the device of the export.
+    const char *const *targets;
+    int target_count;
+    // As in braze_package_options.
+    const char *const *operators;
+} Pt2Options;
+
 // Adds a program to an empty graph, and fills in all of `method` but its name. Every call can be lowered, and
 // each output has dense memory of its own.
-void pt2_read(ZipFile *zip, const char *program, Method *method, braze_graph *graph);
+void pt2_read(ZipFile *zip, const char *program, const Pt2Options *options, Method *method,
+              braze_graph *graph);
 
 #endif

@@ -27,7 +27,7 @@ typedef struct Layout {
 typedef enum ValueKind {
     VALUE_MISSING, // it follows from a call that was refused
     VALUE_TENSOR,
-    VALUE_SIZE,   // an integer or a truth that follows from the inputs' sizes
+    VALUE_SIZE,   // an integer or a truth that follows from symbols
     VALUE_NUMBER, // any other number that varies, held in a 0-d tensor
     VALUE_LITERAL,
     VALUE_LIST,
@@ -50,10 +50,16 @@ typedef struct Reader {
     json_t *program, *module;
     Method *method;
     braze_graph *graph;
+    const Pt2Options *options;
+    // Whether the program may read sizes back, jump, and call registered operators, which only the CPU does;
+    // and whether it has a cond that jumps.
+    bool has_flow, has_cond;
 
     ExprPool *pool;
     // Symbols by name, and sizes by their text.
     Map symbols, parsed;
+    // The names of the late symbols that have been set.
+    LIST(const char *) late_names;
     // By expression: its handle in the graph, its formula in the method, and whether it is a guard.
     Map handles, formulas, guards;
 
@@ -85,6 +91,8 @@ typedef struct Scope {
     bool autocasts;
     // Inside a branch, the 0-d bool tensor that tells whether it is taken. Otherwise -1.
     braze_value condition;
+    // Inside a branch or a loop that the program jumps over.
+    bool may_be_skipped;
 } Scope;
 
 // ---- fields.c ----
@@ -186,14 +194,22 @@ typedef struct Step {
     const char *target;
     LIST(Named) inputs;
     json_t *outputs;
+    // How many of the last outputs are not its results, but copies that it writes to.
+    int copy_count;
 } Step;
 
+// Without "torch.ops.".
+const char *step_target(const char *target);
 // NULL if it is absent or None.
 const Value *step_input(const Step *step, const char *name);
 // Whether it is an overload of one of these ATen operators, which spaces separate.
 bool step_is_one_of(const Step *step, const char *packets);
 // Adds an input, which is frozen if it is a view of a storage. For the user's, `storage` is -1.
 Value reader_input(Reader *reader, const Layout *layout, int storage);
+typedef LIST(const Layout *) Layouts;
+// Adds a call, and returns the list of its results.
+Value reader_call_many(Reader *reader, const char *name, const Named *inputs, int count,
+                       const Layouts *results);
 // Adds a call with one result.
 Value reader_call(Reader *reader, const char *name, const Named *inputs, int count, const Layout *result);
 Value reader_cast(Reader *reader, Value value, Dtype dtype);
@@ -202,15 +218,37 @@ void scope_refuse(Scope *scope, const Step *step, const char *reason);
 // Reads the graph's nodes, and returns the list of its outputs.
 Value scope_run(Scope *scope);
 
-// ---- numbers.c, regions.c, assumptions.c, weights.c, refusals.c ----
+// ---- late.c ----
+
+// Declares the symbols for data in a SymInt, or in a tensor's sizes and offset, that are new. The next call
+// must set them. Both return whether there were any.
+bool late_declare(Reader *reader, json_t *size);
+bool late_declare_tensor(Scope *scope, const char *name);
+// Forgets all but the first `kept`, as at the end of a branch.
+void late_forget(Reader *reader, int kept);
+// The integer `place` as a size, which the program reads back from a number or from a tensor's only element.
+Value late_read(Scope *scope, const Place *place, Value source);
+// As size_require, but checked during the run if it depends on data or the scope may be skipped.
+void late_require(const Scope *scope, Expr *truth, const char *text);
+
+// ---- numbers.c, regions.c, flow.c, functionalized.c, assumptions.c, weights.c, refusals.c ----
 
 // The size or the fixed float that the graph's tables give a number. Otherwise it is missing.
 Value number_from_table(Scope *scope, const Place *place);
-// Both return false if the step is not of their kind.
+// These return false if the step is not of their kind.
 bool number_step(Scope *scope, const Step *step);
 bool region_step(Scope *scope, const Step *step, json_t *inputs);
+bool flow_step(Scope *scope, const Step *step, json_t *inputs);
+// If the step wraps a call of a custom operator, makes it that call.
+void functionalized_unwrap(Scope *scope, Step *step, json_t *inputs);
+// NULL unless that input is a graph.
+json_t *region_graph(const Reader *reader, json_t *inputs, int position);
+// The positional inputs from `first` on, as one list.
+Value region_operands(Arena *arena, const Step *step, int first);
+// Returns the list of its outputs. `inner` is the outer scope with what the region changes.
+Value region_run(Scope inner, json_t *graph, const Value *operands);
 // Requires what a step's recorded sizes took for granted.
-void assumptions_require(Reader *reader, const Step *step, const Layout *result);
+void assumptions_require(const Scope *scope, const Step *step, const Layout *result);
 
 // Lists the weights in the method, and gives those that the graph reads their values.
 void weights_read(Scope *scope, json_t *specs);

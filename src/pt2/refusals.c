@@ -3,12 +3,33 @@
 
 #include <string.h>
 
+// Of a branch or a loop, which cannot be lowered without the calls in it.
+static bool is_mark(const Refusal *refusal) {
+    return strncmp(refusal->origin->name, "braze.", strlen("braze.")) == 0;
+}
+
+static bool lacks_custom_operator(const Reader *reader) {
+    FOR_EACH (refusal, reader->refusals) {
+        const char *name = refusal->origin->name;
+        if (!refusal->reason && strncmp(name, "aten.", strlen("aten.")) != 0 &&
+            strchr(name, '.') != strrchr(name, '.') && strncmp(name, "prims.", strlen("prims.")) != 0 &&
+            strncmp(name, "torch.", strlen("torch.")) != 0)
+            return true;
+    }
+    return false;
+}
+
 // Each operator once, with where it is first refused.
 static Text list_refusals(const Reader *reader, bool with_details) {
     Text text = text_create(reader->arena);
     Map listed = {0};
+    bool has_cause = false;
+    FOR_EACH (refusal, reader->refusals)
+        has_cause |= !is_mark(refusal);
     FOR_EACH (refusal, reader->refusals) {
         const Origin *origin = refusal->origin;
+        if (has_cause && is_mark(refusal))
+            continue;
         void **seen = map_intern(reader->arena, &listed, origin->name, strlen(origin->name) + 1);
         if (*seen)
             continue;
@@ -69,6 +90,9 @@ const bool *reader_finish(Reader *reader) {
     reader_unsupported(
         reader,
         "Braze cannot compile these operators. In Python, braze.package has PyTorch decompose those "
-        "that it can:%s",
+        "that it can%s:%s",
+        lacks_custom_operator(reader) ? ". To supply one of your own as a C function, name it in "
+                                        "`operators` or --operator"
+                                      : "",
         (list.length < ROOM_FOR_LIST ? list : list_refusals(reader, false)).data);
 }

@@ -5,23 +5,20 @@
 
 enum { MAX_REGION_DEPTH = 32 };
 
-// NULL unless that input is a graph.
-static json_t *graph_at(const Reader *reader, json_t *inputs, int position) {
+json_t *region_graph(const Reader *reader, json_t *inputs, int position) {
     json_t *graph =
         json_object_get(json_object_get(json_array_get(inputs, (size_t)position), "arg"), "as_graph");
     return graph ? field_object(reader, graph, "graph") : NULL;
 }
 
-// The positional inputs from `first` on.
-static Value operands_from(Arena *arena, const Step *step, int first) {
+Value region_operands(Arena *arena, const Step *step, int first) {
     Value list = {.kind = VALUE_LIST};
     for (int i = first; i < step->inputs.count && !*step->inputs.items[i].name; i++)
         value_flatten(arena, step->inputs.items[i].value, &list);
     return list;
 }
 
-// `inner` is the outer scope with what the region changes.
-static Value run_region(Scope inner, json_t *graph, const Value *operands) {
+Value region_run(Scope inner, json_t *graph, const Value *operands) {
     Reader *reader = inner.reader;
     const char *source = reader->source;
     if (!graph)
@@ -47,7 +44,7 @@ static Value run_branch(const Scope *scope, json_t *graph, const Value *operands
     }
     inner.condition = taken.handle;
     aten_set_condition(reader->graph, inner.condition);
-    Value results = run_region(inner, graph, operands);
+    Value results = region_run(inner, graph, operands);
     aten_set_condition(reader->graph, scope->condition);
     return results;
 }
@@ -69,16 +66,16 @@ static Value choose(Reader *reader, Value truth, Value yes, Value no) {
     return both_none ? yes : (Value){.kind = VALUE_MISSING};
 }
 
-// Both branches are computed, but only the one that is taken can fail or write.
+// Without jumps both branches are computed, but only the one that is taken can fail or write.
 static void read_cond(Scope *scope, const Step *step, json_t *inputs) {
     Reader *reader = scope->reader;
-    json_t *branches[] = {graph_at(reader, inputs, 1), graph_at(reader, inputs, 2)};
+    json_t *branches[] = {region_graph(reader, inputs, 1), region_graph(reader, inputs, 2)};
     if (!branches[0] || !branches[1])
         reader_damaged(reader, "a cond lacks a branch");
-    Value operands = operands_from(reader->arena, step, 3), predicate = step->inputs.items[0].value;
+    Value operands = region_operands(reader->arena, step, 3), predicate = step->inputs.items[0].value;
     Expr *known = value_size(reader, &predicate);
     if (predicate.kind == VALUE_MISSING || (known && known->op == OP_CONSTANT)) {
-        Value results = run_region(*scope, branches[known && !known->integer], &operands);
+        Value results = region_run(*scope, branches[known && !known->integer], &operands);
         scope_bind(scope, step->outputs, known ? &results : NULL);
         return;
     }
@@ -121,12 +118,12 @@ bool region_step(Scope *scope, const Step *step, json_t *inputs) {
     for (int i = 0; i < COUNT_OF(wrappers); i++) {
         if (strcmp(step->target, wrappers[i].target) != 0)
             continue;
-        json_t *graph = graph_at(reader, inputs, wrappers[i].graph);
-        Value operands = operands_from(reader->arena, step, wrappers[i].first_operand);
+        json_t *graph = region_graph(reader, inputs, wrappers[i].graph);
+        Value operands = region_operands(reader->arena, step, wrappers[i].first_operand);
         Scope inner = *scope;
         // Results' dtypes tell what was cast, so a region for another device must not switch this off.
         inner.autocasts |= i == 0 && graph && step->inputs.items[AUTOCAST_ENABLED].value.literal.integer;
-        Value results = run_region(inner, graph, &operands);
+        Value results = region_run(inner, graph, &operands);
         scope_bind(scope, step->outputs, &results);
         return true;
     }

@@ -1,4 +1,6 @@
 // Reads a program from its inputs to its outputs.
+#include "aten/supplied.h"
+#include "base/target.h"
 #include "pt2/reader.h"
 
 #include <string.h>
@@ -117,15 +119,38 @@ static const Value *mutated_input(const Scope *scope, const char *kind, json_t *
     return input;
 }
 
+// A number that the program computes leaves it in a 0-d tensor. NULL for anything else.
+static const Layout *number_layout(Reader *reader, const Value *value) {
+    if (value->kind == VALUE_SIZE && value->size->uses & USES_LATE_SYMBOL)
+        return layout_scalar(reader, value->is_truth ? DTYPE_BOOL : DTYPE_I64);
+    return value->kind == VALUE_NUMBER && reader->has_flow ? value->layout : NULL;
+}
+
+static MethodPort port_of_result(Reader *reader, const Value *result, int32_t slot) {
+    Dtype dtype = result->layout->dtype;
+    braze_graph_output(reader->graph, result->handle);
+    if (result->kind == VALUE_TENSOR)
+        return port_of_tensor(reader, result->layout, slot);
+    return (MethodPort){.kind = dtype == DTYPE_BOOL  ? BRAZE_ITEM_BOOL
+                                : dtype == DTYPE_F64 ? BRAZE_ITEM_REAL
+                                                     : BRAZE_ITEM_INTEGER,
+                        .slot = slot,
+                        .formula = NO_FORMULA};
+}
+
 static void read_outputs(Scope *scope, json_t *specs, Value *results, const LeafNames *names) {
     Reader *reader = scope->reader;
     if ((size_t)results->items.count != json_array_size(specs))
         reader_damaged(reader, "its graph has %d outputs, and its signature %zu", results->items.count,
                        json_array_size(specs));
     // Copies cost nothing, and keep each value as it is while the mutations are applied.
-    FOR_EACH (result, results->items)
-        if (result->layout)
-            *result = reader_cast(reader, *result, result->layout->dtype);
+    FOR_EACH (result, results->items) {
+        const Layout *number = number_layout(reader, result), *layout = number ? number : result->layout;
+        if (layout)
+            *result = reader_cast(reader, *result, layout->dtype);
+        if (number)
+            result->kind = VALUE_NUMBER;
+    }
     int32_t slot = 0;
     for (int i = 0; i < results->items.count; i++) {
         json_t *spec;
@@ -140,16 +165,22 @@ static void read_outputs(Scope *scope, json_t *specs, Value *results, const Leaf
             reader_unsupported(reader, "it has an output of the kind %s; Braze packages forward passes",
                                kind);
         const char *name = next_name(reader, names, &reader->method->outputs);
-        if (result->layout)
-            braze_graph_output(reader->graph, result->handle);
-        MethodPort port = result->layout ? port_of_tensor(reader, result->layout, slot++)
-                                         : port_of_other(reader, result, name);
+        MethodPort port =
+            result->layout ? port_of_result(reader, result, slot++) : port_of_other(reader, result, name);
         port.name = name;
         PUSH(reader->arena, reader->method->outputs, port);
     }
 }
 
 // ---- the whole ----
+
+static bool is_for_cpu_alone(const Reader *reader) {
+    const Pt2Options *options = reader->options;
+    for (int i = 0; options->targets && i < options->target_count; i++)
+        if (target_names_gpu(options->targets[i]))
+            return false;
+    return options->target_count > 0 || !reader->method->exported_on_gpu;
+}
 
 // Returns, for each of the graph's inputs, whether it is written.
 static const bool *read_program(Reader *reader) {
@@ -160,6 +191,8 @@ static const bool *read_program(Reader *reader) {
     reader->pool = NEW(reader->arena, ExprPool);
     reader->pool->arena = reader->arena;
     aten_infer_sharing(reader->graph);
+    for (const char *const *schema = reader->options->operators; schema && *schema; schema++)
+        supplied_declare(reader->graph, *schema, reader->arena);
 
     LeafNames inputs = {0}, outputs = {0};
     tree_read_specs(reader, &inputs, &outputs);
@@ -167,6 +200,7 @@ static const bool *read_program(Reader *reader) {
     read_inputs(&scope, specs, &inputs);
     size_add_conditions(reader);
     weights_read(&scope, specs);
+    reader->has_flow &= is_for_cpu_alone(reader);
     Value results = scope_run(&scope);
     reader->source = NULL;
     read_outputs(&scope, field_array(reader, signature, "output_specs"), &results, &outputs);
@@ -192,15 +226,43 @@ static const bool *find_merged(const Reader *reader, const bool *written) {
     return any ? merged : NULL;
 }
 
-void pt2_read(ZipFile *zip, const char *program, Method *method, braze_graph *graph) {
-    Reader start = {.arena = zip->arena, .zip = zip, .name = program, .method = method, .graph = graph};
-    archive_read_program(&start);
-    Reader first = start;
-    start.merged = find_merged(&first, read_program(&first));
-    if (!start.merged)
+typedef struct Attempt {
+    Reader start;
+    Reader reader;
+} Attempt;
+
+static const bool *read_afresh(Attempt *attempt) {
+    Reader *start = &attempt->start;
+    aten_reset(start->graph);
+    *start->method = (Method){.name = start->method->name};
+    attempt->reader = *start;
+    return read_program(&attempt->reader);
+}
+
+static void attempt_reading(void *context) {
+    Attempt *attempt = context;
+    // Only lowering can tell what is written, so a rare program is read twice.
+    attempt->start.merged = find_merged(&attempt->reader, read_afresh(attempt));
+    if (attempt->start.merged)
+        read_afresh(attempt);
+}
+
+void pt2_read(ZipFile *zip, const char *program, const Pt2Options *options, Method *method,
+              braze_graph *graph) {
+    Attempt attempt = {.start = {.arena = zip->arena,
+                                 .zip = zip,
+                                 .name = program,
+                                 .method = method,
+                                 .graph = graph,
+                                 .options = options,
+                                 .has_flow = true}};
+    archive_read_program(&attempt.start);
+    braze_status status, second;
+    if (arena_try(zip->arena, &status, attempt_reading, &attempt) == BRAZE_OK)
         return;
-    // Only lowering can tell what is written, so this rare program is read twice.
-    aten_reset(graph);
-    *method = (Method){.name = method->name};
-    read_program(&start);
+    // A branch can write to a tensor from outside it only if both branches are computed.
+    attempt.start.has_flow = false;
+    if (status.code != BRAZE_UNSUPPORTED || !attempt.reader.has_cond ||
+        arena_try(zip->arena, &second, attempt_reading, &attempt) != BRAZE_OK)
+        arena_rethrow(zip->arena, &status);
 }

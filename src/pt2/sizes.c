@@ -91,7 +91,9 @@ Expr *size_read(Reader *reader, json_t *size) {
         return expr_index(reader->pool,
                           json_is_boolean(value) ? json_is_true(value) : field_integer(reader, size, kind));
     const char *text = field_string(reader, value, "expr_str");
-    void *known = map_find(&reader->parsed, text, strlen(text));
+    // See late_read.
+    void *known = map_find(&reader->symbols, text, strlen(text));
+    known = known ? known : map_find(&reader->parsed, text, strlen(text));
     if (!known) {
         Expr *parsed = expression_parse(reader, text, false);
         known = *map_intern(reader->arena, &reader->parsed, text, strlen(text)) =
@@ -147,7 +149,7 @@ braze_size size_handle(Reader *reader, Expr *size) {
 }
 
 int32_t size_formula(Reader *reader, Expr *size) {
-    return emit(reader, false, size);
+    return size->uses & USES_LATE_SYMBOL ? NO_FORMULA : emit(reader, false, size);
 }
 
 // ---- conditions ----

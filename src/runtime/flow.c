@@ -1,6 +1,6 @@
 // Runs a program that has branches, loops or sizes that it reads from data. A step may then run any number of
 // times, so a buffer gets its memory when a step needs it, and loses it when the run passes its last step.
-#include "runtime/execution.h"
+#include "runtime/operators.h"
 #include "runtime/profile/watch.h"
 #include "runtime/stream/streamer.h"
 
@@ -108,8 +108,9 @@ static braze_code copy(Flow *flow, int32_t to, int32_t from) {
 }
 
 // Its operands have been located. `*next` is the following step, unless it sets another.
-static braze_code perform(Flow *flow, const ProgramStep *step, int *next) {
+static braze_code perform(Flow *flow, int index, int *next) {
     Execution *execution = flow->execution;
+    const ProgramStep *step = &flow->program->steps.items[index];
     const int32_t *writes = flow->program->words.items + step->writes.first,
                   *reads = writes + step->writes.count;
     braze_code code = BRAZE_OK;
@@ -121,23 +122,15 @@ static braze_code perform(Flow *flow, const ProgramStep *step, int *next) {
     case STEP_BRANCH:
         *next = *execution->addresses[*reads] ? *next : step->number;
         return BRAZE_OK;
+    case STEP_OPERATOR:
+        code = locate_all(flow, step->writes);
+        return code == BRAZE_OK ? operator_call(execution, index) : code;
     default:
         for (int i = 0; code == BRAZE_OK && i < step->writes.count; i++)
             code = (step->kind == STEP_APPEND ? append : copy)(flow, writes[i], reads[i]);
         *next = step->number;
         return code;
     }
-}
-
-// Streamed weights arrive in the order of the steps, so the feeders also hear of those that are skipped.
-static braze_code tell_feeders(const Execution *execution, int step, int next) {
-    braze_code code = feeders_after(execution, step);
-    for (int skipped = step + 1; code == BRAZE_OK && skipped < next; skipped++) {
-        code = feeders_before(execution, skipped);
-        if (code == BRAZE_OK)
-            code = feeders_after(execution, skipped);
-    }
-    return code;
 }
 
 static braze_code run_own_step(Flow *flow, int index, int *next) {
@@ -150,10 +143,12 @@ static braze_code run_own_step(Flow *flow, int index, int *next) {
         return code;
     if (execution->watch)
         watch_step_begins(execution, index);
-    code = perform(flow, step, next);
+    code = perform(flow, index, next);
     if (execution->watch)
         watch_step_ends(execution, index);
-    return code == BRAZE_OK && execution->is_streaming ? tell_feeders(execution, index, *next) : code;
+    if (code == BRAZE_OK && execution->is_streaming)
+        code = feeders_after(execution, index);
+    return code == BRAZE_OK && execution->is_streaming ? feeders_jump(execution, index, *next) : code;
 }
 
 static braze_code run_extern(Flow *flow, int index) {

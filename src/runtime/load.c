@@ -1,6 +1,6 @@
 #include "base/forks.h"
 #include "base/target.h"
-#include "runtime/execution.h"
+#include "runtime/operators.h"
 
 #include <stdlib.h>
 
@@ -29,6 +29,8 @@ static void load(void *context) {
     }
     loaded->device = program->header.target == TARGET_CUDA ? &cuda_device : &cpu_device;
     loaded->has_flow = program_has_flow(program);
+    if (loaded->has_flow)
+        operators_find(loaded);
     loaded->device->load(loaded);
     if (program->header.symbol_count == 0) {
         loaded->sizes = NEW_ARRAY(arena, int64_t, program->sizes.count);

@@ -15,6 +15,8 @@ struct braze_program {
     const Device *device;
     // See program_has_flow.
     bool has_flow;
+    // By step, if it has flow: the registered operator that it calls.
+    braze_operator *operators;
     // Kernels by number that stand in for the objects, or NULL.
     void (*const *linked)(void);
     // What the device made of the objects and steps.

@@ -155,7 +155,7 @@ braze_code method_keep_borrowed(braze_method *method, braze_status *status);
 // Runs under arena_try.
 SymbolSource *find_symbol_sources(Arena *arena, const Method *method);
 static inline bool port_is_fixed(const MethodPort *port) {
-    return port->kind != BRAZE_ITEM_TENSOR && port->formula == NO_FORMULA;
+    return port->kind != BRAZE_ITEM_TENSOR && port->formula == NO_FORMULA && port->slot == NO_SLOT;
 }
 
 // A call's inputs by port, with NULL for a fixed one that was left out, and what follows from them.

@@ -3,6 +3,7 @@
 #include "runtime/model/call.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // Memory on the host follows it.
 typedef struct Owner {
@@ -138,6 +139,18 @@ static braze_code deliver_tensor(const Call *call, const braze_item *result, bra
                             : code;
 }
 
+static braze_code deliver_number(const Call *call, const braze_item *result, braze_item *output) {
+    braze_dtype dtype = output->kind == BRAZE_ITEM_BOOL   ? BRAZE_BOOL
+                        : output->kind == BRAZE_ITEM_REAL ? BRAZE_FLOAT64
+                                                          : BRAZE_INT64;
+    if (result->on_gpu || result->tensor.rank || result->tensor.dtype != dtype)
+        return status_set(call->status, BRAZE_INVALID_ARGUMENT,
+                          "the package is damaged: an output is not the number that it should be");
+    memcpy(dtype == BRAZE_FLOAT64 ? (void *)&output->real : (void *)&output->integer, result->tensor.data,
+           (size_t)braze_dtype_bytes(dtype));
+    return BRAZE_OK;
+}
+
 braze_code call_deliver(const Call *call, braze_item *outputs) {
     const MethodPorts *ports = &call->method->signature->outputs;
     braze_code code = BRAZE_OK;
@@ -147,6 +160,8 @@ braze_code call_deliver(const Call *call, braze_item *outputs) {
             code = deliver_tensor(call, &call->results[port->slot], &outputs[i]);
         else
             method_port_item(port, call->arguments.values, &outputs[i]);
+        if (port->kind != BRAZE_ITEM_TENSOR && port->slot != NO_SLOT)
+            code = deliver_number(call, &call->results[port->slot], &outputs[i]);
     }
     return code;
 }

@@ -234,16 +234,20 @@ static void point_to_cargo(const Streamer *streamer, char **addresses, bool on_d
     }
 }
 
+static braze_code open_slot(Streamer *streamer, const Slot *slot, braze_status *status) {
+    for (int i = 0; i < slot->loads.count; i++)
+        streamer->hold.cargoes.items[streamer->plan.loads.items[slot->loads.first + i].weight]->place =
+            streamer->transfers[slot->loads.first + i].to;
+    return streamer->carrier->await(streamer->carrier, streamer->first_live, status);
+}
+
 static braze_code enter_visit(Streamer *streamer, const Execution *execution) {
     int32_t stop;
     const Slot *slot = slot_at(streamer, &stop);
-    bool opens = slot && slot->first_stop == stop;
-    for (int i = 0; opens && i < slot->loads.count; i++)
-        streamer->hold.cargoes.items[streamer->plan.loads.items[slot->loads.first + i].weight]->place =
-            streamer->transfers[slot->loads.first + i].to;
+    braze_code code =
+        slot && slot->first_stop == stop ? open_slot(streamer, slot, execution->status) : BRAZE_OK;
     point_to_cargo(streamer, execution->addresses, true);
-    return opens ? streamer->carrier->await(streamer->carrier, streamer->first_live, execution->status)
-                 : BRAZE_OK;
+    return code;
 }
 
 static braze_code leave_visit(Streamer *streamer, const Execution *execution) {
@@ -276,4 +280,36 @@ braze_code feeders_before(const Execution *execution, int step) {
 
 braze_code feeders_after(const Execution *execution, int step) {
     return for_each_visitor(execution, step, leave_visit);
+}
+
+// Slots that have been left since `step` are sent again.
+static braze_code rewind_to(Streamer *streamer, int step, braze_status *status) {
+    const Reading *reading = streamer->reading;
+    const Slot *slots = streamer->plan.slots.items + reading->slots.first;
+    while (streamer->visit && reading->visits.items[streamer->visit - 1].step >= step)
+        streamer->visit--;
+    int32_t stop = reading->first_stop + streamer->visit, latest = streamer->slot;
+    while (streamer->slot && slots[streamer->slot - 1].last_stop >= stop)
+        streamer->slot--;
+    if (streamer->slot == latest)
+        return BRAZE_OK;
+    braze_code code = drop_tickets(streamer, status);
+    streamer->next_to_send = (Cursor){reading, streamer->slot};
+    if (code == BRAZE_OK)
+        code = send_ahead(streamer, status);
+    const Slot *slot = &slots[streamer->slot];
+    return code == BRAZE_OK && slot->first_stop < stop ? open_slot(streamer, slot, status) : code;
+}
+
+braze_code feeders_jump(const Execution *execution, int step, int next) {
+    braze_code code = BRAZE_OK;
+    for (int skipped = step + 1; code == BRAZE_OK && skipped < next; skipped++) {
+        code = feeders_before(execution, skipped);
+        if (code == BRAZE_OK)
+            code = feeders_after(execution, skipped);
+    }
+    for (int i = 0; code == BRAZE_OK && next <= step && i < execution->feeder_count; i++)
+        if (execution->feeders[i].is_held)
+            code = rewind_to(execution->feeders[i].streamer, next, execution->status);
+    return code;
 }

@@ -44,5 +44,7 @@ void feeders_end(const Execution *execution);
 // If `is_streaming`, these surround each step but externs. The first sets the addresses of its weights.
 braze_code feeders_before(const Execution *execution, int step);
 braze_code feeders_after(const Execution *execution, int step);
+// Follows that, where the run may go on at another step than the following one.
+braze_code feeders_jump(const Execution *execution, int step, int next);
 
 #endif
