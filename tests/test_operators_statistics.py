@@ -75,3 +75,11 @@ def test_multinomial_follows_the_weights():
             [0.1, 0, 0.6, 0.3], abs=0.03
         )
     assert (distinct.sort().values == torch.tensor([0, 2, 3])).all()
+
+
+@pytest.mark.cpu_only
+def test_sizes_from_data_that_are_easily_lost():
+    def select(x):
+        return x.unique_consecutive(dim=-1).contiguous(), x[0, 0].nonzero()
+
+    check(select, torch.tensor([[1, 1, 2], [3, 3, 3]]))

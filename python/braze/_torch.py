@@ -173,9 +173,22 @@ def mutated_positions(module: GraphModule) -> set[int]:
 _NEVER_DECOMPOSED = ("aten.upsample_", "aten._upsample_", "aten._scaled_dot_product_")
 
 
+def _unique_along_positive_dim(
+    x: torch.Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """For a negative dimension, PyTorch traces a result of the wrong rank."""
+    if dim is None or dim >= 0:
+        return NotImplemented
+    return torch.ops.aten.unique_consecutive.default(x, return_inverse, return_counts, dim + x.dim())
+
+
 def core_decompositions(is_native: Callable[[str], bool]) -> dict[Any, Callable[..., Any]]:
-    # Some derivatives make a tensor of zeros that has no memory, and which only PyTorch could read.
-    return {torch.ops.aten._efficientzerotensor.default: torch.ops.aten.zeros.default} | {
+    own: dict[Any, Callable[..., Any]] = {
+        # Some derivatives make a tensor of zeros that has no memory, and which only PyTorch could read.
+        torch.ops.aten._efficientzerotensor.default: torch.ops.aten.zeros.default,
+        torch.ops.aten.unique_consecutive.default: _unique_along_positive_dim,
+    }
+    return own | {
         operator: decomposition
         for operator, decomposition in _core_aten_decompositions_post_autograd().items()
         if not is_native(str(operator)) and not str(operator).startswith(_NEVER_DECOMPOSED)

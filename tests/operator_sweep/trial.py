@@ -5,12 +5,14 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import sympy
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 import braze
-from braze._accuracy import first_difference
+from braze._accuracy import first_difference, named_leaves
 from braze._errors import UnsupportedError
 from braze._package import Source, write_package
 from operator_sweep.samples import LeftOut, caller, choose_cases, run
@@ -119,13 +121,25 @@ def _run_in_braze(name, cases, settings):
     ]
 
 
+def _with_sizes(fake, sizes):
+    """A tensor that is laid out as the fake one is at these sizes, some of which depend on data."""
+    if fake.dim() != len(sizes):  # unique_consecutive along a negative dimension, which Braze traces anew
+        return torch.empty(sizes)
+    known = {sympy.sympify(str(symbol)): size for symbol, size in zip(fake.shape, sizes, strict=True)}
+    strides = [int(sympy.sympify(str(stride)).subs(known)) for stride in fake.stride()]
+    return torch.empty_strided(sizes, strides)
+
+
 def _traced_layouts(case):
-    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+    with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True) as mode:
         arguments = pytree.tree_map_only(torch.Tensor, mode.from_tensor, case.arguments)
-        try:
-            return str(layouts(caller(case.name)([arguments])[0], arguments))
-        except RuntimeError:
-            return None
+        [output] = caller(case.name)([arguments])
+    tensors = [
+        x if isinstance(x.numel(), int) else _with_sizes(x, case.expected[name].shape)
+        for name, x in named_leaves("output", output)
+        if isinstance(x, torch.Tensor)
+    ]
+    return str(layouts(tensors, arguments))
 
 
 def _compare(outcome, case, results, settings):
