@@ -15,7 +15,8 @@ speed drifts treats them alike.
 Engines: eager; onnxruntime; openvino; inductor; inductor_graphs (CUDA graphs);
 inductor_tuned (max-autotune); dynamo_only (capture and no compiler: the floor
 for `first`); braze; or any other torch.compile backend. For inference,
-Inductor and braze both run with frozen weights.
+Inductor and braze both run with frozen weights. onnxruntime and openvino each
+need the package of that name, and onnxscript.
 
 A torch.compile engine takes suffixes, as in braze+live+dynamic:
 

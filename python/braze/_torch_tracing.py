@@ -67,7 +67,7 @@ class Trace:
 
 # Dynamo's graph
 
-_ENTER_AUTOCAST, _EXIT_AUTOCAST = torch.amp._enter_autocast, torch.amp._exit_autocast  # type: ignore[attr-defined]
+_ENTER_AUTOCAST, _EXIT_AUTOCAST = (vars(torch.amp)[name] for name in ("_enter_autocast", "_exit_autocast"))
 _SET_GRAD = torch._C._set_grad_enabled
 # All that the functions of these modules do is compute, through the dispatcher or on numbers.
 _PURE_MODULES = {
@@ -182,8 +182,8 @@ def _run(module: GraphModule, fakes: Sequence[Any], recorder: Recorder) -> Seque
                 torch.set_autocast_cache_enabled(False)
             elif target is _EXIT_AUTOCAST:
                 regions.remove(args[0])
-    outputs: Sequence[Any] = map_arg(module.graph.output_node().args[0], values.__getitem__)
-    return outputs
+    outputs: Any = module.graph.output_node().args[0]
+    return list(map_arg(outputs, values.__getitem__))
 
 
 def _check_memory(graph: Graph, fakes: Sequence[Any], outputs: Sequence[Any], written: set[int]) -> None:
@@ -203,7 +203,7 @@ def _check_memory(graph: Graph, fakes: Sequence[Any], outputs: Sequence[Any], wr
 
 def trace(module: GraphModule, inputs: Sequence[Any], decompositions: Decompositions) -> Trace:
     """Raises NeedsAutograd, and then has changed nothing that AOTAutograd would see."""
-    context = TracingContext.try_get()
+    context: Any = TracingContext.try_get()
     if (
         context is None
         or type(context.fake_mode) is not FakeTensorMode
