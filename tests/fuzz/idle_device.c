@@ -5,6 +5,10 @@
 #include "runtime/execution.h"
 #include "runtime/profile/ceilings.h"
 
+// No kernel ever ends a loop, so a run is cut short.
+enum { MOST_STRETCHES = 64 };
+static int stretches;
+
 static void load(braze_program *loaded) {
     loaded->code = loaded;
 }
@@ -15,6 +19,7 @@ static void unload(braze_program *loaded) {
 
 static braze_code begin(Execution *execution) {
     const Plan *plan = &execution->plan;
+    stretches = 0;
     if (execution->is_preparing && !block_reserve(&execution->prepared->block, plan->prepared_bytes))
         return execution_out_of_memory(execution, plan->prepared_bytes);
     execution->scratch = block_reserve(&execution->workspace->scratch, plan->scratch_bytes);
@@ -24,6 +29,8 @@ static braze_code begin(Execution *execution) {
 // How much of the host's memory a kernel uses is up to its code, so only the planned memory is touched.
 static braze_code run(Execution *execution, int first, int last) {
     const Program *program = execution->program;
+    if (++stretches > MOST_STRETCHES)
+        return status_set(execution->status, BRAZE_UNSUPPORTED, "the run is too long");
     for (int i = first; i < last; i++) {
         Span words = step_buffers(&program->steps.items[i]);
         for (int word = words.first; word < words.first + words.count; word++) {

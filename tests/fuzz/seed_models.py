@@ -69,6 +69,9 @@ OPERATORS = {
     "products": lambda x, _: torch.einsum("abij,abkj->aik", x, x).baddbmm(x[0], x[1], beta=2),
     "joins": lambda x, _: torch.stack(x.chunk(2, 2), 1).narrow(2, 1, 1).squeeze(2).repeat_interleave(2, 1),
     "ranges": lambda x, _: (torch.linspace(0, 1, 4) + torch.eye(4) + x.clamp(0, 1).pow(3)).sort(0),
+    "masks": lambda x, ids: (x[x > 0].sum(), torch.nonzero(ids), ids.sum().item()),
+    "branches": lambda x, _: torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * 2, (x,)),
+    "loops": lambda x, ids: torch.while_loop(lambda n, _: n < 3, lambda n, x: (n + 1, x * 2), (ids.sum(), x)),
 }
 
 
@@ -120,7 +123,7 @@ def exported(names=None):
 def compile_all():
     for model, args, kwargs, varying in cases().values():
         torch.compiler.reset()
-        torch.compile(model, backend="braze", dynamic=bool(varying))(*args, **kwargs)
+        torch.compile(model, backend="braze", fullgraph=True, dynamic=bool(varying))(*args, **kwargs)
 
     def training(x):
         x = functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)

@@ -77,7 +77,7 @@ def seed_brz(folder):
 
     import braze
 
-    programs = dict(seed_models.exported(["layers", "state", "ports", "sizes"]))
+    programs = dict(seed_models.exported(["layers", "state", "ports", "sizes", "masks", "branches", "loops"]))
     for name, program in programs.items():
         braze.package(program, folder / f"{name}.brz", metadata={"title": name})
     braze.package({"first": programs["state"], "second": programs["state"]}, folder / "methods.brz")
