@@ -21,14 +21,14 @@ _WAYS = {
 }
 
 
-def every_way(quick=None):
-    """All ways but that one are marked slow."""
+def every_way(quick=None, without=None):
+    """All ways but the quick one are marked slow."""
 
     def marks(name):
         return [pytest.mark.slow] * (name != quick) + [pytest.mark.cpu_only] * (name == "exported")
 
     return pytest.mark.parametrize(
-        "check", [pytest.param(x, id=name, marks=marks(name)) for name, x in _WAYS.items()]
+        "check", [pytest.param(x, id=name, marks=marks(name)) for name, x in _WAYS.items() if name != without]
     )
 
 

@@ -8,7 +8,7 @@ from layers import every_way, leaf
 from support import check as check_compiled
 
 HAS_LANCZOS = hasattr(torch.ops.aten, "_upsample_lanczos2d_aa")
-FILTERS = ["bilinear", "bicubic"] + ["lanczos"] * HAS_LANCZOS
+FILTERS = ["bicubic", "bilinear"] + ["lanczos"] * HAS_LANCZOS
 
 
 @pytest.mark.cpu_only
@@ -22,7 +22,10 @@ def test_resizing(check):
             F.interpolate(x, scale_factor=(1.125, 0.625), mode="bilinear"),
             F.interpolate(x[None], size=(2, 7, 3), mode="trilinear", align_corners=True),
             F.interpolate(x, scale_factor=(1.125, 1.5), mode="bicubic"),
-            [F.interpolate(x, scale_factor=(1.125, 0.375), mode=mode, antialias=True) for mode in FILTERS],
+            [
+                F.interpolate(x, scale_factor=(1.125, 0.375), mode=mode, antialias=True)
+                for mode in FILTERS[1:]
+            ],
         )
 
     check(fn, leaf(2, 3, 5, 11))
@@ -82,12 +85,22 @@ def test_padding_and_folding(check):
 @every_way("exported")
 def test_fractional_pooling_and_unpooling(check):
     def fn(x, samples):
-        planes = samples[..., :2].contiguous()
         return (
-            F.fractional_max_pool2d(x[:, :, 0], (2, 3), (4, 5), return_indices=True, _random_samples=planes),
-            F.fractional_max_pool3d(x, 2, (2, 3, 1), return_indices=True, _random_samples=samples),
+            F.fractional_max_pool2d(x[:, :, 0], (2, 3), (4, 5), return_indices=True, _random_samples=samples),
             F.max_unpool2d(*F.max_pool2d(x[0], 2, return_indices=True), 2, output_size=(7, 9)),
             F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2, output_size=(4, 7, 9)),
+        )
+
+    check(fn, leaf(2, 3, 4, 7, 9), torch.rand(2, 3, 2))
+
+
+@pytest.mark.cpu_only
+@every_way(without="dynamic")
+def test_gradients_that_pytorch_traces_only_at_fixed_sizes(check):
+    def fn(x, samples):
+        return (
+            F.interpolate(x[0], scale_factor=(1.125, 0.375), mode="bicubic", antialias=True),
+            F.fractional_max_pool3d(x, 2, (2, 3, 1), return_indices=True, _random_samples=samples),
         )
 
     check(fn, leaf(2, 3, 4, 7, 9), torch.rand(2, 3, 3))

@@ -1,5 +1,7 @@
 """Losses, distances and bags of embeddings: under torch.compile with gradients, and exported whole."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -97,5 +99,7 @@ def test_bad_values_are_errors():
     table, tokens = sample(4, 2), torch.tensor([0, 1, 2])
     assert_fails("between 0 and 1", F.binary_cross_entropy, torch.tensor([0.5, 1.5]), torch.ones(2))
     assert_fails("out of range", F.embedding_bag, tokens + 2, table, torch.tensor([0, 2]))
+    means = functools.partial(F.embedding_bag, include_last_offset=True)
+    assert_fails("the last offset", means, tokens, table, torch.tensor([0, 2]))
     assert_fails("offsets must rise", F.embedding_bag, tokens, table, torch.tensor([0, 4]))
     assert_fails("out of range", lambda x, places: F.max_unpool1d(x, places, 2), table, torch.full((4, 2), 4))

@@ -47,7 +47,9 @@ def wrapped(module):
 @pytest.mark.parametrize(
     "name", [name if name == "gru" else pytest.param(name, marks=slow) for name in STACKS]
 )
-def test_stacks(check, name):
+def test_stacks(check, name, request):
+    if name == "projected" and "exported" in request.node.name and torch.__version__ < "2.16":
+        pytest.skip("older releases export its last state with the wrong rank, which Braze refuses")
     stack = STACKS[name]()
     runs, batch = stack.num_layers * (1 + stack.bidirectional), 4 if stack.batch_first else 3
     state = leaf(runs, batch, stack.proj_size or 5)

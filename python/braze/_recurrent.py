@@ -99,13 +99,18 @@ def _stack(
 ) -> Any:
     has_biases, layers, dropout, train, bidirectional, batch_first = settings
     first = list(hx) if cell == _LSTM else [hx]
-    is_usual = (
-        (x.is_cpu or x.is_cuda) and x.is_floating_point() and not torch.is_autocast_enabled(x.device.type)
-    )
-    if not (is_usual and _has_bound(x.shape[batch_first])):
+    each = len(params) // len(first[0])
+    autocasts = torch.is_autocast_enabled(x.device.type)
+    if autocasts and x.is_cpu and cell == _LSTM and each % 2 == 0 and x.dtype != torch.float64:
+        # Eager hands this one to oneDNN, with every operand cast.
+        dtype, autocasts = torch.get_autocast_dtype("cpu"), False
+        x, first, params = x.to(dtype), [h.to(dtype) for h in first], [p.to(dtype) for p in params]
+    is_usual = (x.is_cpu or x.is_cuda) and x.is_floating_point() and not autocasts
+    # A longer run falls back: to PyTorch's faster operator unless a gradient is needed, which that lacks.
+    if not (is_usual and (_has_bound(x.shape[batch_first]) or torch.is_grad_enabled())):
         return decomposition(x, hx, params, *settings)
     x = x.transpose(0, 1) if batch_first else x
-    each, last = len(params) // len(first[0]), []
+    last: list[list[Tensor]] = []
     for layer in range(layers):
         x = torch.dropout(x, dropout, True) if layer and train and dropout else x
         outputs = []

@@ -233,14 +233,30 @@ def _traced_as(overload: Any, decomposition: Callable[..., Any] | None) -> Itera
         install(original)
 
 
+def _multilabel_margin(x: torch.Tensor, target: torch.Tensor, reduction: int) -> Any:
+    """The decomposition in torch 2.11 counts the padding after a sample's labels."""
+    scores, labels = torch.atleast_2d(x, target)
+    counts = labels.cummin(1).values >= 0
+    named = (counts[:, :, None] & (labels[:, :, None] == torch.arange(scores.shape[1], device=x.device))).any(
+        1
+    )
+    margins = (1 - scores.gather(1, labels * counts)[:, :, None] + scores[:, None]).relu()
+    losses = torch.where(counts[:, :, None] & ~named[:, None], margins, 0).sum((1, 2)) / scores.shape[1]
+    reduced = [losses.reshape(x.shape[:-1]), losses.mean(), losses.sum()][reduction]
+    return reduced, named.to(x.dtype).reshape(target.shape)
+
+
 @contextlib.contextmanager
 def whole_layers() -> Iterator[None]:
-    """Keeps interpolation and recurrent layers from PyTorch's decompositions, which depart from eager."""
+    """Keeps these layers from PyTorch's decompositions, which depart from eager."""
     with contextlib.ExitStack() as stack:
         for name in _INTERPOLATIONS:
             packet = getattr(torch.ops.aten, name)
             stack.enter_context(_traced_as(packet.default, None))
             stack.enter_context(_traced_as(packet.vec, functools.partial(_interpolate, packet.default)))
+        stack.enter_context(
+            _traced_as(torch.ops.aten.multilabel_margin_loss_forward.default, _multilabel_margin)
+        )
         for name, trace in _recurrent.STACKS.items():
             overload = getattr(torch.ops.aten, name).input
             original = overload.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd]

@@ -296,6 +296,32 @@ static void tensor_product(Call *call) {
     call_return(call, 0, evaluate(&einsum, terms, 2, &result));
 }
 
+// Of `rank` dimensions, those that the list leaves out.
+static Labels unlisted(const Call *call, const char *list, int rank) {
+    uint32_t listed = call_dimension_set(call, list, rank);
+    Labels labels = {0};
+    for (int i = 0; i < rank; i++)
+        if (!(listed >> i & 1))
+            add_label(call, &labels, i);
+    return labels;
+}
+
+// What nn.Bilinear and its gradients come to. Each tensor lacks some of the dimensions of the product.
+static void triple_product(Call *call) {
+    static const char *const names[] = {"i1", "i2", "i3"}, *const lists[] = {"expand1", "expand2", "expand3"};
+    int rank = call_node(call, names[0])->sizes.rank + call_length(call, lists[0]);
+    call_require(call, rank <= BRAZE_MAX_RANK, "it has too many dimensions");
+    Einsum einsum = {.call = call};
+    Term terms[3];
+    for (int i = 0; i < 3; i++) {
+        terms[i].labels = unlisted(call, lists[i], rank);
+        terms[i].node = call_node_of_rank(call, names[i], terms[i].labels.count, terms[i].labels.count);
+        add_term(&einsum, &terms[i]);
+    }
+    Labels result = unlisted(call, "sumdim", rank);
+    call_return(call, 0, evaluate(&einsum, terms, 3, &result));
+}
+
 const Lowering contraction_lowerings[] = {
     {"linear", .lower = linear},
     {"matmul", .lower = matmul},
@@ -306,6 +332,7 @@ const Lowering contraction_lowerings[] = {
     {"_grouped_mm.by_rows", .element = grouped_product},
     {"einsum", .lower = einstein_sum},
     {"tensordot", .lower = tensor_product},
+    {"_trilinear", .lower = triple_product},
     {"inner", .lower = tensor_product},
     {0},
 };

@@ -194,6 +194,10 @@ static void embedding_bag(Call *call) {
     call_require(call, call->result_count == 4 && call->sizes.rank == 2, "its results are not as expected");
     int64_t mode = call_integer(call, "mode", BAG_SUM);
     Bags bags = bags_of(call, &table->sizes, call->sizes.at[0]);
+    // Eager ignores tokens past the last offset only in the kernel that needs no bag numbers.
+    if (call_flag(call, "include_last_offset", false) && !shape_is_empty(&call->results[1].sizes))
+        bags.holds = call_check(call, bags.holds, both(bags.tokens.counts, invert(bags.holds)),
+                                BRAZE_ASSERTION_FAILED, "the last offset must be the number of indices");
     Expr *x = weighted(call, &bags, widen(lookup_load(call, &bags.tokens.entry, table)));
     Node *sizes = tally(call, &bags.tokens, call->sizes.at[0], bags.bag, bags.holds);
     call_return(call, 1, bags.numbers);

@@ -38,11 +38,11 @@ Node *clock_read(const Clock *clock, Node *all) {
 }
 
 Node *clock_write(const Clock *clock, Node *all, Node *part) {
-    Dims sizes = dims_insert(&part->sizes, 0, clock->length), axes = dims_axes(&part->sizes);
+    Dims axes = dims_axes(&part->sizes);
     Loop loop = {part->sizes,         axes.rank,
                  shape_element(part), dims_insert(&axes, 0, clock->position),
                  clock->is_real,      .overwrite = true};
-    return graph_scatter(part->graph, all ? all : graph_empty(part->graph, part->dtype, &sizes), &loop);
+    return graph_scatter(part->graph, all, &loop);
 }
 
 // ---- cells ----
@@ -98,12 +98,24 @@ State recurrence_step(const Recurrence *recurrence, Node *inputs, State state) {
     return state;
 }
 
+static Node *room_for(const Call *call, const Node *model, Dtype dtype, Expr *count) {
+    Dims sizes = dims_insert(&model->sizes, 0, count);
+    return graph_empty(call->graph, dtype, &sizes);
+}
+
+State state_room(const Call *call, const State *model, Dtype dtype, Expr *count) {
+    return (State){room_for(call, model->hidden, dtype, count),
+                   model->memory ? room_for(call, model->memory, dtype, count) : NULL};
+}
+
 State recurrence_run(const Recurrence *recurrence) {
-    State state = recurrence->first, states = {0};
+    State state = recurrence->first;
+    State states =
+        state_room(recurrence->call, &state, recurrence->call->dtype, recurrence->inputs->sizes.at[0]);
     for (Clock clock = clock_start(recurrence, recurrence->reverse); clock_tick(&clock);) {
         state = recurrence_step(recurrence, clock_read(&clock, recurrence->inputs), state);
         states.hidden = clock_write(&clock, states.hidden, state.hidden);
-        if (state.memory)
+        if (states.memory)
             states.memory = clock_write(&clock, states.memory, state.memory);
     }
     return states;

@@ -25,6 +25,8 @@ typedef struct Recurrence {
     bool reverse;
 } Recurrence;
 
+// Room for `count` states like `model`.
+State state_room(const Call *call, const State *model, Dtype dtype, Expr *count);
 // `inputs` stands for one step of the recurrence's own.
 State recurrence_step(const Recurrence *recurrence, Node *inputs, State state);
 State recurrence_run(const Recurrence *recurrence);
@@ -65,7 +67,7 @@ Clock clock_start(const Recurrence *recurrence, bool reverse);
 bool clock_tick(Clock *clock);
 // The current step's part of a tensor that has one for each.
 Node *clock_read(const Clock *clock, Node *all);
-// `all` with that part set. It is NULL at the first step.
+// `all` with that part set.
 Node *clock_write(const Clock *clock, Node *all, Node *part);
 
 #endif

@@ -60,7 +60,7 @@ static Derivatives derivatives_of(const Recurrence *recurrence, State before, St
     Graph *graph = recurrence->call->graph;
     Node *recalled = compose_linear(recurrence->call, before.hidden, recurrence->weight, recurrence->bias);
     Gates gates = gates_of(recurrence->cell, recurrence->inputs, recalled);
-    Expr *const *gate = gates.at, *slopes[MAX_GATES];
+    Expr *const *gate = gates.at, *slopes[MAX_GATES] = {0};
     Derivatives result = {0};
     if (recurrence->cell == CELL_LSTM) {
         Expr *squashed = expr_unary(OP_TANH, value_of(after.memory));
@@ -130,7 +130,7 @@ static State step_back(const Recurrence *recurrence, const Derivatives *derivati
         settled(carried->hidden, add(value_of(clock_read(clock, given.hidden)), value_of(carried->hidden))),
         NULL};
     State inner = unproject(recurrence, own);
-    if (given.memory) {
+    if (carried->memory) {
         Node *sum = add_product(clock_read(clock, given.memory), inner.hidden,
                                 clock_read(clock, derivatives->by_memory));
         inner.memory = own.memory = settled(sum, add(value_of(sum), value_of(carried->memory)));
@@ -157,7 +157,7 @@ static Node *weight_gradient(const Call *call, Node *slopes, Node *inputs) {
 }
 
 static Node *zeros_like(const Call *call, Node *model) {
-    return model ? graph_map(call->graph, &model->sizes, expr_real(call->pool, call->math, 0)) : NULL;
+    return graph_map(call->graph, &model->sizes, expr_real(call->pool, call->math, 0));
 }
 
 Recurrence recurrence_gradient(const Recurrence *recurrence, State states, State slopes) {
@@ -166,12 +166,14 @@ Recurrence recurrence_gradient(const Recurrence *recurrence, State states, State
                     states.memory ? earlier(recurrence, recurrence->first.memory, states.memory) : NULL};
     Derivatives derivatives = derivatives_of(recurrence, before, states);
     Recurrence result = *recurrence;
-    result.first = (State){zeros_like(call, result.first.hidden), zeros_like(call, result.first.memory)};
-    State whole = {0};
+    result.first.hidden = zeros_like(call, result.first.hidden);
+    if (result.first.memory)
+        result.first.memory = zeros_like(call, result.first.memory);
+    State whole = state_room(call, &recurrence->first, call->math, states.hidden->sizes.at[0]);
     for (Clock clock = clock_start(recurrence, !recurrence->reverse); clock_tick(&clock);) {
         State own = step_back(recurrence, &derivatives, &clock, slopes, &result.first);
         whole.hidden = clock_write(&clock, whole.hidden, own.hidden);
-        if (own.memory)
+        if (whole.memory)
             whole.memory = clock_write(&clock, whole.memory, own.memory);
     }
 
@@ -183,7 +185,7 @@ Recurrence recurrence_gradient(const Recurrence *recurrence, State states, State
     if (result.bias)
         result.bias =
             rows_node(&columns, rows_reduce(&columns, OP_ADD, widen(rows_element(&columns, recalled))));
-    if (result.projection)
+    if (result.projection && derivatives.unprojected)
         result.projection = weight_gradient(call, whole.hidden, derivatives.unprojected);
     return result;
 }

@@ -86,6 +86,8 @@ static void stack(Call *call) {
     int directions = call_flag(call, "bidirectional", false) ? 2 : 1,
         time = call_flag(call, "batch_first", false);
     call_require(call, layers > 0 && layers <= call_length(call, "params"), "it lacks weights");
+    call_require(call, call->result_count > 1 && call->results[1].sizes.rank == 3,
+                 "this release of PyTorch traced its last state with the wrong rank");
     Node *x = shape_transpose(call_node_of_rank(call, "input", 3, 3), 0, time), *outputs[2];
     State last = given_state(call, 3);
     last.hidden = graph_empty(call->graph, call->dtype, &last.hidden->sizes);
@@ -98,7 +100,8 @@ static void stack(Call *call) {
             State states = recurrence_run(&recurrence), own = recurrence_last(&recurrence, states);
             outputs[direction] = states.hidden;
             last.hidden = with_state_of_run(last.hidden, run, own.hidden);
-            last.memory = own.memory ? with_state_of_run(last.memory, run, own.memory) : NULL;
+            if (last.memory)
+                last.memory = with_state_of_run(last.memory, run, own.memory);
         }
         x = directions == 2 ? side_by_side(outputs[0], outputs[1]) : outputs[0];
     }
@@ -146,7 +149,7 @@ static Recurrence given_recurrence(const Call *call) {
                          cell == CELL_LSTM ? call_node_of_rank(call, "memory", 2, 2) : NULL},
                         call_node_of_rank(call, "weight", 2, 2),
                         optional(call, "bias"),
-                        optional(call, "projection"),
+                        cell == CELL_LSTM ? optional(call, "projection") : NULL,
                         call_flag(call, "reverse", false)};
 }
 
