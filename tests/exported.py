@@ -20,6 +20,12 @@ both_tracers = pytest.mark.parametrize(
 )
 
 
+def each_of(cases, *quick):
+    """Runs a test on each function of `cases`. All but the quick ones are slow."""
+    params = [pytest.param(fn, marks=() if fn in quick else pytest.mark.slow, id=fn.__name__) for fn in cases]
+    return pytest.mark.parametrize("fn", params)
+
+
 def load(program):
     with tempfile.TemporaryDirectory() as folder:
         source, package = Path(folder, "model.pt2"), Path(folder, "model.brz")

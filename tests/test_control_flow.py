@@ -11,7 +11,7 @@ from torch._higher_order_ops.associative_scan import associative_scan
 
 import braze
 import exported
-from exported import both_dialects
+from exported import both_dialects, each_of
 from packages import packaged
 from support import assert_same, compile_whole
 
@@ -64,23 +64,32 @@ CASES = {
     recurrence: [(grid(6, 3),)],
     scans: [(grid(7, 3),), (grid(7, 3).abs(),)],
 }
-each_case = pytest.mark.parametrize("fn", CASES, ids=lambda fn: fn.__name__)
 
 
-@each_case
-def test_compiled(fn, graphs, reference):
-    compiled = compile_whole(fn, reference=reference)
+def check_one_graph(fn, graphs, **options):
+    compiled = compile_whole(fn, **options)
     for args in CASES[fn]:
         assert_same(compiled, fn, *args)
     assert len(graphs()) == 1
 
 
-@each_case
+@each_of(CASES, branches)
+def test_compiled(fn, graphs):
+    check_one_graph(fn, graphs)
+
+
+@each_of(CASES, scans)
+def test_interpreted(fn, graphs):
+    check_one_graph(fn, graphs, reference=True)
+
+
+@each_of(CASES, loops)
 @both_dialects
 def test_packaged(fn, decompose):
     exported.check(fn, *CASES[fn][0], also=CASES[fn][1:], decompose=decompose)
 
 
+@pytest.mark.slow
 def test_carried_integers(reference):
     def fn(x, limit):
         def body(step, total, y):
@@ -94,6 +103,7 @@ def test_carried_integers(reference):
         assert_same(compiled, fn, grid(4, 3).abs(), T(limit))
 
 
+@pytest.mark.slow
 def test_gradients():
     def fn(x, limit):
         y = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * x, (x,))
@@ -130,6 +140,7 @@ class Experts(nn.Module):
         return torch.cond(limit > 9, fails_if_taken, lambda: y * 2)
 
 
+@pytest.mark.slow
 def test_frozen_weights_state_and_errors():
     eager, model = Experts(), Experts()
     model.load_state_dict(eager.state_dict())
@@ -150,6 +161,7 @@ def test_streamed_weights(tmp_path):
             exported.assert_same_call(model, twin, x, T(limit))
 
 
+@pytest.mark.slow
 def test_gpu_targets_refuse_loops():
     with pytest.raises(RuntimeError, match=r"higher_order.scan: loops run only on CPU targets"):
         packaged(exported.export(scans, grid(7, 3)), targets="sm_90")
@@ -163,11 +175,13 @@ def test_branch_that_writes_outside_itself():
     exported.check(fn, X, grid(3), also=[(-X, grid(3))])
 
 
+@pytest.mark.slow
 def test_each_trip_draws_other_numbers():
     rows = compile_whole(lambda x: map_rows(lambda row: torch.rand_like(row), x))(torch.ones(5, 40))
     assert rows.unique().numel() > 190
 
 
+@pytest.mark.slow
 def test_fallback_in_a_loop(graphs, reference):
     def fn(x, limit):
         def body(count, y):
@@ -181,6 +195,7 @@ def test_fallback_in_a_loop(graphs, reference):
     assert not any("while_loop" in name for name in graphs()[0].fallback_ops)
 
 
+@pytest.mark.slow
 def test_the_profile_counts_the_steps_that_run(monkeypatch):
     def fn(x, limit):
         def body(count, y):

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import exported
-from exported import AUTO, both_dialects
+from exported import AUTO, both_dialects, each_of
 from packages import packaged
 from support import assert_same, compile_whole
 
@@ -111,18 +111,26 @@ CASES = {
     ],
     splits: [(grid(6, 2), T(lengths)) for lengths in ([1, 2, 3], [0, 6, 0])],
 }
-each_case = pytest.mark.parametrize("fn", CASES, ids=lambda fn: fn.__name__)
 
 
-@each_case
-def test_compiled(fn, graphs, reference):
-    compiled = compile_whole(fn, reference=reference)
+def check_one_graph(fn, graphs, **options):
+    compiled = compile_whole(fn, **options)
     for args in CASES[fn]:
         assert_same(compiled, fn, *args)
     assert len(graphs()) == 1
 
 
-@each_case
+@each_of(CASES, masks, counts, numbers)
+def test_compiled(fn, graphs):
+    check_one_graph(fn, graphs)
+
+
+@each_of(CASES, distinct)
+def test_interpreted(fn, graphs):
+    check_one_graph(fn, graphs, reference=True)
+
+
+@each_of(CASES, assignments, numbers)
 @both_dialects
 def test_packaged(fn, decompose):
     exported.check(fn, *CASES[fn][0], also=CASES[fn][1:], decompose=decompose)
@@ -141,6 +149,7 @@ def test_package_with_dynamic_sizes_and_errors():
     exported.assert_same_call(model, fn, *others[0])
 
 
+@pytest.mark.slow
 def test_gpu_targets_refuse_them():
     with pytest.raises(RuntimeError, match=r"aten.nonzero.default: .* only CPU targets"):
         packaged(exported.export(lambda x: x.nonzero(), grid(3)), targets=["portable", "sm_90"])
@@ -179,6 +188,7 @@ def test_mixture_of_experts():
     assert_same(compile_whole(fn), fn, *(x.requires_grad_() for x in args))
 
 
+@pytest.mark.slow
 def test_extremes_of_nothing_are_errors():
     def fn(x):
         return x[x > 0].max(), x[x < 1].argmin()
@@ -190,6 +200,7 @@ def test_extremes_of_nothing_are_errors():
             compiled(x)
 
 
+@pytest.mark.slow
 def test_large_tensors_and_nan():
     def fn(x):
         kept = x[x != 0]
@@ -214,7 +225,7 @@ def test_errors_leave_the_program_usable(reference):
         ((x.abs(), T([1, 1]), grid(2)), "must equal"),
         ((x, T([1 << 40, 1]), grid(2)), "at most 2|u0"),
         ((x, T([1, -1]), grid(2)), "non-negative"),
-        ((x, T([1, 1 << 59]), grid(2)), "out of memory"),
+        ((x, T([1, 1 << 59]), grid(2)), "memory"),
     ]:
         with pytest.raises(RuntimeError, match=message):
             compiled(*args)

@@ -19,7 +19,7 @@ typedef struct Schema {
 } Schema;
 
 // Reads a schema as PyTorch prints it. Runs under arena_try on `arena`, which must outlive the graph's use.
-void supplied_declare(braze_graph *graph, const char *schema, Arena *arena);
+void supplied_declare(braze_graph *graph, const char *text, Arena *arena);
 // NULL unless the graph has been told of the operator.
 const Schema *supplied_find(const braze_graph *graph, const char *target);
 

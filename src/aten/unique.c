@@ -81,8 +81,7 @@ static void unique(Call *call) {
     Node *self =
         has_dimension ? shape_at_least_1d(call_node(call, "self")) : shape_flatten(call_node(call, "self"));
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
-    call_require(call,
-                 call->sizes.rank == self->sizes.rank || shape_is_empty(&self->sizes) || !call->sizes.rank,
+    call_require(call, call->sizes.rank == self->sizes.rank || !call->sizes.rank,
                  "its result has an unexpected rank");
     self = move_dimension(self, dimension, 0);
     Dims slice = shape_remove(&self->sizes, 0);

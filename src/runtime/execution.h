@@ -82,7 +82,7 @@ braze_code execution_out_of_memory(const Execution *execution, int64_t bytes);
 // Sets the address of a buffer that is neither an input nor late.
 braze_code execution_locate(const Execution *execution, int32_t slot);
 // Runs an extern, whose results then have yet to be located.
-braze_code execution_call_host(Execution *execution, int step);
+braze_code execution_call_host(Execution *execution, int index);
 
 // With no data.
 braze_tensor execution_describe(const Execution *execution, const ProgramLayout *layout);

@@ -7,6 +7,6 @@
 // Sets the program's `operators`, or fails and names those that are not registered. Runs under arena_try.
 void operators_find(braze_program *loaded);
 // The step's buffers have their addresses.
-braze_code operator_call(const Execution *execution, int step);
+braze_code operator_call(const Execution *execution, int index);
 
 #endif
