@@ -1,5 +1,6 @@
 // Runs a program that has branches, loops or sizes that it reads from data. A step may then run any number of
 // times, so a buffer gets its memory when a step needs it, and loses it when the run passes its last step.
+#include "package/tensor.h"
 #include "runtime/operators.h"
 #include "runtime/profile/watch.h"
 #include "runtime/stream/streamer.h"
@@ -9,7 +10,7 @@
 
 typedef struct Holding {
     bool is_located;
-    // Of a late buffer: the bytes that have been appended, and those that there is room for.
+    // The bytes that have been appended to a late buffer, and those that a late or hosted one has room for.
     int64_t appended, room;
 } Holding;
 
@@ -55,6 +56,11 @@ static braze_code locate(Flow *flow, int32_t slot, bool starts_empty) {
     if (code != BRAZE_OK)
         return code;
     flow->holdings[slot].is_located = true;
+    if (storage == STORAGE_HOSTED) {
+        braze_tensor tensor = execution_describe(flow->execution, &flow->program->buffers.items[slot].layout);
+        int64_t begin;
+        tensor_extent(&tensor, &begin, &flow->holdings[slot].room);
+    }
     if (storage == STORAGE_LATE || storage == STORAGE_HOSTED)
         flow->held[flow->held_count++] = slot;
     return BRAZE_OK;
@@ -85,11 +91,22 @@ static void release_before(Flow *flow, int step) {
 
 // ---- steps ----
 
+// In a damaged program a buffer's size may disagree with its layout, or change once it has memory.
+static braze_code check_room(const Flow *flow, int32_t slot, int64_t bytes) {
+    int32_t storage = flow->program->buffers.items[slot].storage;
+    if ((storage != STORAGE_LATE && storage != STORAGE_HOSTED) || bytes <= flow->holdings[slot].room)
+        return BRAZE_OK;
+    return status_set(flow->execution->status, BRAZE_INVALID_ARGUMENT,
+                      "the compiled program is damaged: it reaches past the end of a buffer");
+}
+
 static braze_code append(Flow *flow, int32_t to, int32_t from) {
     Holding *holding = &flow->holdings[to];
     char **addresses = flow->execution->addresses;
     int64_t bytes = bytes_of(flow, from);
-    braze_code code = locate(flow, to, true);
+    braze_code code = check_room(flow, from, bytes);
+    if (code == BRAZE_OK)
+        code = locate(flow, to, true);
     if (code == BRAZE_OK && bytes > holding->room - holding->appended)
         code = make_room(flow, to, size_combine(SIZE_ADD, 2 * holding->appended, bytes));
     if (code == BRAZE_OK && bytes) {
@@ -102,6 +119,10 @@ static braze_code append(Flow *flow, int32_t to, int32_t from) {
 static braze_code copy(Flow *flow, int32_t to, int32_t from) {
     braze_code code = locate(flow, to, false);
     int64_t bytes = size_combine(SIZE_MINIMUM, bytes_of(flow, to), bytes_of(flow, from));
+    if (code == BRAZE_OK)
+        code = check_room(flow, to, bytes);
+    if (code == BRAZE_OK)
+        code = check_room(flow, from, bytes);
     if (code == BRAZE_OK && bytes)
         memmove(flow->execution->addresses[to], flow->execution->addresses[from], (size_t)bytes);
     return code;
@@ -114,6 +135,10 @@ static braze_code perform(Flow *flow, int index, int *next) {
     const int32_t *writes = flow->program->words.items + step->writes.first,
                   *reads = writes + step->writes.count;
     braze_code code = BRAZE_OK;
+    if (step->kind == STEP_READ || step->kind == STEP_BRANCH)
+        code = check_room(flow, *reads, step->kind == STEP_READ ? sizeof(int64_t) : 1);
+    if (code != BRAZE_OK)
+        return code;
     switch (step->kind) {
     case STEP_READ:
         memcpy(&execution->symbols[step->number], execution->addresses[*reads], sizeof(int64_t));

@@ -66,10 +66,26 @@ static void an_output_lies_within_its_memory(void **state) {
     FAILS(call_edited(view_past_the_end), BRAZE_INVALID_ARGUMENT, "an output has an impossible layout");
 }
 
+// Its last step becomes a copy of the first output onto itself.
+static void copy_too_much(Program *program) {
+    int32_t output = program->outputs.items[0].buffer, first = program->words.count;
+    PUSH(&arena, program->words, output);
+    PUSH(&arena, program->words, output);
+    program->steps.items[program->steps.count - 1] = (ProgramStep){
+        .kind = STEP_JUMP, .number = program->steps.count, .writes = {first, 1}, .reads = {first + 1, 1}};
+    program->buffers.items[output].bytes = add_size(program, 1 << 20);
+}
+
+static void a_copy_stays_within_its_buffers(void **state) {
+    (void)state;
+    FAILS(call_edited(copy_too_much), BRAZE_INVALID_ARGUMENT, "past the end of a buffer");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_fixed_input_cannot_be_a_tensor),
         cmocka_unit_test(an_output_lies_within_its_memory),
+        cmocka_unit_test(a_copy_stays_within_its_buffers),
     };
     return cmocka_run_group_tests(tests, create_root_and_cache, remove_root);
 }
