@@ -14,6 +14,7 @@ import torch
 import transformers
 
 import braze
+from braze._errors import UnsupportedError
 from families import FAMILIES, KINDS
 from packages import COMMAND
 from support import assert_close
@@ -49,7 +50,7 @@ def through_compile(model, inputs, expected):
     try:
         graphs = compiled_graphs(model, inputs, expected, fallback=False)
     except RuntimeError as error:
-        if not isinstance(getattr(error, "inner_exception", error), braze.UnsupportedError):
+        if not isinstance(getattr(error, "inner_exception", error), UnsupportedError):
             raise
         graphs = compiled_graphs(model, inputs, expected, fallback=True)
         return f"falls back for {listed(name for graph in graphs for name in graph.fallback_ops)}"
