@@ -167,6 +167,7 @@ def test_gpu_targets_refuse_loops():
         packaged(exported.export(scans, grid(7, 3)), targets="sm_90")
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="PyTorch refuses such a branch")
 def test_branch_that_writes_outside_itself():
     def fn(x, y):
         with torch.no_grad():

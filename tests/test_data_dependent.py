@@ -13,6 +13,8 @@ pytestmark = pytest.mark.cpu_only
 
 T = torch.tensor
 NAN = float("nan")
+# It traces a weighted bincount as integers, and cannot save a program that returns a bool from data.
+OLDEST_TORCH = torch.__version__ < "2.12"
 
 
 def grid(*shape):
@@ -56,7 +58,7 @@ def assignments(x):
 def counts(i, x):
     return (
         i.bincount(),
-        i.bincount(x, minlength=4),
+        i.bincount(None if OLDEST_TORCH else x, minlength=4),
         torch.repeat_interleave(i),
         x.expand(2, -1).repeat_interleave(i, dim=1),
     )
@@ -83,7 +85,7 @@ def numbers(x, i, scale, flag):
         x.new_ones(end * 2 + 1),
         torch.full((2,), is_set),
         start + end,
-        torch.sym_max(start, 1) / 2 > factor,
+        None if OLDEST_TORCH else torch.sym_max(start, 1) / 2 > factor,
     )
 
 

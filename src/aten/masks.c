@@ -13,22 +13,29 @@ static Node *filled(const Call *call, Expr *length, Dtype dtype, int64_t value) 
     return graph_map(call->graph, &(Dims){1, {length}}, expr_integer(call->pool, dtype, value));
 }
 
+// 1 or 0, as int32 where that can count all the mask's elements, since it is faster.
+static Expr *as_count(Node *mask) {
+    bool is_small = dims_product(mask->graph->pool, &mask->sizes)->high < INT32_MAX;
+    return expr_cast(is_set(mask), is_small ? DTYPE_I32 : DTYPE_I64);
+}
+
 Expr *mask_count(const Call *call, Node *mask) {
-    return late_total(call, OP_ADD, &mask->sizes, expr_cast(is_set(mask), DTYPE_I64));
+    return expr_cast(late_total(call, OP_ADD, &mask->sizes, as_count(mask)), DTYPE_I64);
 }
 
 Node *mask_positions(const Call *call, Node *mask, Expr *length, int64_t filler) {
     late_require_cpu(call);
     mask = shape_flatten(mask);
-    Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, expr_cast(is_set(mask), DTYPE_I64));
-    Expr *place = plus(shape_element(counts), -1);
+    Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, as_count(mask));
+    Expr *place = plus(expr_cast(shape_element(counts), DTYPE_I64), -1);
     Loop loop = {mask->sizes,
                  1,
-                 expr_cast(expr_axis(0, mask->sizes.at[0]), DTYPE_I64),
+                 expr_cast(expr_axis(0, mask->sizes.at[0]), counts->dtype),
                  {1, {expr_position(place, length)}},
                  both(is_set(mask), less(place, expr_cast(length, DTYPE_I64))),
                  .overwrite = true};
-    return graph_scatter(call->graph, filled(call, length, DTYPE_I64, filler), &loop);
+    return shape_cast(graph_scatter(call->graph, filled(call, length, counts->dtype, filler), &loop),
+                      DTYPE_I64);
 }
 
 static Expr *coordinate(Expr *position, const Dims *sizes, int dimension) {
@@ -144,6 +151,8 @@ static void count_bins(Call *call) {
     Node *self = call_node_of_rank(call, "self", 1, 1);
     call_require(call, call->sizes.rank == 1, "its result has an unexpected rank");
     Expr *bin = expr_cast(shape_element(self), DTYPE_I64), *weight = expr_integer(call->pool, call->math, 1);
+    call_require(call, !call_has(call, "weights") || dtype_is_float(call->dtype),
+                 "this release of PyTorch traces it with the wrong dtype");
     assert_none_negative(call, self, "bincount only supports 1-d non-negative integral inputs");
     late_settle(call, call->sizes.at[0],
                 maximum(plus(late_total(call, OP_MAX, &self->sizes, bin), 1),
