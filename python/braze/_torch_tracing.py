@@ -135,6 +135,8 @@ def _fake_input(context: Any, x: Any) -> Any:
         return x
     if type(x) not in (torch.Tensor, torch.nn.Parameter) or not _layout.is_plain(x):
         raise NeedsAutograd(f"an input is a {type(x).__name__} that only PyTorch can read")
+    if not x.is_cpu:
+        raise NeedsAutograd("an input is not on the CPU")
     # What Dynamo decided about its sizes.
     sizes = context.tensor_to_context[x]
     fake = context.fake_mode.from_tensor(
@@ -197,8 +199,8 @@ def _check_memory(graph: Graph, fakes: Sequence[Any], outputs: Sequence[Any], wr
             raise NeedsAutograd("an output is a view of an input, or requires a gradient")
     if written and any("as_strided" in str(node.target) for node in graph.nodes):
         raise NeedsAutograd("it has both writes and as_strided")
-    if len({x.device for node in graph.nodes for x in tensors_in(node.meta.get("val"))}) > 1:
-        raise NeedsAutograd("it has tensors on several devices")
+    if not all(x.is_cpu for node in graph.nodes for x in tensors_in(node.meta.get("val"))):
+        raise NeedsAutograd("it makes a tensor that is not on the CPU")
 
 
 def trace(module: GraphModule, inputs: Sequence[Any], decompositions: Decompositions) -> Trace:
