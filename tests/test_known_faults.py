@@ -39,14 +39,15 @@ def test_strides_that_tracing_gets_wrong(layout, mode):
 
 
 def test_write_keeps_the_strides_of_a_result():
-    def fn(x, picks):
+    def fn(x, picks, given):
+        given.masked_fill_(given > 0, 1)
         filled, added, summed = x.t() * 2, x.t() * 3, x * 4
         filled.masked_fill_(filled > 0, 1)
         added.index_add_(0, picks, filled[:2])
         summed.t().cumsum_(0)
-        return filled, added, summed
+        return filled, added, summed, -given
 
-    check(fn, torch.randn(4, 5, requires_grad=True), torch.tensor([1, 1]), reference=True)
+    check(fn, torch.randn(4, 5, requires_grad=True), torch.tensor([1, 1]), torch.randn(3, 4).t(), reference=True)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
