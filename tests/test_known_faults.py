@@ -47,7 +47,9 @@ def test_write_keeps_the_strides_of_a_result():
         summed.t().cumsum_(0)
         return filled, added, summed, -given
 
-    check(fn, torch.randn(4, 5, requires_grad=True), torch.tensor([1, 1]), torch.randn(3, 4).t(), reference=True)
+    check(
+        fn, torch.randn(4, 5, requires_grad=True), torch.tensor([1, 1]), torch.randn(3, 4).t(), reference=True
+    )
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
