@@ -5,7 +5,7 @@
 #include "passes/rewrite.h"
 #include "passes/split_reductions.h"
 
-enum { LONG_COLUMN = 256, LARGE_TENSOR = 1 << 16, PIECE_ROWS = 32 };
+enum { LONG_COLUMN = 256, LARGE_TENSOR = 1 << 17, PIECE_ROWS = 32 };
 
 typedef struct Columns {
     int lanes;
