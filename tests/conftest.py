@@ -54,6 +54,11 @@ def private_cache(tmp_path_factory):
 def fresh_state():
     torch.compiler.reset()
     torch.manual_seed(0)
+    # In torch 2.11, threads that call a function with fullgraph=True leave Dynamo skipping what follows a
+    # graph break, for the whole process.
+    frames = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_eval_frame_override"):
+        frames.set_eval_frame_override(frames._EvalFrameOverride.NONE)
 
 
 @pytest.fixture(params=[False, True], ids=["compiled", "reference"])

@@ -25,7 +25,9 @@ def distinct(*shape):
 
 
 def attend(q, k, v):
-    return F.scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1)
+    if q.shape[2] == 1:
+        return F.scaled_dot_product_attention(q, k, v)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
 def attend_to_cache(q, k, v):

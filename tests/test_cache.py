@@ -95,6 +95,7 @@ def test_unusable_cache_is_no_error(cache):
     assert not compile_once().cache_hit
 
 
+@pytest.mark.slow
 def test_processes_fill_the_cache_at_once():
     children = [subprocess.Popen([sys.executable, "-c", PROGRAM]) for _ in range(3)]
     assert [child.wait() for child in children] == [0, 0, 0]

@@ -43,7 +43,7 @@ def inference():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("freeze", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_any_size_and_any_team_give_the_same_bits(freeze):
     model = mobile()
     compiled = compile_whole(model, dynamic=True, freeze=freeze)

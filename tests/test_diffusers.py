@@ -124,7 +124,7 @@ def cases():
     groups = [level + variant for level in ("leaf", "block") for variant in GROUPS]
     for offload in ("braze", "none", "model", "sequential", *groups):
         for family in (flux, stable_diffusion):
-            is_quick = family is flux and offload == "leaf"
+            is_quick = family is flux and offload == "braze"
             yield pytest.param(family, offload, marks=() if is_quick else pytest.mark.slow)
 
 

@@ -126,7 +126,7 @@ def test_effects_keep_their_order(capfd, reference):
 
 def test_cond_on_tensors_that_only_pytorch_can_read(graphs, reference):
     def fn(x):
-        return torch.cond(x.sum() > 0, lambda z: z.abs(), lambda z: z.real * 3, (x + 1j,)) - 1
+        return torch.cond(x.sum() > 0, lambda z: (z * 2).abs(), lambda z: (z * 3).real + 1, (x + 1j,)) - 1
 
     compiled = compile_whole(fn, fallback=True, reference=reference)
     for sign in (1, -1):

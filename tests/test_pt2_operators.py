@@ -55,13 +55,18 @@ def test_matrices_and_statistics():
             ],
             [torch.linalg.matrix_power(x, n) for n in (0, 5)],
             [torch.linalg.multi_dot([v, x, x]), torch.linalg.vecdot(x, v), torch.triu_indices(4, 3, -1)],
-            [x.quantile(v.sigmoid(), 1), x.nanmean(0), x.msort(), x.sum_to_size(4, 1), torch.trapezoid(x, v)],
+            [x.nanmean(0), x.msort(), x.sum_to_size(4, 1), torch.trapezoid(x, v)],
             [torch.hann_window(5), torch.hamming_window(1), torch.blackman_window(6, False)],
             [torch.bartlett_window(7), torch.kaiser_window(8, True, 3.0), torch.hamming_window(4, True, 0.6)],
             [torch.dstack(x.hsplit(2)), torch.column_stack([v, x]), x.isclose(v, atol=1)],
         )
 
     check(fn, sample(4, 4), sample(4))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="PyTorch cannot export it")
+def test_quantiles():
+    check(lambda x, v: x.quantile(v.sigmoid(), 1), sample(4, 4), sample(4))
 
 
 def test_resizing_in_place_keeps_the_memory():

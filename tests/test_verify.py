@@ -59,7 +59,7 @@ def test_rule_agrees_with_dynamo_on_random_cases():
 @pytest.mark.parametrize(
     ("actual", "expected", "message"),
     [
-        ([[1.0, 1.0]], [1.0, 1.0], "the sizes are [1, 2] instead of [2]"),
+        ([1.0, 1.0], [[1.0, 1.0]], "the sizes are [2] instead of [1, 2]"),
         ([5, 100001], [5, 100000], "1 of 2 elements differ, most at [1]: 100001 instead of 100000"),
         ([2**62 + 1], [2**62], f"{2**62 + 1} instead of {2**62}"),
         ([NAN, 5.0], [NAN, 1.0], "most at [1]: 5 instead of 1"),
