@@ -79,7 +79,7 @@ static void only_live_unguarded_loads_must_be_in_bounds(void **state) {
 }
 
 static void a_failed_check_reports_its_fault(void **state) {
-    static const Fault fault = {BRAZE_ASSERTION_FAILED, "too large", &test_origin};
+    static const Fault fault = {BRAZE_ASSERTION_FAILED, "too large", .origin = &test_origin};
     Session session = {.graph = *state, .slots = {{1, 2, 3, 4}}};
     Node *input = add_vector(session.graph);
     Expr *failed = expr_binary(OP_LT, expr_real(session.graph->pool, DTYPE_F32, 3), element_of(input));

@@ -121,7 +121,8 @@ typedef struct Compiling {
 
 static void read_graph(void *context) {
     Compiling *compiling = context;
-    pt2_read(zipfile_open(&compiling->own, compiling->path), "model", &(Method){0}, compiling->graph);
+    pt2_read(zipfile_open(&compiling->own, compiling->path), "model", &(Pt2Options){0}, &(Method){0},
+             compiling->graph);
 }
 
 static braze_code compile_graph(void *path) {
