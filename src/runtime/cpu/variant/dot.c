@@ -4,6 +4,13 @@
 
 #define MOST_FEW (REGISTERS / 8)
 
+// Portable code decodes lane by lane, which is too large to repeat.
+#if defined(FOR_PORTABLE)
+#define FAVOURS_SIZE true
+#else
+#define FAVOURS_SIZE false
+#endif
+
 enum {
     PREFETCH_BYTES = 448,
     // Each lane sums 256 terms at most before its block is added to the rest.
@@ -39,10 +46,9 @@ INLINE void add_vector(Tile *tile, int64_t at, int64_t count, const int height, 
         few[i] = in_register(count == LANES ? load(tile->few[i] + at) : load_first(tile->few[i] + at, count));
     FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++) {
         const char *from = tile->lines[j] + at * coding_bytes(coding);
-        Vector many = count == LANES ? decode(from, coding)
-                      : coding == CODING_REAL && THIS_TARGET != TARGET_PORTABLE
-                          ? decode_first(from, count, coding)
-                          : decode_last(from, count, coding);
+        Vector many = count == LANES                           ? decode(from, coding)
+                      : coding == CODING_REAL && !FAVOURS_SIZE ? decode_first(from, count, coding)
+                                                               : decode_last(from, count, coding);
         many = in_register(coding == CODING_SHIFTED ? many - tile->zeros[j] : many);
         FOR_UNROLLED (int i = 0; i < height; i++)
             tile->sums[i][j] = multiply_add(few[i], many, tile->sums[i][j]);
@@ -59,7 +65,7 @@ INLINE void sum_stretch(Tile *tile, const Stretch *stretch, const int height, co
     for (; at + step <= stretch->end; at += step) {
         FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++)
             __builtin_prefetch(tile->lines[j] + at * coding_bytes(coding) + PREFETCH_BYTES);
-        if (height == 1 && THIS_TARGET != TARGET_PORTABLE) {
+        if (height == 1 && !FAVOURS_SIZE) {
             FOR_UNROLLED (int done = 0; done < step; done += LANES)
                 add_vector(tile, at + done, LANES, height, coding);
         } else {
