@@ -8,6 +8,7 @@ import argparse
 import dataclasses
 import random
 import re
+import resource
 import sys
 
 import torch
@@ -226,6 +227,8 @@ def main():
     seeds = [
         n for n in range(options.first, options.last) if options.style in (None, STYLES[n % len(STYLES)])
     ]
+    # A rare step broadcasts to tens of gigabytes. It then fails in eager, and is passed over as unfit.
+    resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
     failed = 0
     for seed in seeds:
         print(seed, end="\r", file=sys.stderr, flush=True)

@@ -11,7 +11,9 @@ def build(family):
     return family.model(family.model.config_class(**family.small)).eval()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.slow) if x in ("t5", "whisper") else x for x in FAMILIES]
+)
 def test_frozen_with_changing_sizes(name):
     assert_matches_eager(FAMILIES[name], build(FAMILIES[name]), SIZES[:3], freeze=True)
 
