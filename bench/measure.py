@@ -6,11 +6,17 @@ Each engine gets a process of its own with empty compile caches. They compile
 one after another, then take turns at being timed, so that a machine whose
 speed drifts treats them alike.
 
-  first   the first call: capture plus compile
-  steady  the median call afterwards (for `decoder`, per generated token)
-  speed   the first engine's time over this one's, the median over the turns
-  peak    the process's largest resident size during steady calls
-  error   the relative distance from eager's result
+  first    the first call: capture plus compile
+  steady   the median call afterwards (for `decoder`, per generated token)
+  speed    the first engine's time over this one's, the median over the turns
+  ceiling  the share of the machine's measured arithmetic or, if that is more,
+           of its bandwidth for weights, inputs and result; needs a braze engine
+  peak     during steady calls, the process's largest resident size, or on a
+           GPU the most that PyTorch's allocator holds
+  error    the relative distance from eager's result
+
+Markdown tables of the same follow. WORKLOAD+batch has ten times the batch, and
+WORKLOAD+length ten times the tokens.
 
 Engines: eager; onnxruntime; openvino; inductor; inductor_graphs (CUDA graphs);
 inductor_tuned (max-autotune); dynamo_only (capture and no compiler: the floor
@@ -37,12 +43,15 @@ import tempfile
 import time
 
 import memory
+import tables
 
 NEW_TOKENS = 32
 TURNS = 7
 TURN_SECONDS = 0.4
 INDUCTOR_MODES = {"inductor": None, "inductor_graphs": "reduce-overhead", "inductor_tuned": "max-autotune"}
 SUFFIXES = {"live", "dynamic", "warm"}
+ENLARGEMENTS = {"batch", "length"}
+COMPARED_ELEMENTS = 1 << 22
 
 
 def seconds(step, device):
@@ -127,7 +136,7 @@ def with_engine(engine, fn, inputs):
 def enlarge(inputs, batch, length):
     """Multiplies the first dimension by `batch`, and the second of a tensor of tokens by `length`."""
     if length > 1 and any(x.is_floating_point() for x in inputs):
-        raise ValueError("--length is for workloads that take tokens")
+        raise ValueError("only a workload that takes tokens has a length")
     return tuple(x.repeat(batch, length, *[1] * (x.dim() - 2)) for x in inputs)
 
 
@@ -165,8 +174,46 @@ def decode_step(fn, model, inputs):
     return step
 
 
-def serve(name, engine, args):
-    """Compiles at the first line on standard input, and times one turn for each further line."""
+def sample(result):
+    """All of a small result, and evenly spread elements of a large one."""
+    return result.flatten()[:: result.numel() // COMPARED_ELEMENTS | 1].double()
+
+
+def needed_bytes(model, inputs):
+    """What a call must read. Of an embedding that is only a few rows."""
+    import torch
+
+    layers = [layer for layer in model.modules() if not isinstance(layer, torch.nn.Embedding)]
+    weights = {weight for layer in layers for weight in layer.parameters(recurse=False)}
+    return sum(x.nbytes for x in [*weights, *inputs])
+
+
+def floor_seconds(step, moved_bytes):
+    """Braze's profiler counts the arithmetic and measures the ceilings."""
+    import braze
+
+    steps = braze.profile(step).steps
+    amounts = [
+        (sum(x.flops * x.runs for x in steps), max(x.ceiling_gflops for x in steps)),
+        (moved_bytes, max(x.ceiling_gbps for x in steps)),
+    ]
+    return max((amount / rate / 1e9 for amount, rate in amounts if rate), default=0)
+
+
+def peak_mib(step, device):
+    import torch
+
+    memory.settle()
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    seconds(step, device)
+    seconds(step, device)
+    return torch.cuda.max_memory_reserved() / 2**20 if device == "cuda" else memory.status_mib("VmHWM")
+
+
+def serve(workload, engine, args):
+    """Compiles at the first line on standard input. Each further line is a turn's seconds, or "floor"."""
     device = args.device
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries may print
@@ -174,12 +221,17 @@ def serve(name, engine, args):
 
     import workloads
 
+    name, *larger = workload.split("+")
     model, inputs = workloads.build(name, device)
-    inputs = enlarge(inputs, args.batch, args.length)
+    inputs = enlarge(
+        inputs, args.batch * 10 ** larger.count("batch"), args.length * 10 ** larger.count("length")
+    )
     make_step = {"gpt2_train": training_step, "decoder": decode_step}.get(name, forward_step)
     calls = NEW_TOKENS if name == "decoder" else 1
     with torch.set_grad_enabled(model.training):
-        expected = make_step(model, model, inputs)().double()
+        expected = make_step(model, model, inputs)()
+        moved_bytes = calls * (needed_bytes(model, inputs) + expected.nbytes)
+        expected = sample(expected)
         print("{}", file=replies, flush=True)
         sys.stdin.readline()
         start = time.perf_counter()
@@ -187,15 +239,16 @@ def serve(name, engine, args):
         seconds(step, device)
         first = time.perf_counter() - start
         seconds(step, device)
-        error = ((step().double() - expected).norm() / expected.norm()).item()
-        del expected
-        memory.settle()
-        seconds(step, device)
-        seconds(step, device)
-        report = {"first_s": first, "error": error, "peak_mib": memory.status_mib("VmHWM")}
+        error = ((sample(step()) - expected).norm() / expected.norm()).item()
+        del expected, model  # an engine with weights of its own is not charged for PyTorch's
+        report = {"first_s": first, "error": error, "peak_mib": peak_mib(step, device)}
         print(json.dumps(report), file=replies, flush=True)
         for line in sys.stdin:
-            print(median_seconds(step, device, float(line)) * 1e3 / calls, file=replies, flush=True)
+            if line.strip() == "floor":
+                answer = floor_seconds(step, moved_bytes)
+            else:
+                answer = median_seconds(step, device, float(line))
+            print(answer * 1e3 / calls, file=replies, flush=True)
 
 
 class Child:
@@ -237,7 +290,7 @@ class Child:
 
 
 def compare(names, engines, args):
-    """Yields each workload with a row for each engine: first_s, error, peak_mib and turns_ms, or failed."""
+    """Yields a Result for each workload. A row has first_s, error, peak_mib and turns_ms, or failed."""
     with contextlib.ExitStack() as stack:
         children = {(name, engine): Child(stack, name, engine, args) for name in names for engine in engines}
         for child in children.values():
@@ -256,21 +309,11 @@ def compare(names, engines, args):
                 child.ask(args.turn_seconds)
                 if milliseconds := child.answer():
                     child.row["turns_ms"].append(milliseconds)
-            yield name, {engine: children[name, engine].row for engine in engines}
-
-
-def speedup(row, over):
-    return statistics.median(b / a for a, b in zip(row["turns_ms"], over["turns_ms"], strict=True))
-
-
-def show(name, rows):
-    base = next((row for row in rows.values() if "failed" not in row), None)
-    for engine, row in rows.items():
-        text = row.get("failed") or (
-            f"first {row['first_s']:6.2f} s  steady {statistics.median(row['turns_ms']):8.3f} ms  "
-            f"speed {speedup(row, base):5.2f}x  peak {row['peak_mib']:5.0f} MiB  error {row['error']:.1e}"
-        )
-        print(f"{name:13} {engine:16} {text}", flush=True)
+            rows = {engine: children[name, engine].row for engine in engines}
+            ours = next((children[name, x] for x in engines if x.split("+")[0] == "braze"), None)
+            if ours:
+                ours.ask("floor")
+            yield tables.Result(name, rows, (ours and ours.answer()) or None)
 
 
 def main():
@@ -287,16 +330,20 @@ def main():
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     engines = args.engines.split(",")
-    if unknown := {suffix for engine in engines for suffix in engine.split("+")[1:]} - SUFFIXES:
-        parser.error(f"unknown suffix +{min(unknown)}")
+    for names, known in (engines, SUFFIXES), (args.workloads, ENLARGEMENTS):
+        if unknown := {suffix for name in names for suffix in name.split("+")[1:]} - known:
+            parser.error(f"unknown suffix +{min(unknown)}")
     if args.serve:
         return serve(args.workloads[0], args.engines, args)
     from workloads import WORKLOADS
 
     names = args.workloads or list(WORKLOADS)
+    results = []
     for batch in [names] if args.together else [[name] for name in names]:
-        for name, rows in compare(batch, engines, args):
-            show(name, rows)
+        for result in compare(batch, engines, args):
+            tables.show_rows(result)
+            results.append(result)
+    tables.show_tables(results, engines)
 
 
 if __name__ == "__main__":

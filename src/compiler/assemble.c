@@ -187,15 +187,6 @@ static ProgramStep extern_step(Assembler *assembler, const Kernel *kernel) {
     return step;
 }
 
-// Some externs take more than one step.
-static void add_chains(Assembler *assembler) {
-    Schedule by_step = *assembler->schedule;
-    memset(&by_step.kernels, 0, sizeof by_step.kernels);
-    FOR_EACH (kernel, assembler->kernels)
-        PUSH(assembler->arena, by_step.kernels, assembler->schedule->kernels.items[*kernel]);
-    mark_chains(&assembler->program, &by_step);
-}
-
 static void add_outputs(Assembler *assembler) {
     const Graph *graph = assembler->schedule->graph;
     FOR_EACH (output, graph->outputs) {
@@ -269,7 +260,7 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
     }
     add_outputs(&assembler);
     if (target->id != TARGET_CUDA)
-        add_chains(&assembler);
+        mark_chains(program, schedule, assembler.kernels.items);
     add_notes(&assembler, code);
     for (int i = 0; i < code->sources.count; i++) {
         Span object = add_bytes(&assembler, objects[i].data, objects[i].length);

@@ -60,8 +60,8 @@ static int count_reads(const Schedule *schedule, const Kernel *kernel, const Buf
 }
 
 // Whether all that `maker` stores is dense rows, which are the first operand of `reader` and nothing else.
-static bool hands_on(const Program *program, const Schedule *schedule, int index) {
-    const Kernel *maker = schedule->kernels.items[index], *reader = schedule->kernels.items[index + 1];
+static bool hands_on(const Program *program, const Schedule *schedule, int index, const Kernel *maker,
+                     const Kernel *reader) {
     const Port *port = &reader->ports.items[0];
     const Expr *read = port_direct_read(port);
     const Stage *stage = read ? kernel_stage(maker, read->node) : NULL;
@@ -95,18 +95,20 @@ static void keep_buffers(Program *program, int first, int last) {
     }
 }
 
-void mark_chains(Program *program, const Schedule *schedule) {
-    Kernel *const *kernels = schedule->kernels.items;
-    for (int first = 0, last = 0; first < schedule->kernels.count; first = ++last) {
-        if (!can_be_link(program, kernels[first], first))
+void mark_chains(Program *program, const Schedule *schedule, const int *step_kernels) {
+    for (int first = 0, last = 0; first < program->steps.count; first = ++last) {
+        const Kernel *maker = schedule->kernels.items[step_kernels[first]];
+        if (!can_be_link(program, maker, first))
             continue;
-        int64_t weights = weight_bytes(kernels[first]);
-        while (last + 1 < schedule->kernels.count && last + 1 - first < MOST_CHAIN_STEPS &&
-               can_be_link(program, kernels[last + 1], last + 1) && hands_on(program, schedule, last)) {
-            weights += weight_bytes(kernels[last + 1]);
+        int64_t weights = weight_bytes(maker);
+        for (; last + 1 < program->steps.count && last + 1 - first < MOST_CHAIN_STEPS; last++) {
+            const Kernel *reader = schedule->kernels.items[step_kernels[last + 1]];
+            if (!can_be_link(program, reader, last + 1) || !hands_on(program, schedule, last, maker, reader))
+                break;
+            weights += weight_bytes(reader);
             if (weights > MOST_WEIGHT_BYTES)
                 break;
-            last++;
+            maker = reader;
         }
         program->steps.items[first].chained = last - first;
         keep_buffers(program, first, last);

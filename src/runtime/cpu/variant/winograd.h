@@ -41,7 +41,7 @@ static inline int64_t winograd_plane(int64_t rows, int64_t columns) {
 // The window covers whole tiles, and whole vectors of channels.
 void winograd_take_window(const Winograd *block, const real *from, const Window *window);
 // Sets `outputs` from the panel and the nine segments of `direct`, a product that would give the same, and
-// uses up its prefetch. Returns whether all are finite.
+// prefetches what that would. Returns whether all are finite.
 bool winograd_multiply(const Winograd *block, const Product *direct);
 // Stores or adds `outputs` where the product's sums go. If `mend`, `direct` replaces those that are not
 // finite: the transforms subtract an infinity from itself.
