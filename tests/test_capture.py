@@ -7,8 +7,6 @@ from torch import nn
 
 from support import assert_close, assert_same, check, compile_whole, default_device
 
-pytestmark = pytest.mark.cpu_only
-
 
 def writes_through_views(x):
     y = x * 2

@@ -70,6 +70,24 @@ def test_convolutions(dtype, rank):
 
 
 @dtypes(torch.float16, torch.bfloat16)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_convolutions_of_few_channels(dtype, dynamic):
+    def fn(x, w):
+        return (
+            F.conv2d(x, w, stride=2, padding=3),
+            F.conv2d(F.pad(x, (0, 1, 0, 1)), w[:, :, :3, :3], stride=2),
+            F.conv2d(
+                x.contiguous(memory_format=torch.channels_last), w[..., :5], None, (1, 3), (2, 4), (1, 2)
+            ),
+            F.conv1d(x[:, :1, 0], w[:, :1, 0], stride=5),
+            F.conv3d(x[:, None], w[:, None, :, :3], padding=1),
+        )
+
+    w = torch.nn.Parameter(sample(dtype, 64, 3, 7, 7), requires_grad=False)
+    assert_accurate(fn, sample(dtype, 2, 3, 45, 38), w, dynamic=dynamic)
+
+
+@dtypes(torch.float16, torch.bfloat16)
 @pytest.mark.parametrize(("queries", "keys"), [(256, 256), (197, 197), (100, 520), (1, 520)])
 def test_attention(dtype, queries, keys):
     def fn(q, k, v, mask):

@@ -97,7 +97,11 @@ class Recorder(TorchDispatchMode):
             self._nodes[id(value)] = node
         elif isinstance(value, list | tuple):
             for index, item in enumerate(value):
-                self.add(self.graph.call_function(operator.getitem, (node, index)), item)
+                # A GPU's attention also returns lengths and seeds, which only its backward pass reads.
+                if isinstance(item, list | tuple) or (
+                    isinstance(item, torch.Tensor) and _layout.is_plain(item)
+                ):
+                    self.add(self.graph.call_function(operator.getitem, (node, index)), item)
         elif value is not None and node.op != "placeholder":
             raise NeedsAutograd(f"{node.target} returns a {type(value).__name__}")
 

@@ -135,8 +135,6 @@ def _fake_input(context: Any, x: Any) -> Any:
         return x
     if type(x) not in (torch.Tensor, torch.nn.Parameter) or not _layout.is_plain(x):
         raise NeedsAutograd(f"an input is a {type(x).__name__} that only PyTorch can read")
-    if not x.is_cpu:
-        raise NeedsAutograd("an input is not on the CPU")
     # What Dynamo decided about its sizes.
     sizes = context.tensor_to_context[x]
     fake = context.fake_mode.from_tensor(
@@ -199,8 +197,11 @@ def _check_memory(graph: Graph, fakes: Sequence[Any], outputs: Sequence[Any], wr
             raise NeedsAutograd("an output is a view of an input, or requires a gradient")
     if written and any("as_strided" in str(node.target) for node in graph.nodes):
         raise NeedsAutograd("it has both writes and as_strided")
-    if not all(x.is_cpu for node in graph.nodes for x in tensors_in(node.meta.get("val"))):
-        raise NeedsAutograd("it makes a tensor that is not on the CPU")
+    tensors = [x for node in graph.nodes for x in tensors_in(node.meta.get("val"))]
+    if any(x.is_cuda for x in tensors) and any(
+        x.is_cpu and _torch.storage_identity(x) in written for x in tensors
+    ):
+        raise NeedsAutograd("it runs on a GPU and writes to a tensor on the CPU")
 
 
 def trace(module: GraphModule, inputs: Sequence[Any], decompositions: Decompositions) -> Trace:

@@ -45,6 +45,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     graph = delay_waits(graph);
     graph = simplify_attention_masks(graph);
     graph = choose_gradient_routines(graph, compilation->target);
+    graph = is_for_gpu(compilation) ? fold_taps(graph) : graph;
     graph = convolutions_to_matmuls(graph);
     graph = fold_dequantization(graph);
     if (is_for_gpu(compilation)) {

@@ -3,7 +3,7 @@
 
 enum { SPATIAL = 3 };
 
-static bool windows_are_disjoint(const Node *convolution) {
+bool convolution_is_matmul(const Node *convolution) {
     const Window *window = &convolution->window;
     const Dims *input = &convolution->operands[0]->sizes;
     const Dims *weights = &convolution->operands[1]->sizes;
@@ -21,7 +21,7 @@ static bool windows_are_disjoint(const Node *convolution) {
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
-    if (node->kind != NODE_CONVOLUTION || !windows_are_disjoint(node))
+    if (node->kind != NODE_CONVOLUTION || !convolution_is_matmul(node))
         return NULL;
     Graph *graph = rewriter->to;
     ExprPool *pool = graph->pool;

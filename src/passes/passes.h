@@ -13,8 +13,11 @@ Graph *simplify_attention_masks(const Graph *graph);
 Graph *delay_waits(Graph *graph);
 // Leaves only those routines of ir/gradients.h that the target has, in dtypes that it takes.
 Graph *choose_gradient_routines(const Graph *graph, const Target *target);
+// On a GPU: a convolution of a few channels takes the taps of its innermost dimensions as more channels.
+Graph *fold_taps(const Graph *graph);
 // A convolution whose windows do not overlap (1x1, or patches) is a matmul, which needs no packed weights.
 Graph *convolutions_to_matmuls(const Graph *graph);
+bool convolution_is_matmul(const Node *convolution);
 // A matmul's int8 weights are converted as they are read, on every run.
 Graph *fold_dequantization(const Graph *graph);
 // Whether the node, which has these expressions, is such a conversion.

@@ -1,0 +1,103 @@
+// Tensor cores take channels by the dozen, so the three of an image leave most of their work unused. Here the
+// taps of the innermost dimensions become channels, and the convolution slides along the others alone.
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+enum {
+    SPATIAL = 3,
+    FEW_CHANNELS = 7,
+    MAX_FOLDED_CHANNELS = 64,
+    // What the channels are padded to, for cuDNN and for a matmul.
+    CONVOLUTION_UNIT = 32,
+    MATMUL_UNIT = 8,
+};
+
+typedef struct Folding {
+    // The first spatial dimension to fold.
+    int first;
+    // What a new channel stands for: an old one, and a tap in each folded dimension.
+    Dims taps;
+    Expr *channels;
+} Folding;
+
+static bool plan_folding(const Node *convolution, Folding *folding) {
+    ExprPool *pool = convolution->graph->pool;
+    const Dims *weights = &convolution->operands[1]->sizes;
+    bool fixed = true;
+    for (int i = 0; i < weights->rank; i++)
+        fixed &= weights->at[i]->op == OP_CONSTANT && weights->at[i]->integer > 0;
+    if (!fixed || convolution->window.transposed || !expr_is(weights->at[0], 1) ||
+        weights->at[2]->integer > FEW_CHANNELS || dtype_bytes(convolution->operands[0]->dtype) != 2 ||
+        convolution_is_matmul(convolution))
+        return false;
+    int64_t channels = weights->at[2]->integer;
+    int first = SPATIAL;
+    while (first > 0 && weights->at[2 + first]->integer <= MAX_FOLDED_CHANNELS / channels)
+        channels *= weights->at[2 + first--]->integer;
+    int64_t unit = first ? CONVOLUTION_UNIT : MATMUL_UNIT;
+    int64_t padded = (channels + unit - 1) / unit * unit;
+    *folding = (Folding){first, {1, {weights->at[2]}}, expr_index(pool, padded)};
+    for (int i = first; i < SPATIAL; i++)
+        dims_push(&folding->taps, weights->at[3 + i]);
+    // The folded input must not be much larger than the result.
+    return channels > weights->at[2]->integer && padded <= 2 * weights->at[1]->integer;
+}
+
+static Node *zero_unless(Graph *graph, const Dims *sizes, Expr *inside, Node *source, const Dims *index) {
+    Expr *zero = expr_real(graph->pool, source->dtype, 0);
+    return graph_map(graph, sizes, expr_select(inside, node_load_if(source, index, inside), zero));
+}
+
+static Node *fold_input(Graph *graph, const Node *convolution, const Folding *folding, Node *input) {
+    const Window *window = &convolution->window;
+    ExprPool *pool = graph->pool;
+    Dims sizes = input->sizes;
+    sizes.at[1] = folding->channels;
+    for (int i = folding->first; i < SPATIAL; i++)
+        sizes.at[2 + i] = convolution->sizes.at[2 + i];
+    Dims index = dims_axes(&sizes);
+    Expr *inside = expr_within(index.at[1], dims_product(pool, &folding->taps));
+    Dims tap = dims_unflatten(index.at[1], &folding->taps);
+    index.at[1] = tap.at[0];
+    for (int i = folding->first; i < SPATIAL; i++) {
+        Expr *start = expr_sub(expr_mul(index.at[2 + i], expr_index(pool, window->stride[i])),
+                               expr_index(pool, window->padding[i]));
+        index.at[2 + i] =
+            expr_add(start, expr_mul(tap.at[1 + i - folding->first], expr_index(pool, window->dilation[i])));
+        inside = expr_and(inside, expr_within(index.at[2 + i], input->sizes.at[2 + i]));
+    }
+    return zero_unless(graph, &sizes, inside, input, &index);
+}
+
+static Node *fold_weights(Graph *graph, const Folding *folding, Node *weights) {
+    Dims sizes = weights->sizes;
+    sizes.at[2] = folding->channels;
+    for (int i = folding->first; i < SPATIAL; i++)
+        sizes.at[3 + i] = expr_index(graph->pool, 1);
+    Dims index = dims_axes(&sizes);
+    Expr *inside = expr_within(index.at[2], dims_product(graph->pool, &folding->taps));
+    Dims tap = dims_unflatten(index.at[2], &folding->taps);
+    index.at[2] = tap.at[0];
+    for (int i = folding->first; i < SPATIAL; i++)
+        index.at[3 + i] = tap.at[1 + i - folding->first];
+    return zero_unless(graph, &sizes, inside, weights, &index);
+}
+
+static Node *rewrite(Rewriter *rewriter, const Node *node) {
+    Folding folding;
+    if (node->kind != NODE_CONVOLUTION || !plan_folding(node, &folding))
+        return NULL;
+    Graph *graph = rewriter->to;
+    Window window = node->window;
+    for (int i = folding.first; i < SPATIAL; i++) {
+        window.stride[i] = window.dilation[i] = 1;
+        window.padding[i] = 0;
+    }
+    Node *input = fold_input(graph, node, &folding, rewriter->mapped[node->operands[0]->id]);
+    Node *weights = fold_weights(graph, &folding, rewriter->mapped[node->operands[1]->id]);
+    return graph_convolution(graph, input, weights, &window, &node->sizes);
+}
+
+Graph *fold_taps(const Graph *graph) {
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite});
+}
