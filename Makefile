@@ -5,10 +5,11 @@ PIP := $(BIN)/python -m pip
 SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc' \
     ! -path 'python/braze/*/*')
 C_FILES := $(shell find examples include src python/extension tests -name '*.[ch]')
-CONFIGURE := cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo
+CONFIGURE := cmake -S . -G Ninja
+DEBUGGABLE := -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
 .PHONY: demo install test test-c test-python test-sanitized test-slow test-operators test-checkpoints test-cuda-compile test-gpu lint format bench clean
-.PHONY: test-families test-threads test-aarch64 test-avx512 fuzz
+.PHONY: test-families test-threads test-aarch64 test-avx512 fuzz lint-c lint-python
 .NOTPARALLEL:
 
 demo: install .venv/demo.group
@@ -71,14 +72,20 @@ test-gpu: install .venv/test.group
 	        -k 'not matmul and not convolution and not long_attention' || exit; \
 	done
 
-lint: install .venv/lint.group build/develop/build.ninja
+lint: lint-c lint-python
+
+lint-c: build/develop/build.ninja
+	sh scripts/system-packages.sh clang-format clang-tidy libomp-dev
 	clang-format --dry-run --Werror $(C_FILES)
+	run-clang-tidy -quiet -p build/develop '^$(CURDIR)/(examples|python|src|tests)/'
+
+lint-python: install .venv/lint.group
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	run-clang-tidy -quiet -p build/develop '^$(CURDIR)/(examples|python|src|tests)/'
 
 format: .venv/lint.group
+	sh scripts/system-packages.sh clang-format
 	clang-format -i $(C_FILES)
 	$(BIN)/ruff format
 
@@ -97,7 +104,6 @@ clean:
 
 # A dependency group of pyproject.toml.
 .venv/%.group: pyproject.toml .venv/created
-	$(if $(filter lint,$*),sh scripts/system-packages.sh clang-format clang-tidy libomp-dev)
 	$(PIP) install --group $*
 	touch $@
 
@@ -112,12 +118,12 @@ build/develop/build.ninja: | .venv/created
 
 build/sanitize/build.ninja: | .venv/created
 	sh scripts/system-packages.sh libcmocka-dev
-	$(CONFIGURE) -B build/sanitize -DBRAZE_SANITIZE=ON
+	$(CONFIGURE) $(DEBUGGABLE) -B build/sanitize -DBRAZE_SANITIZE=ON -DCMAKE_C_FLAGS_RELWITHDEBINFO="-O1 -g1"
 
 build/threads/build.ninja: | .venv/created
 	sh scripts/system-packages.sh libcmocka-dev
-	$(CONFIGURE) -B build/threads -DBRAZE_TESTS=threads
+	$(CONFIGURE) $(DEBUGGABLE) -B build/threads -DBRAZE_TESTS=threads
 
 build/fuzz/build.ninja: | .venv/created
 	sh scripts/system-packages.sh clang libclang-rt-dev libomp-dev
-	$(CONFIGURE) -B build/fuzz -DBRAZE_FUZZ=ON -DCMAKE_C_COMPILER=clang
+	$(CONFIGURE) $(DEBUGGABLE) -B build/fuzz -DBRAZE_FUZZ=ON -DCMAKE_C_COMPILER=clang

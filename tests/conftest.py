@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -5,7 +7,7 @@ import braze
 
 pytest.register_assert_rewrite("support")
 
-from support import CUDA_TARGETS, compiling_for  # noqa: E402
+from support import CUDA_TARGETS, compiling_for, use_device  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -18,11 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # Comparisons are made at float32's own precision.
-    torch.backends.cudnn.allow_tf32 = False
-    if config.getoption("device") == "cuda":
-        # Unlike set_default_device, this holds in every thread, and is no mode that Dynamo must trace.
-        torch.set_default_tensor_type(torch.cuda.FloatTensor)
+    use_device(config.getoption("device"))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,6 +32,11 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("device") == "cuda":
         config.hook.pytest_deselected(items=list(filter(needs_cpu, items)))
         items[:] = [item for item in items if not needs_cpu(item)]
+
+
+def pytest_collection_finish():
+    # Spares each collection a walk through all that was imported.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 
 import packages
 import random_steps
-from support import assert_close, compile_whole, copy_arguments, default_device, layouts
+from support import assert_close, compile_whole, copy_arguments, default_device, layouts, use_device
 
 SIZES = [1, 2, 3, 4, 6, 8, 16, 17, 24, 33]
 LARGE_SHAPES = [(70_001,), (3, 40_000), (33_000, 4), (257, 300), (16, 67, 96), (2, 32, 30, 34), (64, 28, 28)]
@@ -223,24 +223,31 @@ def main():
     parser.add_argument("--style", choices=STYLES, help="only the seeds of this style")
     parser.add_argument("--whole", action="store_true", help="do not take the time to cut a failure short")
     parser.add_argument("--reference", action="store_true", help="run the interpreter, not compiled code")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
+    use_device(options.device)
     seeds = [
         n for n in range(options.first, options.last) if options.style in (None, STYLES[n % len(STYLES)])
     ]
     # A rare step broadcasts to tens of gigabytes. It then fails in eager, and is passed over as unfit.
-    resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
-    failed = 0
+    resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30))
+    passed = failed = 0
     for seed in seeds:
         print(seed, end="\r", file=sys.stderr, flush=True)
         program = generate(seed)
-        if found := failure(program, options.reference):
+        # A GPU has no products of integers, for one.
+        if not runs_in_eager(program):
+            continue
+        found = failure(program, options.reference)
+        passed += not found
+        if found:
             if not options.whole:
                 program = shorten(program, lambda shorter: failure(shorter, options.reference))
                 found = failure(program, options.reference) or found
             types = [(x.dtype, tuple(x.shape), x.stride()) for x in program.calls[0]]
             print(f"seed {seed}, {program.style}, {types}\n{program}{found[:400]}\n", flush=True)
             failed += 1
-    print(f"{len(seeds) - failed} passed, {failed} failed")
+    print(f"{passed} passed, {failed} failed")
     sys.exit(failed > 0)
 
 

@@ -15,6 +15,14 @@ CUDA_TARGETS = ("sm_75", "sm_80", "sm_90", "compute_90")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+def use_device(device):
+    # Comparisons are made at float32's own precision.
+    torch.backends.cudnn.allow_tf32 = False
+    if device == "cuda":
+        # Unlike set_default_device, this holds in every thread, and is no mode that Dynamo must trace.
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
+
+
 def default_device():
     return torch.empty(0).device
 

@@ -9,19 +9,21 @@ from torch.utils import _pytree as pytree
 from braze import _native
 from gpu_steps import KERNELS
 from operators import dtypes
-from support import CUDA_TARGETS, assert_close, check, compile_whole, compiling_for, needs_gpu
+from support import assert_close, check, compile_whole, compiling_for, needs_gpu
 
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
-    ("dtype", "dynamic"), [(torch.bfloat16, False), (torch.float32, True)], ids=["bfloat16", "dynamic"]
+    ("dtype", "dynamic", "targets"),
+    [(torch.bfloat16, False, ("sm_75", "sm_90")), (torch.float32, True, ("sm_80", "compute_90"))],
+    ids=["bfloat16", "dynamic"],
 )
 @pytest.mark.parametrize("name", KERNELS)
-def test_compiles(name, dtype, dynamic):
+def test_compiles(name, dtype, dynamic, targets):
     fn, make = KERNELS[name]
-    with compiling_for(CUDA_TARGETS) as objects:
+    with compiling_for(targets) as objects:
         torch.compile(fn, backend="braze", dynamic=dynamic)(*make(dtype))
-    assert list(objects) == list(CUDA_TARGETS)
+    assert list(objects) == list(targets)
     assert all(objects.values()) or name == "matmul"
 
 

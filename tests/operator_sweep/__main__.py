@@ -27,6 +27,7 @@ def parse_arguments():
     parser.add_argument(
         "--through", choices=["compile", "inference", "interpreter", "package"], default="compile"
     )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--results", type=Path, help="a JSON line for each operator; resumes from it")
     parser.add_argument("--retry", action="store_true", help="try again whatever was not native")
@@ -46,7 +47,9 @@ def earlier_outcomes(path, settings):
 def main():
     arguments = parse_arguments()
     warnings.simplefilter("ignore")
-    settings = Settings(arguments.through, arguments.dtypes, arguments.samples, arguments.seed)
+    settings = Settings(
+        arguments.through, arguments.dtypes, arguments.samples, arguments.seed, arguments.device
+    )
     names = [name for name in OPERATORS if any(fnmatch.fnmatch(name, x) for x in arguments.patterns)]
     if arguments.slice:
         names = random.Random(settings.seed).sample(sorted(names), min(arguments.slice, len(names)))

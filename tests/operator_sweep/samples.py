@@ -15,6 +15,10 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int64": torch.i
 # The samples call random operators through this, which seeds the generator and so cannot be captured.
 database.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
 
+# Comparisons are made at float32's own precision.
+with torch.backends.__allow_nonbracketed_mutation():
+    torch.backends.cudnn.allow_tf32 = False
+
 OPERATORS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in database.op_db}
 
 # torch.linalg's functions under their older names.
@@ -124,11 +128,15 @@ def _drop_gradients(case):
     case.arguments = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, case.arguments)
 
 
-def _run_eagerly(case):
+def _random_state(device):
+    return torch.cat([torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device == "cuda" else [])])
+
+
+def _run_eagerly(case, device):
     _require_plain(case.arguments)
-    function, state = caller(case.name), torch.get_rng_state()
+    function, state = caller(case.name), _random_state(device)
     output = function([copy_arguments(case.arguments)])
-    if not torch.equal(state, torch.get_rng_state()):
+    if not torch.equal(state, _random_state(device)):
         raise LeftOut("random")
     _require_plain(output)
     case.live = [i for i, x in enumerate(_tensors(output)) if x.requires_grad]
@@ -151,7 +159,7 @@ def _under(mode, function, arguments):
         return function(arguments)
 
 
-def choose_cases(name, dtypes, count, seed, gradients):
+def choose_cases(name, dtypes, count, seed, gradients, device):
     """Up to `count` samples for each dtype. They take turns in one shuffled order, and so differ."""
     op = OPERATORS[name]
     if name.startswith("linalg.") or name in _LINEAR_ALGEBRA:
@@ -161,17 +169,17 @@ def choose_cases(name, dtypes, count, seed, gradients):
     cases, reason = [], LeftOut("other dtypes or devices")
     for turn, label in enumerate(DTYPES):
         dtype = DTYPES[label]
-        if label not in dtypes or not op.supports_dtype(dtype, "cpu"):
+        if label not in dtypes or not op.supports_dtype(dtype, device):
             continue
         torch.manual_seed(seed)
-        trains = gradients and op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
-        samples = list(enumerate(op.sample_inputs_func(op, "cpu", dtype, trains)))
+        trains = gradients and op.supports_autograd and dtype in op.supported_backward_dtypes(device)
+        samples = list(enumerate(op.sample_inputs_func(op, device, dtype, trains)))
         random.Random(seed).shuffle(samples)
         start, wanted = turn * count % max(len(samples), 1), len(cases) + count
         for number, sample in samples[start:] + samples[:start]:
             case = Case(name, label, number, ((sample.input, *sample.args), sample.kwargs))
             try:
-                _run_eagerly(case)
+                _run_eagerly(case, device)
             except LeftOut as kind:
                 reason = kind
                 continue

@@ -27,6 +27,7 @@ class Settings:
     dtypes: list[str]
     samples: int
     seed: int
+    device: str
 
 
 @dataclass
@@ -163,7 +164,9 @@ def _judge(outcome, cases, settings):
 
 def _try(outcome, settings):
     gradients = settings.through not in ("inference", "package")
-    cases = choose_cases(outcome.name, settings.dtypes, settings.samples, settings.seed, gradients)
+    cases = choose_cases(
+        outcome.name, settings.dtypes, settings.samples, settings.seed, gradients, settings.device
+    )
     try:
         return _judge(outcome, cases, settings)
     except Exception:

@@ -21,7 +21,8 @@ def _serve(connection, settings):
 
 class _Worker:
     def __init__(self, settings):
-        context = multiprocessing.get_context("fork")
+        # CUDA does not survive a fork.
+        context = multiprocessing.get_context("fork" if settings.device == "cpu" else "spawn")
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, settings), daemon=True)
         self.process.start()

@@ -16,6 +16,10 @@ function(braze_add_routines instruction_set)
                                $<$<CONFIG:Debug,RelWithDebInfo>:-g1> $<$<CONFIG:Release>:-fno-asynchronous-unwind-tables>)
         target_sources(braze_runtime PRIVATE $<TARGET_OBJECTS:routines_${variant}>)
     endforeach()
+    # clang-tidy would read the same text again.
+    if(NOT instruction_set STREQUAL "portable")
+        set_target_properties(routines_${instruction_set}_f64 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    endif()
 endfunction()
 
 braze_add_routines(portable)
