@@ -76,6 +76,7 @@ set(special src/ir/special/common.h src/ir/special/bessel.h src/ir/special/error
 braze_embed(cpu_special ${cpu}/vector_special.h ${special})
 braze_embed(cuda_special ${cuda}/vector_special.cuh ${special})
 braze_embed(cuda_attention ${cuda}/attention.cuh ${cuda}/attention_alone.cuh)
+braze_embed(cuda_int8_matmul ${cuda}/int8_matmul.cuh)
 braze_embed(cuda_sort ${cuda}/sort.cuh)
 set(project src/compiler/project)
 braze_embed(project_cmake ${project}/CMakeLists.txt.in)

@@ -55,6 +55,10 @@ KERNELS = {
         lambda x, w: F.linear(x, w.to(x.dtype)) / 128,
         lambda dtype: [*scaled((1, 160))(dtype), torch.randint(-128, 128, (75, 160), dtype=torch.int8)],
     ),
+    "int8_matmul": (
+        lambda x, w: F.linear(x, w.to(x.dtype)) / 128,
+        lambda dtype: [*scaled((21, 512))(dtype), torch.randint(-128, 128, (75, 512), dtype=torch.int8)],
+    ),
     "sigmoid": (lambda x: (x * 30).sigmoid() + F.silu(x), floats((33, 64))),
     "matmul": (lambda x, w, b: F.linear(x, w, b).relu() + 1, scaled((96, 64), (72, 64), (72,))),
     "depthwise": (lambda x, w: F.conv2d(x, w, padding=1, groups=8), scaled((2, 8, 9, 11), (8, 1, 3, 3))),

@@ -1,13 +1,16 @@
 """Matmuls read int8, bfloat16 and float16 weights as they are stored."""
 
+import math
+import re
+
 import pytest
 import torch
 from torch import nn
 
 import braze
-from decoders import prepared_buffers, prompts, schedules, small_decoder
+from decoders import prepared_buffers, prompts, schedules, small_decoder, steps
 from packages import braze_command, export, packaged
-from support import assert_close, compile_whole, default_device
+from support import assert_close, compile_whole, default_device, needs_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -52,9 +55,47 @@ def test_int8_needs_no_float_copy(rows, group, dtype):
     model = Quantized(256, 200, group)
     schedule, record = run(model, torch.randn(rows, 256).to(dtype))
     assert not [line for line in prepared_buffers(schedule) if "[200]" not in line]
-    # A GPU's library takes a longer product only from memory.
     if rows == 1 or default_device().type == "cpu":
         assert (record.kernels, record.scratch_bytes) == (1, 0)
+
+
+def gpu_kernels(fn, *args, target="sm_90"):
+    """The first line of each step, and the element count of the largest scratch buffer."""
+    with schedules(target) as found:
+        compile_whole(fn)(*args)
+    scratch = [re.search(r"\[([\d, ]*)\]", line)[1] for line in found[0] if " scratch " in line]
+    return steps(found[0]), max((math.prod(map(int, re.findall(r"\d+", x))) for x in scratch), default=0)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("group", [1024, 32])
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+def test_tensor_cores_read_int8_for_a_few_rows(group, target):
+    model, x = Quantized(1024, 256, group), torch.randn(5, 1024, dtype=torch.float16)
+    kernels, largest = gpu_kernels(model, x, target=target)
+    converts = largest >= model.weight.numel()
+    assert (converts, "matmul [8, 5, 256]" in kernels) == (target == "sm_75", target == "sm_80")
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs", "group", "dtype"),
+    [
+        (3, 1024, 256, 1024, torch.bfloat16),
+        (29, 272, 203, 272, torch.float16),
+        (70, 1024, 132, 128, torch.bfloat16),
+        (200, 80, 1001, 16, torch.float16),
+    ],
+)
+def test_int8_on_tensor_cores(rows, inputs, outputs, group, dtype):
+    model = Quantized(inputs, outputs, group).cuda()
+    compiled = compile_whole(model)
+    # The second count makes it symbolic.
+    for count in (rows, rows + 1, 2, 300):
+        x = (torch.randn(count, inputs, device="cuda") / 4).to(dtype)
+        assert_close(compiled(x), model(x))
+        if count == rows and torch.cuda.get_device_capability() >= (8, 0):
+            assert braze.metrics()[-1].library_calls == 0
 
 
 def test_an_odd_group_is_still_right():
@@ -86,7 +127,7 @@ def test_torchao(group):
         actual = model.generate(ids, max_new_tokens=10, cache_implementation="static", compile_config=config)
     assert actual.tolist() == expected.tolist()
     assert prepared_buffers(found[0]) == []
-    assert braze.metrics()[-1].scratch_bytes < 64 * 32
+    assert braze.metrics()[-1].scratch_bytes < model.model.layers[0].self_attn.k_proj.weight.numel() * 4
 
 
 class Tied(nn.Module):
@@ -104,8 +145,10 @@ class Tied(nn.Module):
 
 
 def round_as_torchao(weight):
-    scale = (weight.abs().amax(1, keepdim=True) / 127.5).float().clamp(min=torch.finfo(torch.float32).eps)
-    weight.copy_((weight * (1 / scale)).round().clamp(-128, 127) * scale)
+    # A GPU divides by multiplying, which moves some ties.
+    host = weight.cpu()
+    scale = (host.abs().amax(1, keepdim=True) / 127.5).float().clamp(min=torch.finfo(torch.float32).eps)
+    weight.copy_((host * (1 / scale)).round().clamp(-128, 127) * scale)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

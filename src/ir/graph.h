@@ -48,6 +48,9 @@ typedef struct Window {
 // Attention with at most this many queries is decoding, and its cost is that of reading the keys.
 enum { FEW_QUERIES = 4 };
 
+// How much of the result a block of a `reads_int8` matmul makes, and how many weights a thread loads at once.
+enum { INT8_TILE_ROWS = 64, INT8_TILE_COLUMNS = 128, INT8_DEPTH_UNIT = 16 };
+
 typedef enum Activation { ACTIVATION_NONE, ACTIVATION_GELU_TANH } Activation;
 
 // What an extern does. Branches and loops are runs of nodes between these marks, and nest:
@@ -106,6 +109,8 @@ struct Node {
     // then adds operand 2, if there is one, to every row, and applies the activation.
     bool library;
     Activation activation;
+    // Such a matmul, with no bias or activation, that is generated code if it can read operand 1 as int8.
+    bool reads_int8;
 
     const struct Signature *signature;
 

@@ -13,6 +13,7 @@
     X("defines symbols", defines_symbols) \
     X("in pieces", in_pieces)             \
     X("library", library)                 \
+    X("reads int8", reads_int8)           \
     X("gelu", activation)                 \
     X("distinct", distinct)               \
     X("prologue", prologue)

@@ -53,7 +53,7 @@ static Node *absorb(Graph *graph, const Node *map, Expr *body, const Map *exclus
     Node *operands[3] = {matmul.operands[0], matmul.operands[1],
                          matmul.operand_count > 2 ? matmul.operands[2] : NULL};
     bool finished = matmul.operand_count > 2 || matmul.dtype != dtype_for_arithmetic(operands[0]->dtype);
-    if (matmul.activation || map->dtype != operands[0]->dtype ||
+    if (matmul.activation || matmul.reads_int8 || map->dtype != operands[0]->dtype ||
         (activation ? map->dtype == DTYPE_F64 : finished))
         return NULL;
     matmul.operands = operands;

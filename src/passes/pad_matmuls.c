@@ -55,7 +55,7 @@ static Node *pad_matrix(Rewriter *rewriter, Node *matrix, Expr *rows, Expr *colu
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
-    if (node->kind != NODE_MATMUL || dtype_bytes(node->operands[0]->dtype) != 2)
+    if (node->kind != NODE_MATMUL || node->reads_int8 || dtype_bytes(node->operands[0]->dtype) != 2)
         return NULL;
     Graph *graph = rewriter->to;
     int last = node->sizes.rank - 1;

@@ -1,4 +1,4 @@
-// Recognizes the weights that a CPU's matmul can read as they are stored. Of the casts that it then
+// Recognizes the weights that a matmul can read as they are stored. Of the casts that it then
 // skips only one changes anything: scaled weights keep float32's precision, as an epilogue may.
 #include "schedule/steps.h"
 
@@ -37,7 +37,7 @@ static bool runs_along(const Port *port, Expr *read, int axis) {
 }
 
 // How many rows share an element of `read`, if it is laid out as braze_scaling says. Otherwise NULL.
-static Expr *group_of(const Port *port, Expr *read) {
+static Expr *group_of(const Port *port, Expr *read, uint32_t free_axes) {
     Expr *offset = read->args[1], *group = port->domain.at[AXIS_ROW];
     ExprList parts = {0};
     expr_collect(offset, &(Map){0}, &parts);
@@ -50,12 +50,12 @@ static Expr *group_of(const Port *port, Expr *read) {
         }
     }
     const Expr *stride = expr_stride(offset, AXIS_COLUMN);
-    bool fits = expr_is(read->args[0], true) && stride && !(offset->axes & ~(1U << AXIS_COLUMN)) &&
+    bool fits = expr_is(read->args[0], true) && stride && !(offset->axes & ~free_axes) &&
                 !(offset->uses & USES_MEMORY);
     return fits ? group : NULL;
 }
 
-static Compact match_scaled(const Port *port, Expr *integer, Expr *scale) {
+static Compact match_scaled(const Port *port, Expr *integer, Expr *scale, uint32_t free_axes) {
     Compact compact = {int8_read(integer), without_widening(scale), NULL, NULL};
     Expr *difference = without_integer_casts(integer);
     if (difference->op == OP_SUB && holds_differences(difference->dtype) && int8_read(difference->args[1])) {
@@ -64,12 +64,13 @@ static Compact match_scaled(const Port *port, Expr *integer, Expr *scale) {
     }
     if (!runs_along(port, compact.read, AXIS_ROW) || compact.scale->op != OP_READ)
         return (Compact){0};
-    compact.group = group_of(port, compact.scale);
-    bool fits = compact.group && (!compact.zero || group_of(port, compact.zero) == compact.group);
+    compact.group = group_of(port, compact.scale, free_axes);
+    bool fits = compact.group && (!compact.zero || group_of(port, compact.zero, free_axes) == compact.group);
     return fits ? compact : (Compact){0};
 }
 
-Compact match_compact(const Port *port) {
+// `free_axes` are those along which a scale may vary, besides the groups.
+static Compact match(const Port *port, uint32_t free_axes) {
     Expr *value = without_widening(port->value);
     Expr *read = value->op == OP_READ && is_half(value->dtype) ? value : int8_read(value);
     if (runs_along(port, read, AXIS_ROW) || runs_along(port, read, AXIS_COLUMN))
@@ -77,6 +78,26 @@ Compact match_compact(const Port *port) {
     Expr *product = value->op == OP_CAST && is_half(value->dtype) ? value->args[0] : value;
     if (product->op != OP_MUL || product->dtype != DTYPE_F32)
         return (Compact){0};
-    Compact compact = match_scaled(port, product->args[0], product->args[1]);
-    return compact.read ? compact : match_scaled(port, product->args[1], product->args[0]);
+    Compact compact = match_scaled(port, product->args[0], product->args[1], free_axes);
+    return compact.read ? compact : match_scaled(port, product->args[1], product->args[0], free_axes);
+}
+
+Compact match_compact(const Port *port) {
+    return match(port, 1U << AXIS_COLUMN);
+}
+
+bool is_in_whole_vectors(const Port *port, const Expr *read, int axis) {
+    enum { VECTOR_BYTES = 16 };
+    if (read->op != OP_READ)
+        return false;
+    Expr *start = expr_sub(read->args[1], expr_axis(axis, port->domain.at[axis]));
+    return !(start->axes & 1U << axis) && !(start->uses & USES_MEMORY) &&
+           expr_exact_quotient(start, expr_index(start->pool, VECTOR_BYTES / dtype_bytes(read->dtype)));
+}
+
+Compact match_aligned_int8(const Port *port) {
+    Compact compact = match(port, 1U << AXIS_COLUMN | 1U << AXIS_BATCH);
+    bool fits =
+        compact.read && compact.read->dtype == DTYPE_I8 && is_in_whole_vectors(port, compact.read, AXIS_ROW);
+    return fits ? compact : (Compact){0};
 }

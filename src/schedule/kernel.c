@@ -56,6 +56,8 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
         port.value = expr_cast(port.value, routine->dtype);
     if (!routine->library && routine->kind == NODE_MATMUL && routine->dtype == DTYPE_F32 && operand == 1)
         port.compact = match_compact(&port);
+    if (routine->reads_int8 && operand == 1)
+        port.compact = match_aligned_int8(&port);
     return port;
 }
 

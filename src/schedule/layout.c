@@ -139,7 +139,7 @@ static bool suits_library(const Node *routine, const Port *port) {
 
 static bool suits_routine(const Node *routine, const Port *port) {
     if (routine->library)
-        return suits_library(routine, port);
+        return port->compact.read || suits_library(routine, port);
     return port_direct_read(port) || port->compact.read || port_is_contiguous(port, AXIS_COLUMN) ||
            port_is_contiguous(port, AXIS_ROW);
 }
@@ -150,7 +150,9 @@ static void settle_prologues(Schedule *schedule, const Node *routine) {
         const Node *operand = routine->operands[i];
         Value *value = &schedule->values[operand->id];
         Port port = port_create(schedule, routine, i);
-        if (!value->is_virtual || suits_routine(routine, &port))
+        bool misaligned =
+            routine->reads_int8 && i == 0 && !is_in_whole_vectors(&port, port.value, AXIS_COLUMN);
+        if (!value->is_virtual || (suits_routine(routine, &port) && !misaligned))
             continue;
         value->is_virtual = false;
         value->strides = choose_strides(schedule, operand, routine);

@@ -10,6 +10,7 @@
 void emit_gpu_loop_kernel(Emitter *emitter);
 void emit_gpu_routine(Emitter *emitter);
 void emit_gpu_attention(Emitter *emitter);
+void emit_int8_matmul(Emitter *emitter);
 
 // A kernel may start while the one before it is still running, and must touch no buffer until this point.
 // Unless it is called, that is the kernel's start.

@@ -192,7 +192,9 @@ static void emit_sort(Emitter *emitter, const Node *sort) {
 void emit_gpu_routine(Emitter *emitter) {
     const Kernel *kernel = emitter->kernel;
     emitter->lanes = 1;
-    if (kernel->anchor->kind == NODE_MATMUL)
+    if (kernel->anchor->reads_int8 && kernel->ports.items[1].compact.read)
+        emit_int8_matmul(emitter);
+    else if (kernel->anchor->kind == NODE_MATMUL)
         describe_matmul(emitter, kernel);
     else if (kernel->anchor->kind == NODE_WEIGHT_GRADIENT)
         describe_weight_gradient(emitter);

@@ -132,9 +132,10 @@ DEVICE float near_quotient(float a, float b) {
     }
 
 // For integers of up to 16 bits. Two additions are quicker than the instruction that converts.
+constexpr int32_t SHORT_BIAS = 0x4b400080;
 LAZY vf32 f32_from_short(vi32 x) {
     vf32 result;
-    EACH_LANE result.lane[i] = __int_as_float(x[i] + 0x4b400000) - 12582912.0f;
+    EACH_LANE result.lane[i] = __int_as_float(x[i] + SHORT_BIAS) - __int_as_float(SHORT_BIAS);
     return result;
 }
 

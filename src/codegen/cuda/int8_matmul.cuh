@@ -1,0 +1,222 @@
+// Multiplies 16-bit rows by int8 weights on tensor cores. A block makes ROWS rows of the result, and each of
+// its warps 32 columns. The rows pass through shared memory. The weights go straight to registers, 16 bytes of
+// four columns for each thread: the instruction would deal out the depth otherwise, but any order does that
+// both operands share.
+
+constexpr int DEPTH_STEP = 64, OWN_COLUMNS = 4, OWN_DEPTH = 16, PREFETCHED_DEPTH = 1024;
+
+struct alignas(16) Words {
+    uint32_t at[4];
+};
+
+template <class Bits> struct Lines {
+    const Bits *first;
+    int64_t stride;
+    DEVICE const Bits *operator[](int64_t line) const {
+        return first + line * stride;
+    }
+};
+
+// ---- pairs of 16-bit numbers in one register ----
+
+// The low seven bits and the sign bit each become a number with 128 added, and one is taken from the other.
+DEVICE uint32_t pair_of_bytes(format_bf16, uint32_t word, int half) {
+    uint32_t bytes = __byte_perm(word, 0x43434343, half ? 0x4342 : 0x4140), pair;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+        : "=r"(pair)
+        : "r"(bytes & 0xff80ff80), "r"(0xbf80bf80), "r"(bytes & 0xff7fff7f));
+    return pair;
+}
+
+// Each byte becomes a number with 1,152 added.
+DEVICE uint32_t pair_of_bytes(format_f16, uint32_t word, int half) {
+    uint32_t pair = __byte_perm(word ^ 0x80808080, 0x64646464, half ? 0x4342 : 0x4140);
+    asm("sub.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x64806480));
+    return pair;
+}
+
+#define PAIR_FORMAT(D)                                                                                      \
+    DEVICE uint32_t rounded_pair(format_##D, float low, float high) {                                       \
+        uint32_t pair;                                                                                      \
+        asm("cvt.rn." #D "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                          \
+        return pair;                                                                                        \
+    }                                                                                                       \
+    DEVICE void multiply_tile(format_##D, float(&sums)[4], Words a, uint32_t b0, uint32_t b1) {             \
+        asm("mma.sync.aligned.m16n8k16.row.col.f32." #D "." #D ".f32 "                                      \
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                               \
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                    \
+            : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1));                    \
+    }
+PAIR_FORMAT(bf16)
+PAIR_FORMAT(f16)
+
+// ---- the weights ----
+
+struct Unscaled {
+    struct Factors {};
+    DEVICE Factors at(int64_t, int) const {
+        return {};
+    }
+    template <class Format> static DEVICE uint32_t pair(Format, uint32_t word, int half, Factors) {
+        return pair_of_bytes(Format(), word, half);
+    }
+};
+
+// A scale, and perhaps a zero point, for each GROUP of a column.
+template <class ScaleFormat, int GROUP> struct Scaled {
+    Lines<typename ScaleFormat::Bits> scales;
+    Lines<int8_t> zeros;
+
+    struct Factors {
+        typename ScaleFormat::Bits scale;
+        int8_t zero;
+    };
+    DEVICE Factors at(int64_t column, int depth) const {
+        return {scales[column][depth / GROUP], zeros.first ? zeros[column][depth / GROUP] : int8_t()};
+    }
+    template <class Format> static DEVICE uint32_t pair(Format, uint32_t word, int half, Factors factors) {
+        auto weight = [&](int byte) {
+            float biased = __uint_as_float(__byte_perm(word ^ 0x80808080, SHORT_BIAS, 0x7650 + byte));
+            return (biased - __int_as_float(SHORT_BIAS + factors.zero)) * ScaleFormat::decode(factors.scale);
+        };
+        return rounded_pair(Format(), weight(2 * half), weight(2 * half + 1));
+    }
+};
+
+// ---- the product ----
+
+template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct Int8Matmul {
+    static constexpr int STEPS = (DEPTH + DEPTH_STEP - 1) / DEPTH_STEP, STAGES = ROWS > 64 ? 3 : 4;
+    // Of 16 bytes, in a step of one row.
+    static constexpr int CHUNKS = 8;
+    typedef Words Stage[ROWS][CHUNKS];
+
+    // These two begin at the block's first row.
+    Lines<int16_t> left;
+    float *result;
+    Lines<int8_t> weights;
+    int64_t rows;
+    int block_column;
+    Scaling scaling;
+
+    struct Weights {
+        Words bytes[OWN_COLUMNS];
+        typename Scaling::Factors factors[OWN_COLUMNS];
+    };
+
+    DEVICE int first_column() const {
+        return block_column + threadIdx.x / 4 * OWN_COLUMNS;
+    }
+
+    // Past either end a thread repeats the last weights, which then meet zeros or are not stored.
+    DEVICE int column(int i) const {
+        return COLUMNS % THREADS ? smaller(first_column() + i, COLUMNS - 1) : first_column() + i;
+    }
+
+    static DEVICE int own_depth(int step) {
+        return smaller<int>(step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH, DEPTH - OWN_DEPTH);
+    }
+
+    DEVICE void prefetch_step(int step) const {
+#pragma unroll
+        for (int i = 0; i < OWN_COLUMNS; i++)
+            if (step < STEPS)
+                prefetch(weights[column(i)] + own_depth(step));
+    }
+
+    DEVICE void prefetch_first_steps() const {
+#pragma unroll
+        for (int step = 0; step < PREFETCHED_DEPTH / DEPTH_STEP; step++)
+            prefetch_step(step);
+    }
+
+    DEVICE Weights load_weights(int step) const {
+        Weights own;
+#pragma unroll
+        for (int i = 0; i < OWN_COLUMNS; i++) {
+            own.bytes[i] = *(const Words *)(weights[column(i)] + own_depth(step));
+            own.factors[i] = scaling.at(column(i), own_depth(step));
+            // An infinite scale must not meet those zeros.
+            if (DEPTH % DEPTH_STEP && step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH >= DEPTH)
+                own.factors[i] = {};
+        }
+        return own;
+    }
+
+    // In odd rows neighbouring chunks change places, so that two rows are read from different banks.
+    DEVICE void start_copy(Stage *stages, int step) const {
+#pragma unroll
+        for (int first = 0; first < ROWS; first += THREADS / CHUNKS) {
+            int row = first + threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
+            int depth = step * DEPTH_STEP + chunk * (DEPTH_STEP / CHUNKS);
+            bool inside = row < rows && depth < DEPTH;
+            if (step < STEPS && (ROWS >= THREADS / CHUNKS || row < ROWS))
+                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                                 (uint32_t)__cvta_generic_to_shared(&stages[step % STAGES][row][chunk ^ row % 2])),
+                             "l"(__cvta_generic_to_global(inside ? left[row] + depth : left.first)),
+                             "r"(inside ? 16 : 0)
+                             : "memory");
+        }
+        asm volatile("cp.async.commit_group;" ::: "memory");
+    }
+
+    // The instruction's 16 rows are two columns of each thread, and its 8 columns are rows of the result.
+    static DEVICE void multiply(const Stage &stage, const Weights &own, float (&sums)[ROWS / 8][2][4]) {
+        int row = threadIdx.x % WARP / 4;
+#pragma unroll
+        for (int chunk = 0; chunk < 2; chunk++) {
+            Words tiles[2][2];
+#pragma unroll
+            for (int i = 0; i < 16; i++) {
+                int word = i / 8, column = i / 2 % 4, half = i % 2;
+                tiles[word][column / 2].at[2 * half + column % 2] =
+                    Scaling::pair(Format(), own.bytes[column].at[2 * chunk + word], half, own.factors[column]);
+            }
+#pragma unroll
+            for (int tile = 0; tile < ROWS / 8; tile++) {
+                Words values = stage[8 * tile + row][(threadIdx.x % 4 * 2 + chunk) ^ row % 2];
+#pragma unroll
+                for (int i = 0; i < 4; i++)
+                    multiply_tile(Format(), sums[tile][i % 2], tiles[i / 2][i % 2], values.at[i / 2 * 2],
+                                  values.at[i / 2 * 2 + 1]);
+            }
+        }
+    }
+
+    DEVICE void store(const float (&sums)[ROWS / 8][2][4]) const {
+#pragma unroll
+        for (int i = 0; i < ROWS / 4; i++) {
+            int row = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
+            float *first = result + (int64_t)row * COLUMNS + first_column();
+            Words values;
+#pragma unroll
+            for (int c = 0; c < OWN_COLUMNS; c++) {
+                values.at[c] = __float_as_uint(sums[i / 2][c / 2][c % 2 * 2 + i % 2]);
+                if (COLUMNS % OWN_COLUMNS && row < rows && first_column() + c < COLUMNS)
+                    first[c] = __uint_as_float(values.at[c]);
+            }
+            if (COLUMNS % OWN_COLUMNS == 0 && row < rows && first_column() < COLUMNS)
+                *(Words *)first = values;
+        }
+    }
+
+    DEVICE void run() const {
+        __shared__ Stage stages[STAGES];
+#pragma unroll
+        for (int step = 0; step < STAGES - 1; step++)
+            start_copy(stages, step);
+        float sums[ROWS / 8][2][4] = {};
+        Weights next = load_weights(0);
+#pragma unroll 2
+        for (int step = 0; step < STEPS; step++) {
+            Weights own = next;
+            next = load_weights(step + 1);
+            prefetch_step(step + PREFETCHED_DEPTH / DEPTH_STEP);
+            asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+            __syncthreads();
+            start_copy(stages, step + STAGES - 1);
+            multiply(stages[step % STAGES], own, sums);
+        }
+        store(sums);
+    }
+};

@@ -1,0 +1,92 @@
+// A library needs int8 weights converted in memory first, which takes longer than multiplying a few rows by
+// them. Such a matmul is generated instead. If its result has too few tiles to fill the card, its depth is
+// cut into a batch of pieces, which whatever reads the result adds up.
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+enum {
+    FIRST_WITH_ASYNCHRONOUS_COPIES = 80,
+    // With more rows, a library's faster kernels make up for the conversion.
+    MOST_ROWS = 256,
+    LARGEST_SIDE = 1 << 30,
+    ENOUGH_BLOCKS = 128,
+    MAX_PIECES = 8,
+    // A multiple of every usual group.
+    PIECE_UNIT = 128,
+};
+
+static bool has_int8_columns(Node *weights) {
+    Expr *element = node_element(weights);
+    if (element->op == OP_LOAD && element->node->kind == NODE_MAP && !element->node->pinned)
+        element = load_expand(element);
+    ExprList parts = {0};
+    expr_collect(element, &(Map){0}, &parts);
+    FOR_EACH (at, parts) {
+        const Expr *load = *at;
+        if (load->op != OP_LOAD || load->dtype != DTYPE_I8 || load->node->kind != NODE_INPUT)
+            continue;
+        Dims indices = load_indices(load);
+        const Expr *stride = expr_stride(dims_dot(load->pool, &indices, &load->node->strides), 0);
+        if (stride && expr_is(stride, 1))
+            return true;
+    }
+    return false;
+}
+
+static bool suits_kernel(const Node *node) {
+    if (node->kind != NODE_MATMUL || node->sizes.rank != 2 || dtype_bytes(node->operands[0]->dtype) != 2)
+        return false;
+    const Expr *depth = node->operands[1]->sizes.at[0], *columns = node->sizes.at[1];
+    return expr_example(node->sizes.at[0]) <= MOST_ROWS && depth->op == OP_CONSTANT && depth->integer > 0 &&
+           depth->integer % INT8_DEPTH_UNIT == 0 && depth->integer < LARGEST_SIDE &&
+           columns->op == OP_CONSTANT && columns->integer < LARGEST_SIDE &&
+           has_int8_columns(node->operands[1]);
+}
+
+static int count_pieces(const Node *matmul) {
+    int64_t depth = matmul->operands[1]->sizes.at[0]->integer;
+    int64_t blocks = (expr_example(matmul->sizes.at[0]) + INT8_TILE_ROWS - 1) / INT8_TILE_ROWS *
+                     ((matmul->sizes.at[1]->integer + INT8_TILE_COLUMNS - 1) / INT8_TILE_COLUMNS);
+    int pieces = 1;
+    while (pieces < MAX_PIECES && blocks * pieces < ENOUGH_BLOCKS && depth % (2L * pieces * PIECE_UNIT) == 0)
+        pieces *= 2;
+    return pieces;
+}
+
+static Node *in_pieces(Graph *graph, Node *matrix, int depth_axis, int pieces) {
+    Dims sizes = dims_insert(&matrix->sizes, 0, expr_index(graph->pool, pieces));
+    Expr *length = sizes.at[1 + depth_axis] =
+        expr_index(graph->pool, matrix->sizes.at[depth_axis]->integer / pieces);
+    Dims axes = dims_axes(&sizes), index = dims_slice(&axes, 1, 3);
+    index.at[depth_axis] = expr_add(expr_mul(axes.at[0], length), index.at[depth_axis]);
+    return graph_view(graph, matrix, &sizes, &index);
+}
+
+static Node *rewrite(Rewriter *rewriter, const Node *node) {
+    if (!suits_kernel(node))
+        return NULL;
+    Graph *graph = rewriter->to;
+    int pieces = count_pieces(node);
+    Node matmul = rewriter_prototype(rewriter, node);
+    matmul.reads_int8 = true;
+    if (pieces == 1)
+        return graph_add(graph, &matmul);
+    for (int i = 0; i < 2; i++)
+        ((Node **)matmul.operands)[i] = in_pieces(graph, matmul.operands[i], 1 - i, pieces);
+    matmul.sizes = dims_insert(&node->sizes, 0, expr_index(graph->pool, pieces));
+    Node *partial = graph_add(graph, &matmul);
+    Dims axes = dims_axes(&node->sizes);
+    Expr *sum = NULL;
+    for (int piece = 0; piece < pieces; piece++) {
+        Dims index = dims_insert(&axes, 0, expr_index(graph->pool, piece));
+        sum = sum ? expr_add(sum, node_load(partial, &index)) : node_load(partial, &index);
+    }
+    return graph_map(graph, &node->sizes, sum);
+}
+
+Graph *choose_int8_matmuls(const Graph *graph, const Target *target) {
+    bool any = false;
+    FOR_EACH (node, graph->nodes)
+        any |= target->capability >= FIRST_WITH_ASYNCHRONOUS_COPIES && suits_kernel(*node);
+    return any ? rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite}) : (Graph *)graph;
+}
