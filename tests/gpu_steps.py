@@ -39,6 +39,8 @@ def attend_to_cache(q, k, v):
 KERNELS = {
     "pointwise": (lambda x, y: F.gelu(x) * y.tanh() + 1, floats((33, 67), (67,))),
     "transpose": (lambda x: x.t().contiguous(), floats((70, 130))),
+    "fused_transpose": (lambda x, y: (x.mT + y, (y * 2).mT.contiguous()), floats((3, 72, 40), (3, 40, 72))),
+    "narrow_transpose": (lambda x: F.pad(x, (1, 1)).mT.contiguous(), floats((2, 3, 701))),
     "concatenation": (lambda x, y: F.pad(torch.cat([x, y], 1), (1, 2)), floats((5, 24), (5, 7))),
     "short_rows": (lambda x: x.softmax(-1), floats((37, 50))),
     "long_rows": (lambda x: F.layer_norm(x, (4100,)), floats((5, 4100))),

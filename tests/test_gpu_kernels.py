@@ -38,6 +38,43 @@ def test_runs(name, dtype):
     assert_close(pytree.tree_map(torch.Tensor.cpu, actual), fn(*args))
 
 
+@needs_gpu
+@pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "dynamic"])
+@pytest.mark.parametrize(
+    ("dtype", "rows", "columns"),
+    [(torch.bfloat16, 1032, 520), (torch.uint8, 129, 64), (torch.float64, 65, 127), (torch.float32, 5, 999)],
+    ids=str,
+)
+def test_tiled_transposes(dtype, rows, columns, dynamic):
+    def fn(x, y, z):
+        z.add_(x.mT)
+        return x.mT.contiguous(), (x > y.mT).mT.contiguous(), x + y.mT * z.mT
+
+    shapes = [(2, rows, columns), (2, columns, rows), (2, columns, rows)]
+    args = [torch.randint(10, shape, device="cpu").to(dtype) for shape in shapes]
+    on_gpu = [x.cuda() for x in args]
+    actual = compile_whole(fn, dynamic=dynamic)(*on_gpu)
+    for a, e in zip([*actual, *on_gpu], [*fn(*args), *args], strict=True):
+        assert torch.equal(a.cpu(), e)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("rows", "columns"), [(90_001, 197), (400, 50_257)])
+def test_timing_launch_shapes_changes_nothing(rows, columns):
+    def fn(x, total):
+        total += x.amax(1)
+        return x.flip(0).softmax(1), x.square().sum(0)
+
+    x = torch.randn(rows, columns, device="cpu")
+    total, on_gpu = torch.zeros(rows, device="cuda"), x.cuda()
+    compiled = compile_whole(fn)
+    first = compiled(on_gpu, total)
+    assert torch.equal(total.cpu(), x.amax(1))
+    for a, again, e in zip(first, compiled(on_gpu, total), fn(x.double(), x[:, 0].double()), strict=True):
+        assert torch.equal(a, again)
+        torch.testing.assert_close(a.cpu(), e.float(), rtol=1e-5, atol=0)
+
+
 def has_driver():
     try:
         return bool(ctypes.CDLL("libcuda.so.1"))

@@ -40,6 +40,36 @@ def test_matmul_layouts_and_epilogues(dtype, rows, columns, terms):
     assert_accurate(fn, sample(dtype, rows, terms), sample(dtype, columns, terms), sample(dtype, columns))
 
 
+@dtypes(torch.float16, torch.bfloat16)
+@pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "dynamic"])
+@pytest.mark.parametrize(
+    ("rows", "columns", "terms"), [(2051, 4099, 128), (2048, 2052, 136), (1031, 1027, 517)]
+)
+def test_matmuls_with_unaligned_rows(dtype, rows, columns, terms, dynamic):
+    def fn(x, w, bias):
+        return F.linear(x, w), F.linear(x * 2, w.flip(0), bias)
+
+    args = sample(dtype, rows, terms), sample(dtype, columns, terms), sample(dtype, columns)
+    assert_accurate(fn, *args, dynamic=dynamic)
+
+
+def test_batches_with_unaligned_rows():
+    def fn(a, b):
+        return a @ b, a.mT @ a, b.mT @ b[0]
+
+    args = sample(torch.bfloat16, 4, 1001, 515), sample(torch.bfloat16, 4, 515, 771)
+    assert_accurate(fn, *args, dynamic=True)
+
+
+@floats
+def test_spelled_out_gelu(dtype):
+    def fn(x, w, bias):
+        x = F.linear(x / 8, w, bias)
+        return [0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))]
+
+    assert_accurate(fn, sample(dtype, 128, 64), sample(dtype, 256, 64), sample(dtype, 256))
+
+
 @floats
 def test_relu_epilogue_keeps_nan(dtype):
     x = sample(dtype, 128, 128)

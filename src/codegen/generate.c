@@ -171,20 +171,21 @@ Code generate_code(const Schedule *schedule, const Target *target, bool determin
     Code code = {.prelude = text_create(arena),
                  .functions = text_create(arena),
                  .kernels = NEW_ARRAY(arena, KernelCode, count)};
-    Function **function_of = NEW_ARRAY(arena, Function *, count);
     FunctionList functions = {0};
-    Map by_text = {0};
-    for (int i = 0; i < count; i++) {
-        Text text = emit_kernel(emitter, schedule->kernels.items[i], &code.kernels[i]);
-        code.kernels[i].hash = hash_bytes(text.data, text.length);
-        void **known = text.length ? map_intern(arena, &by_text, text.data, text.length) : NULL;
-        if (known && !*known) {
-            Function *function = *known = function_create(&text, functions.count);
-            function->kernel = schedule->kernels.items[i];
-            PUSH(arena, functions, function);
+    Map by_text = {0}, function_of = {0};
+    for (int i = 0; i < count; i++)
+        for (KernelCode *each = &code.kernels[i]; each; each = each->alternative) {
+            Text text = emit_kernel(emitter, schedule->kernels.items[i], each);
+            each->hash = hash_bytes(text.data, text.length);
+            void **known = text.length ? map_intern(arena, &by_text, text.data, text.length) : NULL;
+            if (known && !*known) {
+                Function *function = *known = function_create(&text, functions.count);
+                function->kernel = schedule->kernels.items[i];
+                PUSH(arena, functions, function);
+            }
+            if (known)
+                map_put(arena, &function_of, each, *known);
         }
-        function_of[i] = known ? *known : NULL;
-    }
     code.function_count = functions.count;
     if (!on_gpu(&emitter) && functions.count >= MANY_FUNCTIONS)
         functions = share_shifted_loops(emitter, &functions);
@@ -195,10 +196,13 @@ Code generate_code(const Schedule *schedule, const Target *target, bool determin
     else
         share_out_cpu_sources(&code, &functions, emitter.lanes);
     for (int i = 0; i < count; i++)
-        if (function_of[i]) {
-            code.kernels[i].source = function_of[i]->source;
-            code.kernels[i].function = function_of[i]->number;
-            code.kernels[i].text = &function_of[i]->text;
+        for (KernelCode *each = &code.kernels[i]; each; each = each->alternative) {
+            const Function *function = map_get(&function_of, each);
+            if (function) {
+                each->source = function->source;
+                each->function = function->number;
+                each->text = &function->text;
+            }
         }
     return code;
 }

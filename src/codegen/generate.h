@@ -22,6 +22,10 @@ typedef struct KernelCode {
     FaultList faults;
     // On a GPU: the fields of the step's struct in package/gpu_steps.h.
     ExprList parameters;
+    // On a GPU: the same kernel in another shape of launch, for the runtime to time. It may have one in turn.
+    struct KernelCode *alternative;
+    // In an alternative: the threads that share a row.
+    int team;
 } KernelCode;
 
 typedef struct Code {

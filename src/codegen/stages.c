@@ -142,6 +142,25 @@ static bool is_exact_product(const Expr *term) {
     return exact;
 }
 
+// The exponent, if the stage sums exp(x - max x) and nothing else needs those terms yet. Such a sum is at
+// least 1, so a quicker exponential, which loses digits only on its tiny results, is as good.
+static Expr *softmax_exponent(const Nest *nest, const Stage *stage) {
+    const Kernel *kernel = nest->kernel;
+    Expr *term = stage->body;
+    const Stage *map = term->op == OP_READ ? kernel_stage(kernel, term->node) : NULL;
+    if (map && map->pass == stage->pass && map->node->kind == NODE_MAP && !map->stored &&
+        !carry_of(nest, map)->row)
+        term = map->body;
+    if (stage->node->kind != NODE_REDUCE || stage->node->loop.combine != OP_ADD || term->op != OP_EXP ||
+        term->dtype != DTYPE_F32 || term->args[0]->op != OP_SUB)
+        return NULL;
+    Expr *const *parts = term->args[0]->args;
+    const Stage *largest = parts[1]->op == OP_READ ? kernel_stage(kernel, parts[1]->node) : NULL;
+    bool matches = largest && largest->node->kind == NODE_REDUCE && largest->node->loop.combine == OP_MAX &&
+                   largest->body == parts[0];
+    return matches ? term->args[0] : NULL;
+}
+
 static const char *accumulated(const Nest *nest, const Stage *stage, const char *accumulator) {
     Emitter *emitter = nest->emitter;
     const Node *node = stage->node;
@@ -151,7 +170,9 @@ static const char *accumulated(const Nest *nest, const Stage *stage, const char 
         return FORMAT(emitter, "fma_f32(%s, %s, %s)", first, emit_vector(emitter, stage->body->args[1]),
                       accumulator);
     }
-    const char *value = emit_vector(emitter, stage->body);
+    Expr *exponent = on_gpu(emitter) ? softmax_exponent(nest, stage) : NULL;
+    const char *value = exponent ? FORMAT(emitter, "near_exp_f32(%s)", emit_vector(emitter, exponent))
+                                 : emit_vector(emitter, stage->body);
     if (has_tail)
         value = FORMAT(emitter, "select_%s(first_lanes(n), %s, %s)", register_of(node->dtype), value,
                        emit_identity(emitter, node));

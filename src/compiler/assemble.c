@@ -201,6 +201,21 @@ static void add_outputs(Assembler *assembler) {
     }
 }
 
+static void add_shapes(Assembler *assembler, const Code *code, const Target *target) {
+    for (int step = 0; step < assembler->kernels.count; step++) {
+        const KernelCode *usual = &code->kernels[assembler->kernels.items[step]];
+        for (const KernelCode *other = usual->alternative; other; other = other->alternative) {
+            ProgramShape shape = {.recipe = recipe_of(usual, target),
+                                  .step = step,
+                                  .number = other->function,
+                                  .object = other->source};
+            shape.blocks = size_of(assembler, other->parameters.items[0]);
+            shape.threads = size_of(assembler, other->parameters.items[1]);
+            PUSH(assembler->arena, assembler->program.shapes, shape);
+        }
+    }
+}
+
 // ---- notes ----
 
 // Their sizes have a table of their own, so that a run does not evaluate them.
@@ -261,6 +276,7 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
     add_outputs(&assembler);
     if (target->id != TARGET_CUDA)
         mark_chains(program, schedule, assembler.kernels.items);
+    add_shapes(&assembler, code, target);
     add_notes(&assembler, code);
     for (int i = 0; i < code->sources.count; i++) {
         Span object = add_bytes(&assembler, objects[i].data, objects[i].length);

@@ -135,6 +135,15 @@ typedef struct ProgramArgument {
     int32_t unused;
 } ProgramArgument;
 
+// Another launch of a GPU's kernel step, with the same arguments and the same results but for the order of
+// its sums. Such a step reads nothing that it writes, so it may be repeated to time them.
+typedef struct ProgramShape {
+    // A hash of the code of the step's kernel, the same in any program.
+    uint64_t recipe;
+    // As a step's. `blocks` and `threads` are sizes.
+    int32_t step, number, object, blocks, threads, unused;
+} ProgramShape;
+
 // X(element type, name)
 #define PROGRAM_TABLES(X)         \
     X(ProgramSize, sizes)         \
@@ -143,6 +152,7 @@ typedef struct ProgramArgument {
     X(ProgramFault, faults)       \
     X(ProgramOutput, outputs)     \
     X(ProgramArgument, arguments) \
+    X(ProgramShape, shapes)       \
     X(ProgramNote, notes)         \
     X(ProgramOperator, operators) \
     X(ProgramSize, note_sizes)    \

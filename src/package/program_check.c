@@ -241,6 +241,18 @@ static void check_chain(const Checker *checker, int first) {
                 "chain");
 }
 
+static void check_shapes(const Checker *checker) {
+    const Program *program = checker->program;
+    FOR_EACH (shape, program->shapes)
+        require(checker,
+                is_below(shape->step, program->steps.count) &&
+                    program->steps.items[shape->step].kind == STEP_KERNEL &&
+                    is_below(shape->object, program->objects.count) &&
+                    is_below(shape->blocks, program->sizes.count) &&
+                    is_below(shape->threads, program->sizes.count),
+                "launch shape");
+}
+
 static void check_notes(const Checker *checker) {
     const Program *program = checker->program;
     int bytes = program->bytes.count, sizes = program->note_sizes.count;
@@ -271,6 +283,7 @@ void program_check(Arena *arena, Program *program) {
     check_sizes(&checker, program->sizes.items, program->sizes.count);
     check_buffers(&checker);
     check_flow_buffers(&checker);
+    check_shapes(&checker);
     check_notes(&checker);
     for (int i = 0; i < program->steps.count; i++) {
         check_step(&checker, i);

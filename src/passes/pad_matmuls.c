@@ -1,14 +1,24 @@
 // Rows that do not start on 16 bytes send cuBLAS to kernels several times slower. Padding costs a copy of
 // an operand or of the result, which pays once each element takes part in enough products.
+#include "ir/analysis.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-enum { ROW_ALIGNMENT = 16, WORTH_A_COPY = 128 };
+enum { ROW_ALIGNMENT = 16, CACHE_LINE = 128, LONG_ROW = 2048, WORTH_A_COPY = 128, WORTH_STAGGERING = 2048 };
 
+typedef struct Padder {
+    // By matrix.
+    Map copies;
+    // The matmuls whose results are only returned.
+    Map returned;
+} Padder;
+
+// Whole cache lines are quicker still, and add little to a long row.
 static Expr *padded(Expr *size, Dtype dtype) {
-    if (size->op != OP_CONSTANT)
+    if (size->op != OP_CONSTANT || size->integer * dtype_bytes(dtype) % ROW_ALIGNMENT == 0)
         return size;
-    Expr *unit = expr_index(size->pool, ROW_ALIGNMENT / dtype_bytes(dtype));
+    Expr *unit =
+        expr_index(size->pool, (size->integer < LONG_ROW ? ROW_ALIGNMENT : CACHE_LINE) / dtype_bytes(dtype));
     return expr_mul(expr_ceil_div(size, unit), unit);
 }
 
@@ -45,13 +55,23 @@ static Node *pad_matrix(Rewriter *rewriter, Node *matrix, Expr *rows, Expr *colu
     matrix = turned ? transposed(graph, matrix) : matrix;
     matrix = graph_window(graph, matrix, last - 1, zero, turned ? columns : rows);
     matrix = graph_window(graph, matrix, last, zero, turned ? rows : columns);
-    Node *copy = map_get(rewriter->context, matrix);
+    Padder *padder = rewriter->context;
+    Node *copy = map_get(&padder->copies, matrix);
     if (!copy) {
         Dims strides = dims_contiguous_strides(&matrix->sizes);
         copy = graph_pin(graph, matrix, &strides);
-        map_put(graph->arena, rewriter->context, matrix, copy);
+        map_put(graph->arena, &padder->copies, matrix, copy);
     }
     return turned ? transposed(graph, copy) : copy;
+}
+
+// No kernel could drop such a result's padding on its way, and the runtime can write it in place nearly as
+// fast: see METHOD_STAGGERED.
+static bool is_better_staggered(const Padder *padder, const Node *matmul) {
+    const Expr *rows = matmul->sizes.at[matmul->sizes.rank - 2];
+    return map_get(&padder->returned, matmul) && matmul->sizes.rank == 2 && matmul->operand_count == 2 &&
+           rows->low >= WORTH_STAGGERING && matmul->sizes.at[1]->low >= WORTH_STAGGERING &&
+           !lies_down_columns(matmul->operands[0]) && lies_down_columns(matmul->operands[1]);
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
@@ -69,7 +89,8 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Expr *more_depth = turned && !lies_down_columns(node->operands[1]) ? depth : padded(depth, dtype);
     if (expr_example(rows) < WORTH_A_COPY || expr_example(columns) < WORTH_A_COPY ||
         expr_example(depth) < WORTH_A_COPY ||
-        (more_rows == rows && more_columns == columns && more_depth == depth))
+        (more_rows == rows && more_depth == depth &&
+         (more_columns == columns || is_better_staggered(rewriter->context, node))))
         return NULL;
 
     Node copy = rewriter_prototype(rewriter, node);
@@ -86,5 +107,15 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 }
 
 Graph *pad_matmuls(const Graph *graph) {
-    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &(Map){0}});
+    graph = remove_dead_nodes(graph);
+    const int *readers = graph_reader_counts(graph);
+    Padder padder = {0};
+    FOR_EACH (output, graph->outputs) {
+        const Node *copy = output->node;
+        const Expr *load = copy->kind == NODE_MAP ? copy->loop.body : NULL;
+        if (load && load->op == OP_LOAD && readers[load->node->id] == 1 && !readers[copy->id] &&
+            dims_product(graph->pool, &copy->sizes) == dims_product(graph->pool, &load->node->sizes))
+            map_put(graph->arena, &padder.returned, load->node, load->node);
+    }
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &padder});
 }

@@ -53,6 +53,17 @@ static braze_code load(Trial *trial) {
     return arena_try(&trial->arena, &trial->status, decode_and_check, trial);
 }
 
+static void only_a_kernel_has_other_shapes(void **state) {
+    (void)state;
+    Trial trial = {0};
+    Program program = matmul_program(&trial.arena, PARAMETERS, 7);
+    PUSH(&trial.arena, program.shapes, (ProgramShape){0});
+    encode(&trial, program);
+    assert_int_equal(load(&trial), BRAZE_INVALID_ARGUMENT);
+    assert_non_null(strstr(trial.status.message, "launch shape"));
+    arena_free(&trial.arena);
+}
+
 static void fields_and_tables_may_come_and_go(void **state) {
     (void)state;
     Trial trial = {0};
@@ -118,6 +129,7 @@ static void what_is_unknown_or_out_of_bounds_is_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_a_kernel_has_other_shapes),
         cmocka_unit_test(fields_and_tables_may_come_and_go),
         cmocka_unit_test(gpu_parameters_may_come_and_go),
         cmocka_unit_test(what_is_unknown_or_out_of_bounds_is_refused),

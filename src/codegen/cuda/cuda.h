@@ -11,6 +11,11 @@ void emit_gpu_loop_kernel(Emitter *emitter);
 void emit_gpu_routine(Emitter *emitter);
 void emit_gpu_attention(Emitter *emitter);
 void emit_int8_matmul(Emitter *emitter);
+// Takes a kernel's copy after arrange_loops. Returns false, having done nothing, unless it is a transpose.
+bool emit_tiled_map(Emitter *emitter, Kernel *kernel);
+
+// Whether 32 bits hold the kernel's indices, and count through that many trips of each axis.
+bool indices_fit_narrow(const Kernel *kernel, const Dims *trips);
 
 // A kernel may start while the one before it is still running, and must touch no buffer until this point.
 // Unless it is called, that is the kernel's start.

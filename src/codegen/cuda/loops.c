@@ -11,6 +11,11 @@ enum {
     MAX_TEAM = 512,
     // About what fills a large card.
     MANY_THREADS = 1 << 16,
+    // A card starts about one block in a nanosecond, so each of many needs this much to do.
+    MANY_BLOCKS = 1 << 11,
+    BLOCK_POINTS = 1 << 11,
+    // A kernel with fewer takes only microseconds in any shape.
+    POINTS_WORTH_TUNING = 1 << 24,
     // Loads that a thread should have in flight, and the most values that it keeps between sweeps.
     TRIPS_IN_FLIGHT = 4,
     MAX_KEPT_VALUES = 96,
@@ -76,33 +81,53 @@ static void choose_lanes(Emitter *emitter) {
     }
 }
 
-static Block choose_block(const Nest *nest) {
-    const Kernel *kernel = nest->kernel;
-    int axis = nest->emitter->vector_axis;
-    int64_t rows = expr_example(product_of_axes(nest, 0, kernel->parallel));
+static bool sweeps_along_rows(const Nest *nest) {
+    return nest->emitter->vector_axis == NO_AXIS || nest->emitter->vector_axis >= nest->kernel->parallel;
+}
+
+static int usual_team(const Nest *nest) {
+    int64_t rows = expr_example(product_of_axes(nest, 0, nest->kernel->parallel));
     int64_t trips = expr_example(all_sweep_trips(nest));
-
-    bool along_rows = axis == NO_AXIS || axis >= kernel->parallel;
     int team = 1;
-
-    if (along_rows) {
+    if (sweeps_along_rows(nest)) {
+        // A warp needs no barrier and shares its block with other rows, which is worth more trips if they are
+        // narrow.
+        int64_t in_a_warp = (int64_t)WARP * TRIPS_IN_FLIGHT * (nest->emitter->lanes < MAX_LANES ? 2 : 1);
         while (team < MAX_TEAM && team < trips &&
-               (team < WARP || trips > (int64_t)team * TRIPS_IN_FLIGHT || rows * team < MANY_THREADS))
+               (team < WARP || (trips > (int64_t)team * TRIPS_IN_FLIGHT && trips > in_a_warp) ||
+                rows * team < MANY_THREADS))
             team *= 2;
-        return (Block){team > WARP ? team : BLOCK_THREADS, team, 1};
+        return team;
     }
     // Neighbouring threads take neighbouring rows, a cache line's worth at least.
     while (team < WARP && trips > MAX_UNROLLED_TRIPS && trips > (int64_t)team * TRIPS_IN_FLIGHT &&
            rows * team < MANY_THREADS)
         team *= 2;
-    return team == 1 ? (Block){BLOCK_THREADS, 1, 1}
-                     : (Block){2 * BLOCK_THREADS, team, 2 * BLOCK_THREADS / team};
+    return team;
 }
 
-static bool indices_fit_narrow(const Nest *nest) {
-    ExprList expressions = kernel_expressions(nest->kernel);
-    bool fit =
-        fits_narrow(product_of_axes(nest, 0, nest->kernel->parallel)) && fits_narrow(all_sweep_trips(nest));
+static Block choose_block(const Nest *nest) {
+    const Emitter *emitter = nest->emitter;
+    int team = emitter->code->team ? emitter->code->team : usual_team(nest);
+    if (team > 1 && !sweeps_along_rows(nest))
+        return (Block){2 * BLOCK_THREADS, team, 2 * BLOCK_THREADS / team};
+    if (team > WARP)
+        return (Block){team, team, 1};
+    int64_t rows = expr_example(product_of_axes(nest, 0, nest->kernel->parallel));
+    int64_t row_points = expr_example(all_sweep_trips(nest)) * emitter->lanes;
+    int threads = BLOCK_THREADS;
+    while (threads < MAX_TEAM && threads / team * row_points < BLOCK_POINTS &&
+           rows * team > (int64_t)threads * MANY_BLOCKS)
+        threads *= 2;
+    return (Block){threads, team, 1};
+}
+
+bool indices_fit_narrow(const Kernel *kernel, const Dims *trips) {
+    ExprPool *pool = kernel->stages.items->offset->pool;
+    Dims rows = dims_slice(trips, 0, kernel->parallel),
+         sweep = dims_slice(trips, kernel->parallel, trips->rank);
+    ExprList expressions = kernel_expressions(kernel);
+    bool fit = fits_narrow(dims_product(pool, &rows)) && fits_narrow(dims_product(pool, &sweep));
     FOR_EACH (expr, expressions)
         fit &= (*expr)->dtype != DTYPE_INDEX || fits_narrow(*expr);
     return fit;
@@ -268,6 +293,36 @@ static bool scans_in_teams(const Kernel *kernel) {
            expr_example(dims_product(stage->offset->pool, &rows)) < MAX_TEAM;
 }
 
+// The runtime times the other shapes by launching them again and again on the same memory.
+static bool is_worth_tuning(const Nest *nest) {
+    const Emitter *emitter = nest->emitter;
+    const Kernel *kernel = nest->kernel;
+    for (int i = 0; i < emitter->code->arguments.written; i++)
+        if (emitter->code->arguments.buffers.items[i]->storage == STORAGE_INPUT)
+            return false;
+    // Launched again, a matrix-vector product would find its weights in the cache, as it never does in use.
+    return !emitter->deterministic && !emitter->is_part && !kernel->constant &&
+           !kernel_is_sequential(kernel) &&
+           expr_example(dims_product(emitter->schedule->graph->pool, &kernel->domain)) >=
+               POINTS_WORTH_TUNING &&
+           !(sums_in_one_sweep(kernel) && sweeps_along_rows(nest) && streamed_weights(nest).count);
+}
+
+static void offer_other_teams(const Nest *nest) {
+    KernelCode *code = nest->emitter->code;
+    const int teams[] = {2 * nest->team, nest->team / 2};
+    for (int i = 0; !code->team && nest->team > 1 && i < COUNT_OF(teams) && is_worth_tuning(nest); i++) {
+        // The longest unrolled sweeps take a second to compile.
+        const Expr *trips =
+            expr_ceil_div(all_sweep_trips(nest), expr_index(nest->sweep_trips->pool, teams[i]));
+        if (teams[i] > (sweeps_along_rows(nest) ? 2 * MAX_TEAM : WARP) ||
+            (trips->low > MAX_UNROLLED_TRIPS / 2 && trips->high <= MAX_UNROLLED_TRIPS))
+            continue;
+        KernelCode other = {.team = teams[i], .faults = code->faults, .alternative = code->alternative};
+        code->alternative = arena_copy(nest->emitter->arena, &other, sizeof other);
+    }
+}
+
 void emit_gpu_loop_kernel(Emitter *emitter) {
     Kernel kernel = kernel_copy(emitter->arena, emitter->kernel);
     ExprPool *pool = emitter->schedule->graph->pool;
@@ -279,6 +334,10 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     begin_function(emitter);
     bool team_scan = scans_in_teams(&kernel);
     int axis = emitter->vector_axis = team_scan ? NO_AXIS : arrange_loops(&kernel, MAX_LANES);
+    if (emit_tiled_map(emitter, &kernel)) {
+        emitter->kernel = NULL;
+        return;
+    }
     choose_lanes(emitter);
 
     Nest nest = nest_create(emitter, team_scan ? emit_team_scan : emit_sweep);
@@ -295,7 +354,7 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
         block = (Block){PART_THREADS, 1, 1};
     nest.team = block.team;
     nest.sweep_trips = expr_ceil_div(all_sweep_trips(&nest), expr_index(pool, block.team));
-    if (indices_fit_narrow(&nest))
+    if (indices_fit_narrow(&kernel, &nest.trips))
         emitter->index_type = "int32_t";
 
     Expr *tasks = product_of_axes(&nest, 0, kernel.parallel);
@@ -312,6 +371,7 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     }
     keep_rows_in_registers(&nest);
     emit_row(&nest);
+    offer_other_teams(&nest);
     end_gpu_kernel(emitter, block, expr_ceil_div(tasks, expr_index(pool, block.threads / block.team)), "");
     emitter->kernel = NULL;
 }

@@ -93,6 +93,12 @@ DEVICE float near_quotient(float a, float b) {
     return a;
 }
 
+// Off by two units in the last place and about |a| more, at a quarter of the cost.
+DEVICE float near_exp(float a) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(a) : "f"(a * 1.44269504f));
+    return a;
+}
+
 #define ON_INDICES(name, function)                                   \
     template <class A, class B> DEVICE auto name##_index(A a, B b) { \
         return function<decltype(a + b)>(a, b);                      \
@@ -188,6 +194,7 @@ INTEGER_TYPE(u64, uint64_t, uint64_t)
 FLOAT_TYPE(f32, float)
 FLOAT_TYPE(f64, double)
 BINARY(near_div, f32, near_quotient(a, b))
+MATH1(near_exp, f32)
 
 LAZY vbool first_lanes(int n) LANEWISE(vbool, i < n)
 LAZY bool any_lane(vbool where) { return reduce_max_bool(where)[0]; }

@@ -1,6 +1,6 @@
-// Matmul through cuBLASLt.
+#include "runtime/cuda/cublaslt.h"
+
 #include "runtime/cuda/driver.h"
-#include "runtime/cuda/libraries_problem.h"
 #include "runtime/cuda/nvidia.h"
 
 #include <pthread.h>
@@ -62,7 +62,7 @@ static braze_code check(int error, const char *action, braze_status *status) {
                       "cuBLASLt could not %s: %s", action, lt.cublasLtGetStatusString(error));
 }
 
-static braze_code open_library(int device, int64_t *version, braze_status *status) {
+braze_code cublaslt_open(int device, int64_t *version, braze_status *status) {
     static const char *const names[] = {LT_FUNCTIONS(FUNCTION_NAME)};
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static bool is_open;
@@ -92,7 +92,6 @@ typedef struct Matrix {
     uint32_t alignment;
 } Matrix;
 
-enum { RESULT, LEFT, RIGHT, BIAS };
 enum { A, B, D, MATRIX_COUNT };
 
 typedef struct Product {
@@ -111,7 +110,7 @@ static int type_of(const GpuTensor *tensor) {
 }
 
 // The stride of a dimension of size 1 means nothing, so a vector counts as lying along its length if it can.
-static bool lies_by_rows(const GpuTensor *tensor) {
+bool lies_by_rows(const GpuTensor *tensor) {
     if (tensor->sizes[2] == 1)
         return tensor->sizes[1] == 1 || tensor->strides[1] != 1;
     return tensor->strides[2] == 1;
@@ -195,12 +194,7 @@ static void forget(const Product *product) {
             lt.cublasLtMatrixLayoutDestroy(product->layouts[i]);
 }
 
-// ---- the routine ----
-
-static double work(const Problem *problem) {
-    const int64_t *sizes = problem->matmul.result.sizes;
-    return 2.0 * sizes[0] * sizes[1] * sizes[2] * problem->matmul.left.sizes[2];
-}
+// ---- planning and launching ----
 
 static int ask_heuristics(const Problem *problem, const Product *product, Search search,
                           LtProposal *proposals, int *count) {
@@ -223,7 +217,8 @@ static int ask_heuristics(const Problem *problem, const Product *product, Search
     return error ? error : *count ? 0 : LT_NOT_SUPPORTED;
 }
 
-static braze_code propose(const Problem *problem, Search search, Algorithms *found, braze_status *status) {
+braze_code cublaslt_propose(const Problem *problem, Search search, LtAlgorithms *found,
+                            braze_status *status) {
     const GpuMatmul *matmul = &problem->matmul;
     const int64_t *sizes = matmul->result.sizes;
     if ((sizes[0] | sizes[1] | sizes[2] | matmul->left.sizes[2]) > INT32_MAX)
@@ -237,15 +232,15 @@ static braze_code propose(const Problem *problem, Search search, Algorithms *fou
         error = ask_heuristics(problem, &product, search, proposals, &count);
     forget(&product);
     for (int i = 0; !error && i < count; i++) {
-        Algorithm *algorithm = &found->at[found->count++];
+        LtAlgorithm *algorithm = &found->at[found->count++];
         algorithm->workspace_bytes = product.zero_bytes + (int64_t)proposals[i].workspace_bytes;
-        memcpy(algorithm->matmul, proposals[i].algorithm, sizeof algorithm->matmul);
+        memcpy(algorithm->words, proposals[i].algorithm, sizeof algorithm->words);
     }
     return check(error, "plan a matmul", status);
 }
 
-static braze_code launch(const Problem *problem, const Algorithm *algorithm, void *const *addresses,
-                         void *workspace, void *stream, braze_status *status) {
+braze_code cublaslt_launch(const Problem *problem, const LtAlgorithm *algorithm, void *const *addresses,
+                           void *workspace, void *stream, braze_status *status) {
     static const float single_factors[] = {1, 0};
     static const double double_factors[] = {1, 0};
     bool is_double = problem->matmul.result.dtype == BRAZE_FLOAT64;
@@ -265,40 +260,8 @@ static braze_code launch(const Problem *problem, const Algorithm *algorithm, voi
     if (!error)
         error = lt.cublasLtMatmul(handles[problem->device], product.operation, one, a, layouts[A], b,
                                   layouts[B], zero, addresses[RESULT], layouts[D], addresses[RESULT],
-                                  layouts[D], algorithm->matmul, workspace,
+                                  layouts[D], algorithm->words, workspace,
                                   algorithm->workspace_bytes - product.zero_bytes, stream);
     forget(&product);
     return check(error, "run a matmul", status);
 }
-
-static bool save(const Algorithm *algorithm, Text *text) {
-    text_append(text, algorithm, sizeof *algorithm);
-    return true;
-}
-
-static bool restore(const Problem *problem, const Text *text, Algorithm *algorithm) {
-    (void)problem;
-    if (text->length != sizeof *algorithm)
-        return false;
-    memcpy(algorithm, text->data, sizeof *algorithm);
-    return true;
-}
-
-static void destroy(Algorithm *algorithm) {
-    *algorithm = (Algorithm){0};
-}
-
-const Routine matmul_routine = {
-    .name = "matmul",
-    .parameter_bytes = sizeof(GpuMatmul),
-    .first_tensor = offsetof(GpuMatmul, result),
-    .tensor_count = 4,
-    .tuning = {.wanted = MOST_ALGORITHMS, .workspace_bytes = 32 << 20},
-    .open = open_library,
-    .work = work,
-    .propose = propose,
-    .launch = launch,
-    .save = save,
-    .restore = restore,
-    .destroy = destroy,
-};

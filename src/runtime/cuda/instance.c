@@ -37,6 +37,15 @@ static void *load_module(Arena *arena, const Program *program, Span object) {
     return module;
 }
 
+static void *find_kernel(Instance *instance, int32_t object, int32_t number) {
+    void *function = NULL;
+    require(&instance->arena,
+            driver.find_function(&function, instance->modules.items[object],
+                                 arena_format(&instance->arena, "kernel_%d", number)),
+            "find a kernel");
+    return function;
+}
+
 static void load(void *context) {
     const Loader *loader = context;
     Instance *instance = loader->instance;
@@ -53,12 +62,16 @@ static void load(void *context) {
     for (int i = 0; i < program->steps.count; i++) {
         const ProgramStep *step = &program->steps.items[i];
         if (step_kind_has_kernel(step->kind))
-            require(arena,
-                    driver.find_function(&instance->functions[i], instance->modules.items[step->object],
-                                         arena_format(arena, "kernel_%d", step->number)),
-                    "find a kernel");
+            instance->functions[i] = find_kernel(instance, step->object, step->number);
         if (step->faults.count)
             instance->fault_words[i] = faults_claim(instance->card, arena, instance, program, step);
+    }
+    instance->shapes = NEW_ARRAY(arena, _Atomic int32_t, program->steps.count);
+    instance->shape_functions = NEW_ARRAY(arena, void *, program->shapes.count);
+    FOR_EACH (shape, program->shapes) {
+        instance->shapes[shape->step] = SHAPE_OPEN;
+        instance->shape_functions[shape - program->shapes.items] =
+            find_kernel(instance, shape->object, shape->number);
     }
 }
 

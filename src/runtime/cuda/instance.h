@@ -6,6 +6,7 @@
 #include "runtime/cuda/stretch.h"
 
 enum { PLAN_SETS = 256 };
+enum { SHAPE_OPEN = -1, SHAPE_OWN };
 
 typedef struct Instance {
     Arena arena;
@@ -16,6 +17,11 @@ typedef struct Instance {
     // By step; NULL where it has none.
     void **functions;
     int32_t **fault_words;
+    // By step: one of the above, or else which of the program's shapes it is launched in, from 1.
+    _Atomic int32_t *shapes;
+    void **shape_functions;
+    // Guarded by the lock in shapes.c.
+    double tuning_seconds;
     // Whether a run has ended, whether a caller has captured one, and whether the program is gone.
     atomic_bool has_run, was_captured, is_retired;
 

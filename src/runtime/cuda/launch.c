@@ -1,5 +1,6 @@
 #include "runtime/cuda/launch.h"
 
+#include "runtime/cuda/shapes.h"
 #include "runtime/stream/streamer.h"
 
 braze_code gpu_allocate(const GpuRun *run, int64_t bytes, Block *block) {
@@ -35,7 +36,7 @@ bool step_launches_kernel(const GpuRun *run, int step) {
            step_shape(run->execution, step).blocks > 0;
 }
 
-KernelLaunch step_kernel(const GpuRun *run, int step) {
+KernelLaunch shaped_kernel(const GpuRun *run, int step, int32_t shape) {
     const Execution *execution = run->execution;
     Span words = step_buffers(&execution->program->steps.items[step]);
     void **next = run->parameters;
@@ -45,17 +46,29 @@ KernelLaunch step_kernel(const GpuRun *run, int step) {
         *next++ = &execution->symbols[i];
     *next = &run->instance->fault_words[step];
 
+    GpuLaunch launch = step_shape(execution, step);
+    void *function = run->instance->functions[step];
+    if (shape > SHAPE_OWN) {
+        const ProgramShape *other = &execution->program->shapes.items[shape - 1];
+        launch = (GpuLaunch){execution->sizes[other->blocks], execution->sizes[other->threads]};
+        function = run->instance->shape_functions[shape - 1];
+    }
     // The driver refuses this many blocks, as it should any more.
-    GpuLaunch shape = step_shape(execution, step);
-    unsigned blocks = shape.blocks < UINT32_MAX ? (unsigned)shape.blocks : UINT32_MAX;
-    return (KernelLaunch){.function = run->instance->functions[step],
+    unsigned blocks = launch.blocks < UINT32_MAX ? (unsigned)launch.blocks : UINT32_MAX;
+    return (KernelLaunch){.function = function,
                           .blocks = {blocks, 1, 1},
-                          .threads = {(unsigned)shape.threads, 1, 1},
+                          .threads = {(unsigned)launch.threads, 1, 1},
                           .parameters = run->parameters};
+}
+
+KernelLaunch step_kernel(const GpuRun *run, int step) {
+    return shaped_kernel(run, step, run->gpu->deterministic ? SHAPE_OWN : run->instance->shapes[step]);
 }
 
 static braze_code launch_step(const GpuRun *run, int step, void *stream, braze_status *status) {
     if (step_launches_kernel(run, step)) {
+        if (run->instance->shapes[step] == SHAPE_OPEN && !run->gpu->deterministic)
+            shape_choose(run, step, stream);
         KernelLaunch launch = step_kernel(run, step);
         bool early = run->execution->program->header.capability >= GPU_FIRST_WITH_OVERLAP &&
                      step > run->stretch->begin && !run->execution->is_streaming;

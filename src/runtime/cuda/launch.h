@@ -38,6 +38,8 @@ void gpu_free(const braze_gpu *gpu, Block *block);
 bool step_launches_kernel(const GpuRun *run, int step);
 // The result refers to the run's `parameters` and `addresses`.
 KernelLaunch step_kernel(const GpuRun *run, int step);
+// The same in one of the step's shapes, numbered as in an Instance.
+KernelLaunch shaped_kernel(const GpuRun *run, int step, int32_t shape);
 braze_code steps_launch(const GpuRun *run, int begin, int end, void *stream, braze_status *status);
 
 #endif

@@ -2,9 +2,10 @@
 #ifndef BRAZE_RUNTIME_CUDA_LIBRARIES_PROBLEM_H
 #define BRAZE_RUNTIME_CUDA_LIBRARIES_PROBLEM_H
 
+#include "runtime/cuda/contest.h"
 #include "runtime/cuda/libraries.h"
 
-enum { MOST_DEVICES = 64, MOST_TENSORS = 10, MOST_ALGORITHMS = 8, WORKSPACE_ALIGNMENT = 256 };
+enum { MOST_DEVICES = 64, MOST_TENSORS = 10, MOST_ALGORITHMS = MOST_CANDIDATES, WORKSPACE_ALIGNMENT = 256 };
 
 // A step without all that cannot affect the choice of algorithm, compared byte by byte. A tensor's argument
 // only says whether it is there, and its offset is the least that has the same alignment.
@@ -19,11 +20,22 @@ typedef struct Problem {
     };
 } Problem;
 
+// One call of cuBLASLt.
+typedef struct LtAlgorithm {
+    int64_t workspace_bytes;
+    // A cublasLtMatmulAlgo_t.
+    uint64_t words[8];
+} LtAlgorithm;
+
+enum { MOST_MATMUL_CALLS = 3 };
+
 typedef struct Algorithm {
     int64_t workspace_bytes;
     union {
-        // A cublasLtMatmulAlgo_t.
-        uint64_t matmul[8];
+        struct {
+            int64_t method;
+            LtAlgorithm calls[MOST_MATMUL_CALLS];
+        };
         struct {
             void *plan, *configuration;
             // The start of the workspace that holds a padded copy of the input, if cuDNN needs one.

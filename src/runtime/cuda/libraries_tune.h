@@ -4,9 +4,6 @@
 
 #include "runtime/cuda/libraries_problem.h"
 
-// Seconds on the clock that deadlines are set by.
-double tuning_clock(void);
-
 // Replaces `algorithm` if another is faster. Works on scratch operands on the stream of `gpu`, and waits for
 // it. Returns false, with `algorithm` as it was, if there was no memory for them.
 bool tune(const Problem *problem, const braze_gpu *gpu, double deadline, Algorithm *algorithm);

@@ -1,0 +1,78 @@
+"""What the compiler decides for a GPU, read from its texts, which needs no GPU."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from braze import _native
+
+pytestmark = pytest.mark.cpu_only
+
+
+class Described(Exception):
+    pass
+
+
+def describe(form, fn, *shapes, deterministic=False):
+    """Stops before anything is compiled."""
+    texts = []
+
+    def spy(graph, origins, *_):
+        texts.append(_native.graph_describe(graph, origins, form, "sm_90", deterministic).decode())
+        raise Described
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="Described"):
+        patch.setattr(_native, "graph_compile", spy)
+        args = [torch.empty(shape, dtype=torch.bfloat16) for shape in shapes]
+        torch.compile(fn, backend="braze", dynamic=False)(*args)
+    return texts[0]
+
+
+def spelled_out(x, cubic=0.044715):
+    return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + cubic * x**3)))
+
+
+ACTIVATIONS = {
+    "operator": (lambda x: F.gelu(x, approximate="tanh"), True),
+    "spelled out": (spelled_out, True),
+    "factored": (lambda x: x * 0.5 * (1 + torch.tanh(0.79788456 * x * (1 + 0.044715 * x * x))), True),
+    "exact": (F.gelu, False),
+    "another constant": (lambda x: spelled_out(x, 0.0447), False),
+    "argument also needed": (lambda x: (spelled_out(x), x.sum()), False),
+    "two arguments": (lambda x: 0.5 * x.T * (1 + torch.tanh(0.79788456 * (x + 0.044715 * x**3))), False),
+}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_only_a_tanh_gelu_joins_its_matmul(name):
+    activation, joins = ACTIVATIONS[name]
+    text = describe(_native.FORM_IR, lambda x, w: activation(F.linear(x, w)), (128, 64), (128, 64))
+    assert text.count("matmul(") == 1
+    assert ("library gelu" in text) == joins
+
+
+@pytest.mark.parametrize(
+    ("rows", "finish", "columns"),
+    [(4096, lambda y: y, 50257), (4096, torch.exp, 50304), (256, lambda y: y, 50304)],
+    ids=["returned", "read", "few rows"],
+)
+def test_a_result_is_padded_unless_that_costs_a_long_copy(rows, finish, columns):
+    text = describe(_native.FORM_IR, lambda x, w: finish(F.linear(x, w)), (rows, 128), (50257, 128))
+    assert f"bf16[{rows}, {columns}] = matmul(" in text
+
+
+def test_only_large_kernels_that_can_be_repeated_get_other_shapes():
+    def count(fn, rows, **options):
+        return describe(_native.FORM_SOURCE, fn, (rows, 4096), **options).count("#define TEAM ")
+
+    assert count(lambda x: x.softmax(1), 8192) == 3
+    assert count(lambda x: x.softmax(1), 8192, deterministic=True) == 1
+    assert count(lambda x: x.softmax(1), 64) == 1
+    assert count(lambda x: x.copy_(x.softmax(1)), 8192) == 1
+
+
+def test_a_transpose_goes_through_shared_memory():
+    assert "Tile<" in describe(_native.FORM_SOURCE, lambda x, y: x + y.T, (100, 200), (200, 100))
+    assert "Tile<" not in describe(_native.FORM_SOURCE, lambda x, y: x.T + y.T, (200, 100), (200, 100))
