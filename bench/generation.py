@@ -11,7 +11,7 @@ They take turns at being timed, so that a machine whose speed drifts treats them
   read       the bytes of the matrices that a token reads, over that time, and as a share of the ceiling:
              the CPU's measured read bandwidth, or a GPU's copy bandwidth (bytes read plus written)
   prefill    the time to the first token after a prompt of 128
-  resident   the memory that loading it and generating take
+  resident   the memory that loading it and generating take, with the cache; on a GPU that must be otherwise idle
   eager      of the tokens, how many eager PyTorch finds likeliest too, and the largest logit by which one
              falls short; for int8, eager has the float weights
 
@@ -151,6 +151,8 @@ def measure(args, paths):
     prompt = torch.randint(model.config.vocab_size, (PREFILL,)).tolist()
     elements = sum(x.numel() for x in model.parameters() if x.dim() == 2)
     decoders, timers, resident = {}, {}, {}
+    # What the first use of a library takes is no package's own.
+    token_seconds(braze.load(next(iter(paths.values()))), prompt)
     for variant, path in paths.items():
         # Packages with equal weights would otherwise share them.
         before, decoder = used_bytes(args.device), braze.load(path)
@@ -176,7 +178,7 @@ def measure(args, paths):
         token, prefill = map(statistics.median, zip(*times, strict=True))
         speeds = [statistics.median(b[i] / a[i] for a, b in zip(times, base, strict=True)) for i in (0, 1)]
         line = f"{name:15} token {token * 1e3:6.3f} ms {speeds[0]:4.2f}x"
-        line += f"  prefill {prefill * 1e3:6.1f} ms {speeds[1]:4.2f}x"
+        line += f"  prefill {prefill * 1e3:7.2f} ms {speeds[1]:4.2f}x"
         if name in decoders:
             rate = elements * BYTES[name.split(":")[0]] / token
             line += f"  read {rate / 1e9:6.1f} GB/s {rate / ceiling:4.0%}"

@@ -53,9 +53,14 @@ KERNELS = {
     "long_sort": (lambda x: x.topk(7), distinct(2, 9000)),
     "pooling": (lambda x: F.max_pool2d(x, 3, 2, 1), floats((2, 5, 13, 11))),
     "matrix_vector": (lambda x, w: F.linear(x, w).relu(), scaled((1, 136), (75, 136))),
+    "norm_and_products": (
+        lambda x, g, q, k: [F.linear(F.rms_norm(x, (528,), g), w) / 8 for w in (q, k)],
+        scaled((1, 528), (528,), (1030, 528), (260, 528)),
+    ),
+    "two_vectors": (lambda x, w, b: F.linear(x, w, b).relu(), scaled((2, 256), (777, 256), (777,))),
     "int8_matrix_vector": (
         lambda x, w: F.linear(x, w.to(x.dtype)) / 128,
-        lambda dtype: [*scaled((1, 160))(dtype), torch.randint(-128, 128, (75, 160), dtype=torch.int8)],
+        lambda dtype: [*scaled((1, 1120))(dtype), torch.randint(-128, 128, (75, 1120), dtype=torch.int8)],
     ),
     "int8_matmul": (
         lambda x, w: F.linear(x, w.to(x.dtype)) / 128,

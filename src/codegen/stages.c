@@ -132,8 +132,7 @@ static void emit_scatter(const Nest *nest, const Stage *stage) {
     emit_write(emitter, node, stage->offset, stage->guard, value);
 }
 
-// Of two narrow numbers, so that adding it in the same instruction changes nothing.
-static bool is_exact_product(const Expr *term) {
+bool is_exact_product(const Expr *term) {
     bool exact = term->op == OP_MUL && term->dtype == DTYPE_F32;
     for (int i = 0; exact && i < 2; i++) {
         Dtype narrow = term->args[i]->op == OP_CAST ? term->args[i]->args[0]->dtype : DTYPE_F32;

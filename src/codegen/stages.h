@@ -31,6 +31,8 @@ Carry *carry_of(const Nest *nest, const Stage *stage);
 const char *vector_type(Emitter *emitter, Dtype dtype);
 // Whether it is a map that runs for each point, and that a later sweep reads.
 bool outlives_its_pass(const Kernel *kernel, const Stage *stage);
+// Of two narrow numbers, so that adding it in the same instruction changes nothing.
+bool is_exact_product(const Expr *term);
 
 // Everything for one row, once its axes are defined.
 void emit_row(const Nest *nest);

@@ -51,6 +51,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     if (is_for_gpu(compilation)) {
         graph = split_attention(graph);
         graph = choose_gpu_routines(graph, compilation->target);
+        graph = recompute_norms(graph);
         graph = choose_int8_matmuls(graph, compilation->target);
         graph = fuse_library_epilogues(graph);
         graph = compilation->options.single_copy ? graph : merge_matmuls(graph);

@@ -39,6 +39,8 @@ Graph *split_reductions(const Graph *graph, const Target *target);
 Graph *split_attention(const Graph *graph);
 // Small products and depthwise convolutions become reductions, and every other routine a library's.
 Graph *choose_gpu_routines(const Graph *graph, const Target *target);
+// A matrix-vector product computes the norm before it in its own kernel.
+Graph *recompute_norms(const Graph *graph);
 // A matmul of few rows reads its int8 weights itself, in pieces of their depth if it has few columns.
 Graph *choose_int8_matmuls(const Graph *graph, const Target *target);
 // Moves rounding, a bias and an activation into the library matmul that they follow.

@@ -3,7 +3,7 @@
 #ifndef BRAZE_CODEGEN_CUDA_CUDA_H
 #define BRAZE_CODEGEN_CUDA_CUDA_H
 
-#include "codegen/emitter.h"
+#include "codegen/stages.h"
 
 #define PRELUDE_MARK "// prelude\n"
 
@@ -16,6 +16,14 @@ bool emit_tiled_map(Emitter *emitter, Kernel *kernel);
 
 // Whether 32 bits hold the kernel's indices, and count through that many trips of each axis.
 bool indices_fit_narrow(const Kernel *kernel, const Dims *trips);
+
+// Writes the nest's kernel, whose axes it may reorder, if that multiplies weights by a vector.
+bool emit_matrix_vector(Nest nest, Kernel *kernel);
+// Defines axes [begin, end) from the number of a trip through them. Returns whether it defined `n`, which
+// can then be zero or less.
+bool define_axes(const Nest *nest, const char *trip, int begin, int end);
+// Opens the loop over the points of a sweep that are this thread's.
+void open_points(const Nest *nest);
 
 // A kernel may start while the one before it is still running, and must touch no buffer until this point.
 // Unless it is called, that is the kernel's start.

@@ -58,7 +58,7 @@ void emit_int8_matmul(Emitter *emitter) {
          corner(emitter, kernel->anchor, kernel->stages.items->offset, first_row));
     LINE(emitter, "job.rows = %s - i1;", emit_scalar(emitter, sizes[AXIS_ROW]));
     LINE(emitter, "job.block_column = tile %% %s * THREADS;", across);
-    LINE(emitter, "job.prefetch_first_steps();");
+    LINE(emitter, "job.prefetch_weights();");
     await_earlier_kernels(emitter);
     LINE(emitter, "job.run();");
     end_gpu_kernel(emitter, (Block){threads, 1, 1},

@@ -1,9 +1,9 @@
 // Multiplies 16-bit rows by int8 weights on tensor cores. A block makes ROWS rows of the result, and each of
-// its warps 32 columns. The rows pass through shared memory. The weights go straight to registers, 16 bytes of
-// four columns for each thread: the instruction would deal out the depth otherwise, but any order does that
-// both operands share.
+// its warps 32 columns. In a step a thread converts 16 neighbouring weights of four columns. The instruction
+// would deal out the depth otherwise, but any order does that both operands share.
 
-constexpr int DEPTH_STEP = 64, OWN_COLUMNS = 4, OWN_DEPTH = 16, PREFETCHED_DEPTH = 1024;
+constexpr int DEPTH_STEP = 64, OWN_COLUMNS = 4, OWN_DEPTH = 16, PREFETCHED_DEPTH = 256;
+constexpr int SHARED_BYTES = 48 << 10;
 
 struct alignas(16) Words {
     uint32_t at[4];
@@ -85,11 +85,21 @@ template <class ScaleFormat, int GROUP> struct Scaled {
 
 // ---- the product ----
 
+// Zeros take the place of what is not wanted.
+#define START_COPY(hint, to, from, wanted)                                                                  \
+    asm volatile("cp.async.cg.shared.global" hint " [%0], [%1], 16, %2;" ::"r"(                             \
+                     (uint32_t)__cvta_generic_to_shared(to)),                                               \
+                 "l"(__cvta_generic_to_global(from)), "r"((wanted) ? 16 : 0)                                \
+                 : "memory")
+
 template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct Int8Matmul {
-    static constexpr int STEPS = (DEPTH + DEPTH_STEP - 1) / DEPTH_STEP, STAGES = ROWS > 64 ? 3 : 4;
-    // Of 16 bytes, in a step of one row.
-    static constexpr int CHUNKS = 8;
-    typedef Words Stage[ROWS][CHUNKS];
+    // Of 16 bytes, in a step of one row; and how many of them a thread copies.
+    static constexpr int CHUNKS = 8, OWN_CHUNKS = (ROWS * CHUNKS + THREADS - 1) / THREADS;
+    struct Stage {
+        Words rows[OWN_CHUNKS * THREADS / CHUNKS][CHUNKS], weights[OWN_COLUMNS][THREADS];
+    };
+    static constexpr int STEPS = (DEPTH + DEPTH_STEP - 1) / DEPTH_STEP,
+                         STAGES = SHARED_BYTES / sizeof(Stage);
 
     // These two begin at the block's first row.
     Lines<int16_t> left;
@@ -99,69 +109,60 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
     int block_column;
     Scaling scaling;
 
-    struct Weights {
-        Words bytes[OWN_COLUMNS];
-        typename Scaling::Factors factors[OWN_COLUMNS];
+    struct Factors {
+        typename Scaling::Factors of[OWN_COLUMNS];
     };
 
     DEVICE int first_column() const {
         return block_column + threadIdx.x / 4 * OWN_COLUMNS;
     }
 
-    // Past either end a thread repeats the last weights, which then meet zeros or are not stored.
-    DEVICE int column(int i) const {
-        return COLUMNS % THREADS ? smaller(first_column() + i, COLUMNS - 1) : first_column() + i;
+    // Columns past the end repeat the last, and are not stored.
+    static DEVICE int within(int column) {
+        return COLUMNS % THREADS ? smaller(column, COLUMNS - 1) : column;
     }
 
-    static DEVICE int own_depth(int step) {
-        return smaller<int>(step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH, DEPTH - OWN_DEPTH);
+    DEVICE void prefetch_weights() const {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                         __cvta_generic_to_global(weights[within(block_column + threadIdx.x)])),
+                     "r"(smaller(DEPTH, PREFETCHED_DEPTH)));
+#endif
     }
 
-    DEVICE void prefetch_step(int step) const {
+    DEVICE Factors load_factors(int step) const {
+        int depth = step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH;
+        Factors factors = {};
 #pragma unroll
         for (int i = 0; i < OWN_COLUMNS; i++)
-            if (step < STEPS)
-                prefetch(weights[column(i)] + own_depth(step));
-    }
-
-    DEVICE void prefetch_first_steps() const {
-#pragma unroll
-        for (int step = 0; step < PREFETCHED_DEPTH / DEPTH_STEP; step++)
-            prefetch_step(step);
-    }
-
-    DEVICE Weights load_weights(int step) const {
-        Weights own;
-#pragma unroll
-        for (int i = 0; i < OWN_COLUMNS; i++) {
-            own.bytes[i] = *(const Words *)(weights[column(i)] + own_depth(step));
-            own.factors[i] = scaling.at(column(i), own_depth(step));
-            // An infinite scale must not meet those zeros.
-            if (DEPTH % DEPTH_STEP && step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH >= DEPTH)
-                own.factors[i] = {};
-        }
-        return own;
+            if (depth < DEPTH)
+                factors.of[i] = scaling.at(within(first_column() + i), depth);
+        return factors;
     }
 
     // In odd rows neighbouring chunks change places, so that two rows are read from different banks.
-    DEVICE void start_copy(Stage *stages, int step) const {
+    DEVICE void start_copies(Stage &stage, int step) const {
+        int chunk = threadIdx.x % CHUNKS, depth = step * DEPTH_STEP;
+        int in_row = chunk * (DEPTH_STEP / CHUNKS), in_column = threadIdx.x % 4 * OWN_DEPTH;
 #pragma unroll
-        for (int first = 0; first < ROWS; first += THREADS / CHUNKS) {
-            int row = first + threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS;
-            int depth = step * DEPTH_STEP + chunk * (DEPTH_STEP / CHUNKS);
-            bool inside = row < rows && depth < DEPTH;
-            if (step < STEPS && (ROWS >= THREADS / CHUNKS || row < ROWS))
-                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                                 (uint32_t)__cvta_generic_to_shared(&stages[step % STAGES][row][chunk ^ row % 2])),
-                             "l"(__cvta_generic_to_global(inside ? left[row] + depth : left.first)),
-                             "r"(inside ? 16 : 0)
-                             : "memory");
+        for (int i = 0; i < OWN_COLUMNS; i++)
+            START_COPY(".L2::256B", &stage.weights[i][threadIdx.x],
+                       weights[within(first_column() + i)] + in_column + depth, depth + in_column < DEPTH);
+#pragma unroll
+        for (int i = 0; i < OWN_CHUNKS; i++) {
+            int row = i * (THREADS / CHUNKS) + threadIdx.x / CHUNKS;
+            START_COPY("", &stage.rows[row][chunk ^ row % 2], left[row] + in_row + depth,
+                       depth + in_row < DEPTH && row < rows);
         }
         asm volatile("cp.async.commit_group;" ::: "memory");
     }
 
     // The instruction's 16 rows are two columns of each thread, and its 8 columns are rows of the result.
-    static DEVICE void multiply(const Stage &stage, const Weights &own, float (&sums)[ROWS / 8][2][4]) {
+    static DEVICE void multiply(const Stage &stage, const Factors &factors, float (&sums)[ROWS / 8][2][4]) {
+        Words own[OWN_COLUMNS];
+#pragma unroll
+        for (int i = 0; i < OWN_COLUMNS; i++)
+            own[i] = stage.weights[i][threadIdx.x];
         int row = threadIdx.x % WARP / 4;
 #pragma unroll
         for (int chunk = 0; chunk < 2; chunk++) {
@@ -170,11 +171,11 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
             for (int i = 0; i < 16; i++) {
                 int word = i / 8, column = i / 2 % 4, half = i % 2;
                 tiles[word][column / 2].at[2 * half + column % 2] =
-                    Scaling::pair(Format(), own.bytes[column].at[2 * chunk + word], half, own.factors[column]);
+                    Scaling::pair(Format(), own[column].at[2 * chunk + word], half, factors.of[column]);
             }
 #pragma unroll
             for (int tile = 0; tile < ROWS / 8; tile++) {
-                Words values = stage[8 * tile + row][(threadIdx.x % 4 * 2 + chunk) ^ row % 2];
+                Words values = stage.rows[8 * tile + row][(threadIdx.x % 4 * 2 + chunk) ^ row % 2];
 #pragma unroll
                 for (int i = 0; i < 4; i++)
                     multiply_tile(Format(), sums[tile][i % 2], tiles[i / 2][i % 2], values.at[i / 2 * 2],
@@ -204,19 +205,19 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
         __shared__ Stage stages[STAGES];
 #pragma unroll
         for (int step = 0; step < STAGES - 1; step++)
-            start_copy(stages, step);
+            start_copies(stages[step], step);
         float sums[ROWS / 8][2][4] = {};
-        Weights next = load_weights(0);
-#pragma unroll 2
+        Factors next = load_factors(0);
+#pragma unroll 1
         for (int step = 0; step < STEPS; step++) {
-            Weights own = next;
-            next = load_weights(step + 1);
-            prefetch_step(step + PREFETCHED_DEPTH / DEPTH_STEP);
+            Factors factors = next;
             asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
             __syncthreads();
-            start_copy(stages, step + STAGES - 1);
-            multiply(stages[step % STAGES], own, sums);
+            start_copies(stages[(uint32_t)(step + STAGES - 1) % STAGES], step + STAGES - 1);
+            next = load_factors(step + 1);
+            multiply(stages[(uint32_t)step % STAGES], factors, sums);
         }
+        asm volatile("cp.async.wait_all;" ::: "memory");
         store(sums);
     }
 };

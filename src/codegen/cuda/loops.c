@@ -135,9 +135,7 @@ bool indices_fit_narrow(const Kernel *kernel, const Dims *trips) {
 
 // ---- the code ----
 
-// Defines axes [begin, end) from the number of a trip through them. Returns whether it defined `n`, which
-// can then be zero or less.
-static bool define_axes(const Nest *nest, const char *trip, int begin, int end) {
+bool define_axes(const Nest *nest, const char *trip, int begin, int end) {
     Emitter *emitter = nest->emitter;
     const char *type = emitter->index_type;
     for (int axis = end - 1; axis >= begin; axis--) {
@@ -184,7 +182,7 @@ static void open_sweep(const Nest *nest) {
     LINE(emitter, "u%s trip = k * TEAM + member;", emitter->index_type);
 }
 
-static void open_points(const Nest *nest) {
+void open_points(const Nest *nest) {
     Emitter *emitter = nest->emitter;
     const Kernel *kernel = nest->kernel;
     open_sweep(nest);
@@ -356,6 +354,10 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     nest.sweep_trips = expr_ceil_div(all_sweep_trips(&nest), expr_index(pool, block.team));
     if (indices_fit_narrow(&kernel, &nest.trips))
         emitter->index_type = "int32_t";
+    if (emit_matrix_vector(nest, &kernel)) {
+        emitter->kernel = NULL;
+        return;
+    }
 
     Expr *tasks = product_of_axes(&nest, 0, kernel.parallel);
     LINE(emitter, "u%s task = team_number<u%s>(%s);", emitter->index_type, emitter->index_type,
