@@ -11,7 +11,7 @@ They take turns at being timed, so that a machine whose speed drifts treats them
   read       the bytes of the matrices that a token reads, over that time, and as a share of the ceiling:
              the CPU's measured read bandwidth, or a GPU's copy bandwidth (bytes read plus written)
   prefill    the time to the first token after a prompt of 128
-  resident   the memory that loading it and generating take, with the cache; on a GPU that must be otherwise idle
+  resident   the memory that loading it and generating take, with the cache; a GPU must be otherwise idle
   eager      of the tokens, how many eager PyTorch finds likeliest too, and the largest logit by which one
              falls short; for int8, eager has the float weights
 
