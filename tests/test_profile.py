@@ -61,6 +61,14 @@ def test_steps_have_operators_work_and_ceilings(inputs):
     assert_close(compiled(*inputs), network(*inputs), 1e-3)
 
 
+@pytest.mark.cpu_only
+def test_winograd_tiles_count_the_multiplications_that_they_do():
+    compiled = torch.compile(lambda image, filters: functional.conv2d(image, filters), backend="braze")
+    steps = braze.profile(compiled, torch.randn(1, 32, 10, 10), torch.randn(48, 32, 3, 3)).steps
+    tiles = 4 * 4
+    assert [x.flops for x in steps if x.kind == "convolution"] == [2 * 16 * tiles * 32 * 48]
+
+
 def test_routines_count_their_operations_at_the_sizes_of_the_call():
     def fn(image, filters, query):
         return functional.conv2d(image, filters), functional.scaled_dot_product_attention(query, query, query)

@@ -6,6 +6,7 @@
 #include "compiler/compile.h"
 #include "ir/analysis.h"
 #include "package/hash.h"
+#include "package/winograd.h"
 #include "runtime/plan.h"
 #include "schedule/summary.h"
 
@@ -218,6 +219,24 @@ static void add_shapes(Assembler *assembler, const Code *code, const Target *tar
 
 // ---- notes ----
 
+// A symbolic size is taken to be large. Only a CPU's convolutions have panels.
+static bool runs_by_winograd(const Node *node) {
+    if (!node || node->kind != NODE_CONVOLUTION || !node->panel || node->dtype == DTYPE_F64)
+        return false;
+    Expr *const *filter = node->operands[1]->sizes.at;
+    for (int d = 1; d < 3; d++)
+        if (!expr_is(filter[3 + d], 3) || node->window.stride[d] != 1 || node->window.dilation[d] != 1 ||
+            node->sizes.at[2 + d]->high < WINOGRAD_SIDE || filter[d]->high < WINOGRAD_CHANNELS)
+            return false;
+    return expr_is(filter[3], 1) && node->window.stride[0] == 1;
+}
+
+static Expr *performed_flops(const Kernel *kernel, Expr *flops) {
+    if (!runs_by_winograd(kernel->anchor))
+        return flops;
+    return expr_binary(OP_FLOORDIV, expr_mul(flops, expr_index(flops->pool, 4)), expr_index(flops->pool, 9));
+}
+
 // Their sizes have a table of their own, so that a run does not evaluate them.
 static void add_notes(Assembler *assembler, const Code *code) {
     const Schedule *schedule = assembler->schedule;
@@ -231,7 +250,7 @@ static void add_notes(Assembler *assembler, const Code *code) {
         note.kind = assembler_add_text(assembler, summary.kind);
         note.shape = assembler_add_text(assembler, summary.shape);
         note.code = assembler_add_text(assembler, code->kernels[i].text ? code->kernels[i].text->data : "");
-        note.flops = size_of(&costs, summary.flops);
+        note.flops = size_of(&costs, performed_flops(schedule->kernels.items[i], summary.flops));
         note.traffic = size_of(&costs, summary.traffic);
         FOR_EACH (origin, summary.origins) {
             ProgramOperator entry = {(*origin)->call, assembler_add_text(assembler, (*origin)->name)};

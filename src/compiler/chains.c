@@ -3,6 +3,7 @@
 #include "compiler/chains.h"
 
 #include "package/chains.h"
+#include "package/winograd.h"
 #include "runtime/plan.h"
 
 enum {
@@ -20,7 +21,7 @@ static int64_t weight_bytes(const Kernel *kernel) {
     return example_bytes(kernel->anchor->operands[1], kernel->anchor->dtype);
 }
 
-// Bands of a convolution are lines of a flat image.
+// Bands of a convolution are lines of a flat image, which must not cut Winograd's tiles.
 static bool has_bands(const Node *routine) {
     if (routine->kind == NODE_MATMUL)
         return routine->sizes.rank == 2;

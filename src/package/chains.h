@@ -5,9 +5,6 @@
 enum {
     MOST_CHAIN_STEPS = 8,
     MOST_CHAIN_STEP_BUFFERS = 16,
-    // A 3x3 convolution with this many input channels is computed in tiles of 2x2 pixels, which a band
-    // must not cut.
-    WINOGRAD_CHANNELS = 32,
 };
 
 #endif

@@ -149,6 +149,10 @@ static void test_usual_layers(void) {
     for (int64_t taps = 3; taps <= 7; taps += 2)
         for (int64_t stride = 1; stride <= 2; stride++)
             check(square(PICK(24, 72), 1, 1, PICK(14, 30), taps, stride, taps / 2), BY_ROWS);
+    // Whole vectors of channels are read in place, with padding at both ends of a line, one or neither.
+    for (int64_t stride = 1; stride <= 2; stride++)
+        for (int64_t side = 15; side <= 16; side++)
+            check(square(48, 1, 1, side, 3, stride, random_below(3) > 0), BY_ROWS);
 }
 
 static void test_winograd_tiles(void) {

@@ -34,6 +34,20 @@ static void close_tile(Emitter *emitter, const char *name) {
     end_function(emitter, FORMAT(emitter, "static void " KERNEL_NAME "_%s" TILE_PARAMETERS, name));
 }
 
+// A tile's rows lie too far apart for the processor to follow. A matmul finishes a few at a time, so the
+// next few arrive while it sums them.
+static void prefetch_later_rows(Emitter *emitter, const Stage *stage) {
+    enum { ROWS_AHEAD = 6 };
+    ExprList accesses = stage_accesses(emitter->kernel, stage);
+    FOR_EACH (access, accesses) {
+        Expr *offset = (*access)->args[1];
+        Expr *down = expr_stride(offset, AXIS_ROW), *across = expr_stride(offset, AXIS_COLUMN);
+        if (down && across && !expr_is(down, 0) && expr_is(across, 1))
+            LINE(emitter, "__builtin_prefetch(%s + %s + %d * %s);", buffer_name(emitter, (*access)->node),
+                 emit_scalar(emitter, offset), ROWS_AHEAD, emit_scalar(emitter, down));
+    }
+}
+
 static void emit_finish(Emitter *emitter, Expr *columns) {
     const Kernel *kernel = emitter->kernel;
     begin_function(emitter);
@@ -55,6 +69,8 @@ static void emit_finish(Emitter *emitter, Expr *columns) {
             emit_map_stage(emitter, stage);
     FOR_EACH (stage, kernel->stages)
         emit_stage_write(emitter, stage);
+    FOR_EACH (stage, kernel->stages)
+        prefetch_later_rows(emitter, stage);
     close_tile(emitter, "finish");
 }
 

@@ -9,9 +9,10 @@ Span cut_part(const Cut *cut, int64_t index) {
     if (cut->parts == 1)
         return (Span){0, cut->size};
     int64_t units = divide_up(cut->size, cut->unit);
-    int64_t each = units / cut->parts, longer = units % cut->parts;
-    int64_t start = (index * each + smaller(index, longer)) * cut->unit;
-    return (Span){start, smaller((each + (index < longer)) * cut->unit, cut->size - start)};
+    // The longer parts lie among the shorter, so that every thread's share of them is about as large.
+    int64_t start = index * units / cut->parts * cut->unit;
+    int64_t end = (index + 1) * units / cut->parts * cut->unit;
+    return (Span){start, smaller(end, cut->size) - start};
 }
 
 void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, double row_cost,
@@ -56,7 +57,9 @@ Tasks tasks_begin(const braze_call *call, int64_t total) {
     if (call->threads == 1)
         return (Tasks){call, total, total, 0, total, .emptied = 1};
     Tasks tasks = {call, total, .grain = larger(total / call->threads / TASKS_PER_THREAD / 2, 1)};
-    take_grain(&tasks, share_of(&tasks, call->thread).start);
+    Span share = share_of(&tasks, call->thread);
+    if (share.count > 0)
+        take_grain(&tasks, share.start);
     return tasks;
 }
 

@@ -97,6 +97,60 @@ INLINE void sum_strip(const Filter *filter, const Strip *strip, const int length
     }
 }
 
+// The same sums for a flat 3x3 filter, whose few taps do not pay for loops around them.
+INLINE void sum_square_strip(const Filter *filter, const Strip *strip, const int stride) {
+    const int64_t *pitch = filter->window.tap_pitch, vectors = filter->vectors;
+    const int64_t across = filter->weight_pitch[2], down = filter->weight_pitch[1];
+    const int last = (STRIP - 1) * stride + 2;
+    const real *firsts[3], *seconds[3], *lasts[3];
+    int64_t pitches[3];
+    FOR_UNROLLED (int y = 0; y < 3; y++) {
+        bool inside =
+            (uint64_t)strip->position[0] < (uint64_t)filter->size[0] &&
+            (uint64_t)(strip->position[1] + y * filter->axes[1].dilation) < (uint64_t)filter->size[1];
+        const real *line = inside ? filter->source + strip->offset + y * pitch[1] : filter->zeros;
+        pitches[y] = inside ? pitch[2] : 0;
+        firsts[y] = strip->position[2] < 0 ? filter->zeros : line;
+        seconds[y] = line + pitches[y];
+        lasts[y] = strip->position[2] + last >= filter->size[2] ? filter->zeros : line + last * pitches[y];
+    }
+    real *sums_start = strip->sums;
+    for (int64_t v = 0; v < vectors; v++) {
+        Vector sums[STRIP];
+        FOR_UNROLLED (int i = 0; i < STRIP; i++)
+            sums[i] = splat(0);
+        const real *weights = filter->weights[v];
+        FOR_UNROLLED (int y = 0; y < 3; y++, weights += down) {
+            Vector line_weights[3];
+            FOR_UNROLLED (int x = 0; x < 3; x++)
+                line_weights[x] = in_register(load(weights + x * across));
+            const real *from = seconds[y] + v * LANES;
+            FOR_UNROLLED (int at = 0; at <= last; at++) {
+                Vector value = in_register(load(at == 0      ? firsts[y] + v * LANES
+                                                : at == last ? lasts[y] + v * LANES
+                                                             : from));
+                from += at > 0 ? pitches[y] : 0;
+                // Left alone, a compiler keeps an address for each position and runs out of registers.
+                __asm__("" : "+r"(from));
+                FOR_UNROLLED (int i = 0; i < STRIP; i++)
+                    if (at >= i * stride && at < i * stride + 3)
+                        sums[i] = multiply_add(value, line_weights[at - i * stride], sums[i]);
+            }
+        }
+        real *to = sums_start + v * LANES;
+        FOR_UNROLLED (int i = 0; i < STRIP; i++, to += vectors * LANES)
+            store(to, sums[i]);
+    }
+}
+
+static void square_strip_1(const Filter *filter, const Strip *strip) {
+    sum_square_strip(filter, strip, 1);
+}
+
+static void square_strip_2(const Filter *filter, const Strip *strip) {
+    sum_square_strip(filter, strip, 2);
+}
+
 #define EACH_FILTER(f) f(3, 1) f(3, 2) f(5, 1) f(5, 2) f(7, 1)
 #define DEFINE_STRIP(taps, stride)                                                  \
     static void strip_##taps##_##stride(const Filter *filter, const Strip *strip) { \
@@ -184,6 +238,8 @@ static void sum_box(const Filter *filter, const Box *box, real *sums) {
     int64_t width = box->outputs[2].count, length = width < STRIP ? 1 : STRIP;
     StripFunction *function =
         width < STRIP ? single_output : strip_function(axes[2].taps, axes[2].stride, axes[2].dilation);
+    if (REAL_BITS == 32 && axes[0].taps == 1 && axes[1].taps == 3)
+        function = function == strip_3_1 ? square_strip_1 : function == strip_3_2 ? square_strip_2 : function;
     for (int64_t z = 0; z < box->outputs[0].count; z++) {
         for (int64_t y = 0; y < box->outputs[1].count; y++, sums += width * sums_pitch) {
             for (int64_t next = 0; next < width; next += length) {
@@ -200,7 +256,7 @@ static void sum_box(const Filter *filter, const Box *box, real *sums) {
 }
 
 void depthwise_run(const braze_call *call, const braze_convolution *convolution) {
-    _Alignas(Vector) static const real zeros[LANES];
+    _Alignas(Vector) static const real zeros[IN_PLACE_CHANNELS];
     bool in_place = readable_in_place(convolution);
     Cut channels =
         cut_at_most(convolution->groups, COLUMN_UNIT, in_place ? IN_PLACE_CHANNELS : WINDOW_CHANNELS);

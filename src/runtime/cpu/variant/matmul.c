@@ -18,6 +18,10 @@ enum {
     SWAPPED_STEP = 48,
     // With so few rows, packing the right operand costs more than it saves.
     FEW_ROWS = 2 * TILE_ROWS,
+    // Likewise with these, if each vector is a whole cache line and the second-level cache holds the block.
+    SOME_ROWS = 64,
+    // Rows that lie a multiple of this apart crowd into too few of that cache's sets.
+    CROWDED_STRIDE = 8192 / REAL_BYTES,
     // The cost of moving a vector, in multiply-adds.
     COPY_COST = 2,
     TRANSPOSE_COST = 8,
@@ -76,7 +80,7 @@ static int64_t block_depth(const braze_matmul *matmul) {
     // Short blocks would leave a very long sum with too many partial sums to add up.
     if (!is_scattered(matmul) || matmul->k > 16384)
         return BLOCK_DEPTH;
-    return matmul->m <= FEW_ROWS ? 32 : 128;
+    return matmul->m <= FEW_ROWS ? 32 : matmul->m <= SOME_ROWS ? 128 : 256;
 }
 
 static void plan_blocks(Plan *plan) {
@@ -189,6 +193,14 @@ static void ready_left(const Plan *plan, const Step *step, const real **rows) {
     }
 }
 
+static bool reads_right_in_place(const Step *step) {
+    const Matrix *right = &step->right;
+    if (!matrix_has_rows(right) || step->columns.count % LANES != 0)
+        return false;
+    bool is_cheap = VECTOR_BYTES == CACHE_LINE && right->row_stride % CROWDED_STRIDE != 0;
+    return right->row_stride <= TILE_COLUMNS || step->rows.count <= (is_cheap ? SOME_ROWS : FEW_ROWS);
+}
+
 static void ready_right(const Plan *plan, const Step *step, const real **rows, Product *product) {
     const Matrix *right = &step->right;
     product->panel_step = plan->panel * step->terms.count;
@@ -204,8 +216,7 @@ static void ready_right(const Plan *plan, const Step *step, const real **rows, P
     } else if (plan->matmul->panel) {
         product->panels = packed_weights(plan, step);
         product->panel_step = plan->panel * plan->matmul->k;
-    } else if (matrix_has_rows(right) && step->columns.count % LANES == 0 &&
-               (step->rows.count <= FEW_ROWS || right->row_stride <= TILE_COLUMNS)) {
+    } else if (reads_right_in_place(step)) {
         product->panels = right->data + step->terms.start * right->row_stride + step->columns.start;
         product->panel_step = plan->panel;
         product->vector_step = right->row_stride;
@@ -215,8 +226,31 @@ static void ready_right(const Plan *plan, const Step *step, const real **rows, P
     }
 }
 
+typedef struct Receiver {
+    const Plan *plan;
+    const Step *step;
+} Receiver;
+
+static void finish_rows(const void *receiver, Span rows, real *sums) {
+    const Plan *plan = ((const Receiver *)receiver)->plan;
+    const Step *step = ((const Receiver *)receiver)->step;
+    plan->matmul->finish(plan->call,
+                         &(braze_tile){step->batch, step->rows.start + rows.start, rows.count,
+                                       step->columns.start, step->columns.count, sums, plan->step_columns});
+}
+
+// A block's first step meets the left operand cold, unless it has just been copied.
+static Prefetch prefetch_left(const Plan *plan, const Step *step) {
+    if (plan->swapped || !matrix_has_rows(&step->left) || step->rows.count <= TILE_ROWS)
+        return (Prefetch){0};
+    Span later = {step->rows.start + TILE_ROWS, step->rows.count - TILE_ROWS};
+    return prefetch_rectangle(&step->left, later, step->terms);
+}
+
 static void run_step(const Plan *plan, const Step *step, const real **rows, Prefetch prefetch) {
     int64_t done = step->columns.start - step->task_columns.start;
+    bool is_last = step->block + 1 == plan->terms.parts;
+    Receiver receiver = {plan, step};
     Product product = {
         .row_count = plan->swapped ? step->columns.count : step->rows.count,
         .column_count = plan->swapped ? step->rows.count : step->columns.count,
@@ -228,21 +262,20 @@ static void run_step(const Plan *plan, const Step *step, const real **rows, Pref
         .sums_stride = plan->swapped ? plan->most_rows : plan->step_columns,
         .accumulate = step->block > 0,
         .prefetch = prefetch,
+        .deliver = is_last && !plan->swapped ? finish_rows : NULL,
+        .receiver = &receiver,
     };
-    if (done == 0)
+    if (done == 0) {
         ready_left(plan, step, rows);
+        product.rows_prefetch = prefetch_left(plan, step);
+    }
     ready_right(plan, step, rows, &product);
     product_run(&product);
-    if (step->block + 1 < plan->terms.parts)
-        return;
-    braze_tile tile = {step->batch,         step->rows.start, step->rows.count,  step->columns.start,
-                       step->columns.count, product.sums,     plan->step_columns};
-    if (plan->swapped) {
-        copy_transposed((Rows){product.sums, plan->most_rows}, tile.columns, round_up(tile.rows, LANES),
-                        plan->flipped, tile.stride);
-        tile.data = plan->flipped;
+    if (is_last && plan->swapped) {
+        copy_transposed((Rows){product.sums, plan->most_rows}, step->columns.count,
+                        round_up(step->rows.count, LANES), plan->flipped, plan->step_columns);
+        finish_rows(&receiver, (Span){0, step->rows.count}, plan->flipped);
     }
-    plan->matmul->finish(plan->call, &tile);
 }
 
 void matmul_blocked(const braze_call *call, const braze_matmul *matmul, const real *panels) {

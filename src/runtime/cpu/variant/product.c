@@ -38,20 +38,24 @@ INLINE void multiply_tile(Product *product, const real *const *rows, const real 
             tile.sums[i][j] = splat(0);
     }
     const int64_t scalar_step = product->scalar_step, vector_step = product->vector_step;
+    // The rarer shapes are kept small.
+    const bool is_usual = height >= BY_TYPE(4, TILE_ROWS);
     for (int64_t segment = 0; segment < product->segment_count; segment++) {
         tile.at = product->segments[segment].scalars;
         tile.vectors = panel + product->segments[segment].vectors;
-        int64_t left = product->depth;
-        for (; left >= STRETCH; left -= STRETCH) {
+        for (int64_t left = product->depth; left > 0; left -= STRETCH) {
             prefetch_some(&product->prefetch);
-            UNROLL(8 / TILE_VECTORS)
-            for (int term = 0; term < STRETCH; term++)
-                add_term(&tile, scalar_step, vector_step, height, width);
+            if (is_usual)
+                prefetch_some(&product->rows_prefetch);
+            if (is_usual && __builtin_expect(left >= STRETCH, 1)) {
+                UNROLL(8 / TILE_VECTORS)
+                for (int term = 0; term < STRETCH; term++)
+                    add_term(&tile, scalar_step, vector_step, height, width);
+            } else {
+                for (int64_t term = 0; term < smaller(left, STRETCH); term++)
+                    add_term(&tile, scalar_step, vector_step, height, width);
+            }
         }
-        if (left > 0)
-            prefetch_some(&product->prefetch);
-        for (; left > 0; left--)
-            add_term(&tile, scalar_step, vector_step, height, width);
     }
     const int64_t stride = product->sums_stride;
     if (product->accumulate) {
@@ -92,17 +96,22 @@ void product_run(Product *product) {
     // Tiles of nearly equal height: a last one of a row or two would wait on its own additions.
     int64_t tiles = divide_up(product->row_count, TILE_ROWS);
     int64_t height = divide_up(product->row_count, tiles), shorter = tiles * height - product->row_count;
-    prefetch_spread(&product->prefetch, tiles * divide_up(product->column_count, product->panel) *
-                                            product->segment_count * divide_up(product->depth, STRETCH));
+    int64_t stretches = divide_up(product->column_count, product->panel) * product->segment_count *
+                        divide_up(product->depth, STRETCH);
+    prefetch_spread(&product->prefetch, tiles * stretches);
+    prefetch_spread(&product->rows_prefetch, (tiles - 1) * stretches);
+    int64_t kept_stride = product->deliver && !product->accumulate ? 0 : product->sums_stride;
     // A tile's few rows stay in the first-level cache while the panels stream past in order.
     for (int64_t row = 0; tiles > 0; row += height, tiles--) {
         height -= tiles == shorter;
         const real *panel = product->panels;
-        real *sums = product->sums + row * product->sums_stride;
+        real *sums = product->sums + row * kept_stride;
         for (int64_t column = 0; column < product->column_count;
              column += product->panel, panel += product->panel_step) {
             int64_t width = divide_up(smaller(product->column_count - column, product->panel), LANES);
             tile_functions[height - 1][width - 1](product, product->rows + row, panel, sums + column);
         }
+        if (product->deliver)
+            product->deliver(product->receiver, (Span){row, height}, sums);
     }
 }

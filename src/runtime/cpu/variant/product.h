@@ -33,10 +33,15 @@ typedef struct Product {
     int64_t sums_stride;
     // Whether the finished sum is added to what `sums` holds.
     bool accumulate;
-    Prefetch prefetch;
+    // What the next product reads, and this one's rows after the first tile's.
+    Prefetch prefetch, rows_prefetch;
+    // Unless NULL, takes each few rows while their sums are in the first-level cache. `sums` does not keep
+    // them.
+    void (*deliver)(const void *receiver, Span rows, real *sums);
+    const void *receiver;
 } Product;
 
-// Uses up `product->prefetch`.
+// Uses up both prefetches.
 void product_run(Product *product);
 
 static inline void point_at_rows(const real **pointers, Rows rows, int64_t count) {

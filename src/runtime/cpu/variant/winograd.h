@@ -4,7 +4,7 @@
 #ifndef BRAZE_RUNTIME_CPU_VARIANT_WINOGRAD_H
 #define BRAZE_RUNTIME_CPU_VARIANT_WINOGRAD_H
 
-#include "package/chains.h"
+#include "package/winograd.h"
 #include "runtime/cpu/variant/product.h"
 #include "runtime/cpu/variant/window.h"
 
@@ -22,11 +22,9 @@ typedef struct Winograd {
     real *outputs, *direct;
 } Winograd;
 
-// With fewer channels or tiles, the transforms cost what the multiplications save.
 static inline bool winograd_suits(const braze_convolution *c) {
-    enum { LEAST_SIDE = 6 };
     for (int d = 1; d < 3; d++)
-        if (c->taps[d] != 3 || c->stride[d] != 1 || c->dilation[d] != 1 || c->output_size[d] < LEAST_SIDE)
+        if (c->taps[d] != 3 || c->stride[d] != 1 || c->dilation[d] != 1 || c->output_size[d] < WINOGRAD_SIDE)
             return false;
     return REAL_BITS == 32 && c->taps[0] == 1 && c->stride[0] == 1 &&
            smaller(c->group_inputs, c->group_outputs) >= WINOGRAD_CHANNELS;
