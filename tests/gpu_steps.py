@@ -47,6 +47,7 @@ KERNELS = {
     "columns": (lambda x: x.mean(0), floats((700, 45))),
     "split": (lambda x: (x.square().mean(), x.argmax()), floats((300_001,))),
     "scan": (lambda x: x.float().cumsum(-1), scaled((3, 1500))),
+    "long_scan": (lambda x: ((x > 0).cumsum(0), x.float().flatten().cummax(0)[0]), floats((40_001, 3))),
     "gather": (lambda i, x: F.embedding(i, x), with_index(50, 19, (50, 72))),
     "scatter": (lambda i, x, y: x.float().index_add(0, i, y.float()), with_index(6, 40, (6, 33), (40, 33))),
     "sort": (lambda x: x.sort(-1), distinct(5, 200)),

@@ -5,6 +5,8 @@ import math
 import pytest
 import torch
 
+from support import default_device
+
 # Each gives the keywords of support.check. The interpreter tells a wrong lowering from wrong generated code.
 _PATHS = {"reference": {"reference": True}, "compiled": {}, "dynamic": {"dynamic": True}}
 every_path = pytest.mark.parametrize("path", _PATHS.values(), ids=_PATHS)
@@ -24,6 +26,12 @@ def sample(*shape, dtype=torch.float32):
     if dtype == torch.bool:
         return torch.rand(shape) < 0.5
     return torch.randint(-100, 100, shape).to(dtype)
+
+
+def grid(*shape):
+    """Normal floats that depend on the shape alone."""
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.randn(shape, generator=generator, device="cpu").to(default_device())
 
 
 def special(dtype=torch.float32):

@@ -1,6 +1,7 @@
 """Branches and loops, under torch.compile and in packages."""
 
 import copy
+import io
 
 import pytest
 import torch
@@ -12,16 +13,10 @@ from torch._higher_order_ops.associative_scan import associative_scan
 import braze
 import exported
 from exported import both_dialects, each_of
-from packages import packaged
-from support import assert_same, compile_whole
-
-pytestmark = pytest.mark.cpu_only
+from operators import grid
+from support import assert_close, assert_same, compile_whole, needs_gpu
 
 T = torch.tensor
-
-
-def grid(*shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
 
 
 def branches(x, i):
@@ -79,6 +74,7 @@ def test_compiled(fn, graphs):
 
 
 @each_of(CASES, scans)
+@pytest.mark.cpu_only
 def test_interpreted(fn, graphs):
     check_one_graph(fn, graphs, reference=True)
 
@@ -152,6 +148,33 @@ def test_frozen_weights_state_and_errors():
             compiled(grid(64, 64), T(10))
 
 
+class Heads(nn.Module):
+    """Products that are large enough for a GPU's library, and that would be merged but for the branches."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(256, 256) for _ in range(3)).requires_grad_(False)
+
+    def forward(self, x, limit):
+        def body(count, y):
+            y = torch.cond(count > 1, lambda: self.layers[0](y), lambda: self.layers[1](y)) + self.layers[2](
+                y
+            )
+            rows = y[y[:, 0] > 0]
+            return count + 1, y.tanh() + self.layers[0](rows).sum(0) / 100
+
+        return while_loop(lambda count, y: count < limit, body, (limit * 0, x))
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_products_whose_sizes_change_between_trips():
+    model = Heads()
+    compiled = compile_whole(model, freeze=True)
+    for limit in (4, 1, 4, 4, 0, 4):
+        assert_same(compiled, model, grid(200, 256), T(limit))
+
+
 def test_streamed_weights(tmp_path):
     eager, x = Experts(), grid(64, 64)
     path = braze.package(exported.export(eager, x, T(2)), tmp_path / "model.brz")
@@ -161,10 +184,17 @@ def test_streamed_weights(tmp_path):
             exported.assert_same_call(model, twin, x, T(limit))
 
 
-@pytest.mark.slow
-def test_gpu_targets_refuse_loops():
-    with pytest.raises(RuntimeError, match=r"higher_order.scan: loops run only on CPU targets"):
-        packaged(exported.export(scans, grid(7, 3)), targets="sm_90")
+def test_loops_compile_for_a_gpu():
+    braze.package(exported.export(loops, *CASES[loops][0]), io.BytesIO(), targets="sm_90")
+
+
+@needs_gpu
+def test_a_cuda_graph_cannot_capture_a_loop():
+    compiled, args = compile_whole(loops), [x.cuda() for x in CASES[loops][0]]
+    expected = compiled(*args)
+    with pytest.raises(RuntimeError, match="cannot capture"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        compiled(*args)
+    assert_close(compiled(*args), expected, 0)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.12", reason="PyTorch refuses such a branch")

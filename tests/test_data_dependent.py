@@ -6,19 +6,14 @@ import torch.nn.functional as F
 
 import exported
 from exported import AUTO, both_dialects, each_of
+from operators import grid
 from packages import packaged
 from support import assert_same, compile_whole
-
-pytestmark = pytest.mark.cpu_only
 
 T = torch.tensor
 NAN = float("nan")
 # It traces a weighted bincount as integers, and cannot save a program that returns a bool from data.
 OLDEST_TORCH = torch.__version__ < "2.12"
-
-
-def grid(*shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
 
 
 def masks(x):
@@ -29,6 +24,7 @@ def masks(x):
         x[:, x[0] < 0],
         x.masked_select(x[1] > 0),
         x.nonzero(),
+        x[0, 0].nonzero(),
         torch.where(x < 0),
         (x > 0).nonzero_static(size=5, fill_value=-7),
     )
@@ -70,8 +66,8 @@ def distinct(x):
         x.unique(**options),
         x.unique_consecutive(**options),
         x.unique(dim=0, **options),
-        # PyTorch traces other strides than eager gives.
-        [part.contiguous() for part in x.unique_consecutive(dim=1, **options)],
+        x.unique_consecutive(dim=1, **options),
+        x.unique(dim=-1, **options),
     )
 
 
@@ -128,6 +124,7 @@ def test_compiled(fn, graphs):
 
 
 @each_of(CASES, distinct)
+@pytest.mark.cpu_only
 def test_interpreted(fn, graphs):
     check_one_graph(fn, graphs, reference=True)
 
@@ -136,6 +133,13 @@ def test_interpreted(fn, graphs):
 @both_dialects
 def test_packaged(fn, decompose):
     exported.check(fn, *CASES[fn][0], also=CASES[fn][1:], decompose=decompose)
+
+
+def test_distinct_floats_are_counted_in_integers():
+    def fn(x):
+        return x.unique(return_inverse=True, return_counts=True)
+
+    assert_same(compile_whole(fn), fn, grid(9).round().bfloat16())
 
 
 def test_package_with_dynamic_sizes_and_errors():
@@ -152,9 +156,10 @@ def test_package_with_dynamic_sizes_and_errors():
 
 
 @pytest.mark.slow
-def test_gpu_targets_refuse_them():
-    with pytest.raises(RuntimeError, match=r"aten.nonzero.default: .* only CPU targets"):
-        packaged(exported.export(lambda x: x.nonzero(), grid(3)), targets=["portable", "sm_90"])
+def test_one_package_for_both_devices():
+    x = grid(4, 5)
+    model = packaged(exported.export(masks, x), targets=["portable", "sm_90"])
+    exported.assert_same_call(model, masks, x)
 
 
 @pytest.mark.slow

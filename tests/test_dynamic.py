@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import assert_same, call_until_reported, compile_whole, default_device
+from support import assert_same, call_until_reported, compile_whole
 
 SHAPES = [(3, 7), (5, 11), (2, 130), (17, 2)]
 
@@ -128,10 +128,7 @@ def test_item(reference, data_dependent):
     [lambda n, x: n <= 6, lambda n, x: n == x.shape[0], lambda n, x: n % 2 == 0, lambda n, x: n * n < 40],
     ids=["bound", "equal", "even", "other"],
 )
-def test_assertion_on_an_item(condition, reference, data_dependent, request):
-    if request.node.callspec.id.endswith("equal") and default_device().type == "cuda":
-        pytest.xfail("AOTAutograd replaces the item by the size, and drops the assertion")
-
+def test_assertion_on_an_item(condition, reference, data_dependent):
     def fn(x, count):
         n = count.item()
         torch._check(condition(n, x))

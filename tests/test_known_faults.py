@@ -62,6 +62,26 @@ def test_new_value_of_an_input_with_gaps_has_room(dynamic):
     check(fn, torch.randn(6, 40)[:, :6], torch.randn(6, 6, 3)[..., 1], dynamic=dynamic)
 
 
+def test_backward_pass_does_not_read_an_input_that_has_changed():
+    def fn(x, y):
+        x.copy_(x.flip(0))
+        return x.flip(1) * y
+
+    def on_a_copy(fn):
+        return lambda x, y: fn(x.clone(), y)
+
+    assert_same(
+        on_a_copy(compile_whole(fn)), on_a_copy(fn), *(torch.randn(4, 5, requires_grad=True) for _ in "xy")
+    )
+
+
+@pytest.mark.cpu_only
+def test_only_a_fill_may_write_to_an_expanded_tensor():
+    check(lambda x: x.fill_(2) + 1, torch.ones(1).expand(5))
+    with pytest.raises(RuntimeError, match="more than one element"):
+        compile_whole(lambda x: x.mul_(2) + 1)(torch.ones(1).expand(5))
+
+
 def test_write_through_windows_keeps_what_lies_between():
     def fn(x, gain):
         x.unfold(1, 2, 3).mul_(2)

@@ -94,12 +94,25 @@ def test_as_strided_follows_the_storage(path):
     check(fn, sample(5, 7), **path)
 
 
-def test_as_strided_beyond_an_input():
-    def fn(x):
-        return x.as_strided((9,), (2,), 1) + 1, x[1:].as_strided((2,), (1,)) + 1
+def test_as_strided_beyond_an_input(reference):
+    def fn(x, gaps):
+        before = x.as_strided((9,), (2,), 1)
+        return (
+            before,
+            before + 1,
+            x[1:].as_strided((9,), (1,)) + 1,
+            torch.as_strided_copy(gaps, (2, 3), (1, 2)),
+        )
 
-    check(fn, sample(20)[4:10], fallback=True)
-    check(lambda x: x[1:].as_strided((9,), (1,)) + 1, sample(20)[4:10], fallback=True)
+    check(fn, sample(20)[4:10], sample(12)[1::2], reference=reference)
+    check(lambda x: x.as_strided((2, 2), (1, 2), 2).sin(), sample(20)[4:10].requires_grad_())
+
+
+def test_as_strided_beyond_the_storage():
+    compiled = compile_whole(lambda x: x.as_strided((9,), (1,)) + 1)
+    compiled(sample(20)[:4])
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        compiled(sample(4))
 
 
 @every_path

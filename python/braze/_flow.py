@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from braze import _layout
 from braze._sizes import simplify
-from braze._torch import Symbolic
+from braze._torch import Symbolic, describe_operator
 
 if TYPE_CHECKING:
     from braze._graph import Graph
@@ -142,3 +142,14 @@ def find(name: str, node: Node, device: torch.device) -> Callable[..., list[Any]
     fakes = [*(node.meta.get("val") or ()), *(x.meta.get("val") for x in node.all_input_nodes)]
     tensors = (x for x in fakes if isinstance(x, torch.Tensor))
     return _OPERATORS[name] if all(_layout.is_plain(x, device) for x in tensors) else None
+
+
+def waits_for_gpu(module: GraphModule) -> bool:
+    """Whether the graph branches, loops or takes a number from a GPU's tensor."""
+    for node in module.graph.nodes:
+        name = describe_operator(node.target).name if node.op == "call_function" else None
+        if name in _OPERATORS or (
+            name == "aten._local_scalar_dense.default" and node.all_input_nodes[0].meta["val"].is_cuda
+        ):
+            return True
+    return False

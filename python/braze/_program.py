@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _gpu, _layout, _native, _recording, _torch
+from braze import _flow, _gpu, _layout, _native, _recording, _torch
 from braze._errors import UnsupportedError
 from braze._fallback import Fallback, in_pytorch
 from braze._graph import Graph, Value, find_device
@@ -20,6 +20,7 @@ from braze._options import Options
 from braze._sizes import Values, computed, is_static, layout_of
 from braze._torch_observe import PROFILER_IS_ON, profiler_range, profiler_state
 from braze._transfer import CallTransfers, upload
+from braze._windows import Window, add_windows
 
 _FORMS = {"ir.txt": _native.FORM_IR, "schedule.txt": _native.FORM_SCHEDULE, "kernels.c": _native.FORM_SOURCE}
 
@@ -56,7 +57,17 @@ def compile_program(
     module: GraphModule, arguments: Arguments, options: Options, record: Metrics
 ) -> _torch.Boxed:
     """Raises UnsupportedError where `compile_aten` would leave the whole graph to PyTorch."""
-    return _publish(_compile(module, arguments, options, record), module, arguments, options, record)
+    widened, windows = add_windows(module, arguments.mutated)
+    function = _compile(widened, arguments, options, record)
+    return _publish(_windowed(function, windows) if windows else function, module, arguments, options, record)
+
+
+def _windowed(function: _torch.Boxed, windows: Sequence[Window]) -> _torch.Boxed:
+    def run(args: list[Any]) -> Sequence[Any]:
+        args += [window.of(args) for window in windows]
+        return function(args)
+
+    return run
 
 
 def _publish(
@@ -71,7 +82,7 @@ def _publish(
 def _compile(module: GraphModule, arguments: Arguments, options: Options, record: Metrics) -> _torch.Boxed:
     # The interpreter runs on the CPU, and leaves GPU tensors to PyTorch.
     device = _layout.CPU if options.reference else find_device(module)
-    if device == _layout.CPU:
+    if device == _layout.CPU or not options.fallback or _flow.waits_for_gpu(module):
         try:
             return _compile_for(device, True, module, arguments, options, record)
         except UnsupportedError:

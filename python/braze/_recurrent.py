@@ -130,8 +130,20 @@ def _stack(
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*last, strict=True))
 
 
+def _cell(cell: int, decomposition: Callable[..., Any], x: Tensor, hx: Any, w_ih: Tensor, *rest: Any) -> Any:
+    """On a GPU PyTorch would call a fused kernel of its own. This is a run of one step."""
+    if not x.is_cuda:
+        return decomposition(x, hx, w_ih, *rest)
+    w_hh, b_ih, b_hh = (*rest, None, None)[:3]
+    first = hx if cell == _LSTM else (hx, None)
+    states = torch.ops.braze.recur(cell, False, F.linear(x, w_ih, b_ih)[None], *first, w_hh, b_hh, None)
+    last = tuple(state[0].clone() for state in states)
+    return last if cell == _LSTM else last[0]
+
+
 # Each takes the place of PyTorch's decomposition of that operator, which it gets as its first argument.
 STACKS = {
     name: functools.partial(_stack, cell)
     for name, cell in {"rnn_relu": _RELU, "rnn_tanh": _TANH, "lstm": _LSTM, "gru": _GRU}.items()
 }
+CELLS = {"lstm_cell": functools.partial(_cell, _LSTM), "gru_cell": functools.partial(_cell, _GRU)}

@@ -16,6 +16,7 @@ from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload
+from torch._subclasses import fake_impls
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
@@ -42,6 +43,11 @@ def version(tensor: torch.Tensor) -> int | None:
 
 def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements fill a block of memory, each place once."""
+    return bool(torch.ops.aten.is_non_overlapping_and_dense(tensor))
 
 
 def is_lazy(tensor: torch.Tensor) -> bool:
@@ -173,20 +179,10 @@ def mutated_positions(module: GraphModule) -> set[int]:
 _NEVER_DECOMPOSED = ("aten.upsample_", "aten._upsample_", "aten._scaled_dot_product_")
 
 
-def _unique_along_positive_dim(
-    x: torch.Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
-) -> Any:
-    """For a negative dimension, PyTorch traces a result of the wrong rank."""
-    if dim is None or dim >= 0:
-        return NotImplemented
-    return torch.ops.aten.unique_consecutive.default(x, return_inverse, return_counts, dim + x.dim())
-
-
 def core_decompositions(is_native: Callable[[str], bool]) -> dict[Any, Callable[..., Any]]:
     own: dict[Any, Callable[..., Any]] = {
         # Some derivatives make a tensor of zeros that has no memory, and which only PyTorch could read.
         torch.ops.aten._efficientzerotensor.default: torch.ops.aten.zeros.default,
-        torch.ops.aten.unique_consecutive.default: _unique_along_positive_dim,
     }
     return own | {
         operator: decomposition
@@ -246,6 +242,29 @@ def _multilabel_margin(x: torch.Tensor, target: torch.Tensor, reduction: int) ->
     return reduced, named.to(x.dtype).reshape(target.shape)
 
 
+def _unique_types(
+    trace: Any, mode: Any, operator: Any, x: torch.Tensor, dim: Any, *rest: Any, **named: Any
+) -> Any:
+    """PyTorch traces the wrong rank for a negative `dim`, other strides than the CPU gives, and in 2.11 the
+    wrong dtypes."""
+    dim = None if dim is None else dim % max(x.dim(), 1)
+    values, *numbers = trace(mode, operator, x, dim, *rest, **named)
+    if dim and x.fake_device.type == "cpu":  # type: ignore[attr-defined]
+        slices = values.new_empty(values.shape[dim], *values.shape[:dim], *values.shape[dim + 1 :])
+        values = values.new_empty_strided(values.shape, slices.movedim(0, dim).stride())
+    return values, *(part.new_empty(part.shape, dtype=torch.int64) for part in numbers)
+
+
+@contextlib.contextmanager
+def _unique_mended() -> Iterator[None]:
+    trace = fake_impls._unique
+    fake_impls._unique = functools.partial(_unique_types, trace)
+    try:
+        yield
+    finally:
+        fake_impls._unique = trace
+
+
 @contextlib.contextmanager
 def whole_layers() -> Iterator[None]:
     """Keeps these layers from PyTorch's decompositions, which depart from eager."""
@@ -261,6 +280,11 @@ def whole_layers() -> Iterator[None]:
             overload = getattr(torch.ops.aten, name).input
             original = overload.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd]
             stack.enter_context(_traced_as(overload, functools.partial(trace, original)))
+        for name, trace in _recurrent.CELLS.items():
+            overload = getattr(torch.ops.aten, name).default
+            original = functools.partial(overload._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
+            stack.enter_context(_traced_as(overload, functools.partial(trace, original)))
+        stack.enter_context(_unique_mended())
         yield
 
 

@@ -73,7 +73,7 @@ _SET_GRAD = torch._C._set_grad_enabled
 _PURE_MODULES = {
     *("_operator", "math", "torch.functional", "torch.nn.functional"),
     *("torch._C._nn", "torch._C._linalg", "torch._C._special"),
-    "braze._mending",
+    "braze._traced_strides",
 }
 _PURE_FUNCTIONS = {
     *(

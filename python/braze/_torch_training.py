@@ -12,6 +12,7 @@ from torch._decomp import get_decompositions
 from torch._dynamo.utils import counters
 from torch._functorch import config
 from torch._functorch import partitioners as _partitioners
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._guards import TracingContext
 from torch._inductor import config as inductor_config
 from torch._ops import OpOverload
@@ -189,7 +190,14 @@ class Joint:
 
     def overwritten_inputs(self) -> set[Node]:
         writes = self.module.graph.find_nodes(op="call_function", target=aten.copy_.default)
-        later = (x for x in self._primals() if x.meta.get("aot_runtime_epilogue_input_mutation"))
+        # AOTAutograd writes these after the forward graph has returned.
+        results = self.module.graph.output_node().meta.get("desc", ())
+        changed = [x.mutated_input for x in results if isinstance(x, InputMutationAOTOutput)]
+        later = (
+            x
+            for x in self._primals()
+            if x.meta.get("aot_runtime_epilogue_input_mutation") or x.meta.get("desc") in changed
+        )
         return {*later, *(write.all_input_nodes[0] for write in writes if not begins_backward(write))}
 
     def gradients(self) -> list[Node]:

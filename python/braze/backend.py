@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _cut, _layout, _mending, _native, _recording, _torch, _torch_tracing, _torch_training
+from braze import _cut, _layout, _native, _recording, _torch, _torch_tracing, _torch_training
 from braze._errors import UnsupportedError
 from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
@@ -18,6 +18,8 @@ from braze._sizes import is_static
 from braze._torch_offload import is_offloaded
 from braze._torch_overlap import careful_merging
 from braze._torch_recorder import NeedsAutograd
+from braze._traced_strides import mend_strides
+from braze._traced_writes import keep_written_strides, misread_write
 
 __all__ = ["compile_graph"]
 
@@ -46,7 +48,7 @@ def _compile(
         return _torch.flatten_lists(
             module, inputs, functools.partial(_compile, options=options, record=record)
         )
-    _mending.mend_strides(module)
+    mend_strides(module)
     compilers = _Compilers(inputs, options, record)
     if not options.fallback:
         _torch_training.keep_dropout_attention_whole(module)
@@ -54,10 +56,10 @@ def _compile(
         _torch.keep_attention_whole(part)
     with _collector_paused():
         compiled = compilers.directly(module, inputs)
-        if not compiled and (write := _mending.misread_write(module)):
+        if not compiled and (write := misread_write(module)):
             return _uncompiled(module, write, options, record)
         if not compiled:
-            _mending.keep_written_strides(module)
+            keep_written_strides(module)
             with careful_merging(module, inputs):
                 compiled = compilers.through_autograd(module, inputs)
     depends_on_storage = compilers.merges_inputs or _names_storage_offset(module)

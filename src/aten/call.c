@@ -1,6 +1,7 @@
 #include "aten/call.h"
 
 #include "aten/flow.h"
+#include "aten/late.h"
 #include "aten/shapes.h"
 
 #include <string.h>
@@ -24,7 +25,7 @@ static bool has_only_empty_results(const Call *call) {
 void call_lower(Call *call) {
     const Lowering *lowering = call->lowering;
     call_require(call, call->result_count == 1 || !lowering->element, "it should have one result");
-    if (lowering->steers || call->operation->defines_symbols || !has_only_empty_results(call)) {
+    if (lowering->steers || late_sets_symbols(call) || !has_only_empty_results(call)) {
         if (lowering->element)
             call_return_element(call, 0, lowering->element(call));
         else

@@ -23,10 +23,6 @@ Expr *late_only_element(const Call *call, const char *name) {
     return node_load_if(node, &index, is_positive(count));
 }
 
-void late_require_cpu(const Call *call) {
-    call_require(call, !call->operation->on_gpu || call->flow->reads_back, "Braze runs it only on the CPU");
-}
-
 Expr *late_total(const Call *call, Op combine, const Dims *extents, Expr *body) {
     return shape_element(graph_reduce(call->graph, combine, extents, 0, body));
 }
@@ -57,6 +53,11 @@ void late_assert_elements(const Call *call, Expr *length) {
 
 static const ValueList *own_symbols(const Call *call) {
     return &call->flow->symbols[call->flow->call->origin->call];
+}
+
+bool late_sets_symbols(const Call *call) {
+    bool is_captured = call->flow && call->operation == &call->flow->call->operation;
+    return is_captured && own_symbols(call)->count;
 }
 
 // NULL if there is none.

@@ -8,6 +8,8 @@
 // Around each call's lowering. They decline a call whose symbols it cannot set, or has not set.
 void late_begin_call(Call *call);
 void late_end_call(const Call *call);
+// Such a call must be lowered even if its results have no elements.
+bool late_sets_symbols(const Call *call);
 
 // `declared`, which the call's results have, comes to `value`. That sets the one symbol in it that the call
 // has yet to set. If there is none, the run ends in an error unless the two are equal.
@@ -18,8 +20,6 @@ void late_assert(const Call *call, Expr *holds, braze_code code, const char *mes
 // For a maximum or the like, which eager refuses to take of no elements. PyTorch has checked any other
 // length.
 void late_assert_elements(const Call *call, Expr *length);
-// For what counts elements in one sequential sweep.
-void late_require_cpu(const Call *call);
 
 // A pinned 0-d node.
 Node *late_scalar(const Call *call, Expr *value);

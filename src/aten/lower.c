@@ -8,6 +8,8 @@
 #include "aten/supplied.h"
 #include "ir/check.h"
 
+#include <string.h>
+
 typedef struct Driver {
     const braze_graph *captured;
     Graph *graph;
@@ -150,6 +152,19 @@ static void refresh_operands(const Driver *driver) {
         alias_refresh(operand_at(driver, i));
 }
 
+// Eager lets only fills write to an expanded tensor. AOTAutograd makes a copy of each of those.
+static void require_distinct_elements(const Call *call, const Tensor *self) {
+    const char *name = call->operation->name;
+    if (!call->lowering->element || strstr(name, "fill") || strstr(name, "zero") || strstr(name, "copy"))
+        return;
+    for (int i = 0; i < self->sizes.rank && !shape_is_empty(&self->sizes); i++)
+        if (expr_is(self->strides.at[i], 0) && self->sizes.at[i]->low > 1)
+            arena_fail(
+                call->graph->arena, BRAZE_INVALID_ARGUMENT,
+                "%s: more than one element of the written-to tensor refers to a single memory location",
+                name);
+}
+
 static void lower_natively(void *context) {
     const Driver *driver = context;
     const CapturedCall *captured = driver->call;
@@ -163,6 +178,7 @@ static void lower_natively(void *context) {
     if (captured->writes) {
         call_require(&call, captured->operands.count && call.result_count == 1,
                      "it should return its operand");
+        require_distinct_elements(&call, operand_at(driver, 0));
         flow_require_writable(&call, operand_at(driver, 0));
         alias_write(&call, operand_at(driver, 0), call.results->node);
         return;

@@ -24,7 +24,6 @@ Expr *mask_count(const Call *call, Node *mask) {
 }
 
 Node *mask_positions(const Call *call, Node *mask, Expr *length, int64_t filler) {
-    late_require_cpu(call);
     mask = shape_flatten(mask);
     Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, as_count(mask));
     Expr *place = plus(expr_cast(shape_element(counts), DTYPE_I64), -1);
@@ -110,7 +109,6 @@ static Node *accumulate(Node *base, const Dims *points, Expr *position, Expr *va
 }
 
 static void assert_none_negative(const Call *call, Node *counts, const char *message) {
-    late_require_cpu(call);
     late_assert(call,
                 invert(late_total(call, OP_MAX, &counts->sizes,
                                   is_negative(expr_cast(shape_element(counts), DTYPE_I64)))),

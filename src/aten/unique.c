@@ -76,7 +76,16 @@ static Node *move_dimension(Node *node, int from, int to) {
     return node;
 }
 
+static void require_integers(const Call *call, const char *flag, int number) {
+    call_require(call,
+                 !call_flag(call, flag, false) || number >= call->result_count ||
+                     call->results[number].dtype == DTYPE_I64,
+                 "this release of PyTorch traces it with the wrong dtype");
+}
+
 static void unique(Call *call) {
+    require_integers(call, "return_inverse", 1);
+    require_integers(call, "return_counts", 2);
     bool has_dimension = call_has(call, "dim");
     Node *self =
         has_dimension ? shape_at_least_1d(call_node(call, "self")) : shape_flatten(call_node(call, "self"));

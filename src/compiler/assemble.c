@@ -270,9 +270,6 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
                            .positions = NEW_ARRAY(graph->arena, int32_t, schedule->buffers.count),
                            .marks = graph_marks(graph),
                            .steps = NEW_ARRAY(graph->arena, int32_t, graph->nodes.count)};
-    if (target->id == TARGET_CUDA && graph_has_flow(graph))
-        arena_fail(graph->arena, BRAZE_UNSUPPORTED,
-                   "branches, loops and sizes that are read from data run only on the CPU");
     Program *program = &assembler.program;
     program->header = (ProgramHeader){.target = target->id,
                                       .capability = target->capability,

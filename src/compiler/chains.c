@@ -14,7 +14,7 @@ enum {
 };
 
 static int64_t example_bytes(const Node *node, Dtype dtype) {
-    return expr_example(dims_product(node->graph->pool, &node->sizes)) * dtype_bytes(dtype);
+    return dims_example_product(node->graph->pool, &node->sizes) * dtype_bytes(dtype);
 }
 
 static int64_t weight_bytes(const Kernel *kernel) {

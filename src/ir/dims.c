@@ -37,6 +37,10 @@ Expr *dims_product(ExprPool *pool, const Dims *dims) {
     return product;
 }
 
+int64_t dims_example_product(ExprPool *pool, const Dims *dims) {
+    return expr_example(dims_product(pool, dims));
+}
+
 Dims dims_axes(const Dims *extents) {
     Dims axes = {0};
     for (int i = 0; i < extents->rank; i++)

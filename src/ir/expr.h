@@ -146,6 +146,8 @@ Dims dims_slice(const Dims *dims, int begin, int end);
 Dims dims_insert(const Dims *dims, int position, Expr *expr);
 bool dims_equal(const Dims *a, const Dims *b);
 Expr *dims_product(ExprPool *pool, const Dims *dims);
+// At the symbols' example values, so it may steer speed but never a result.
+int64_t dims_example_product(ExprPool *pool, const Dims *dims);
 // Axis i for each extent i.
 Dims dims_axes(const Dims *extents);
 Dims dims_contiguous_strides(const Dims *sizes);

@@ -56,7 +56,7 @@ typedef enum StepKind {
     STEP_ATTENTION,
     STEP_ATTENTION_GRADIENT,
     STEP_WEIGHT_GRADIENT,
-    // The runtime does these itself, and only on the CPU.
+    // The runtime does these itself; the last only on the CPU.
     STEP_READ,     // symbol `number` gets the eight bytes that it reads
     STEP_BRANCH,   // unless the bool that it reads is true, the run goes on at step `number`
     STEP_JUMP,     // copies each buffer that it reads into one that it writes, and goes on at step `number`
@@ -188,6 +188,11 @@ Program program_decode(Arena *arena, const char *encoded, size_t length);
 void program_check(Arena *arena, Program *program);
 
 enum { USED_TO_PREPARE = 1, USED_TO_RUN = 2, USED_TO_WRITE = 4 };
+
+// Whether it launches a kernel or calls a library.
+static inline bool step_is_for_device(const ProgramStep *step) {
+    return step->kind != STEP_EXTERN && !step_kind_is_flow(step->kind);
+}
 
 // Whether it has such steps as step_kind_is_flow means.
 bool program_has_flow(const Program *program);

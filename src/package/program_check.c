@@ -167,7 +167,9 @@ static void check_operator_step(const Checker *checker, const ProgramStep *step)
 
 static void check_flow_step(const Checker *checker, const ProgramStep *step) {
     const Program *program = checker->program;
+    bool on_gpu = program->header.target == TARGET_CUDA;
     if (step->kind == STEP_OPERATOR) {
+        require_known(checker, !on_gpu, "kinds of steps");
         check_operator_step(checker, step);
         return;
     }
@@ -183,9 +185,12 @@ static void check_flow_step(const Checker *checker, const ProgramStep *step) {
     if (step->kind == STEP_READ)
         require(checker, is_below(step->number, program->header.symbol_count), "symbol");
     else
-        require(checker,
-                step->number >= program->header.prepare_steps && step->number <= program->steps.count,
-                "jump");
+        require(
+            checker,
+            step->number >= program->header.prepare_steps && step->number <= program->steps.count &&
+                // A GPU runs the kernels between two such steps as a whole.
+                (!on_gpu || (step->number && step_kind_is_flow(program->steps.items[step->number - 1].kind))),
+            "jump");
 }
 
 // Only a run with such steps looks after late buffers, and a package's host provides each output once.
@@ -218,10 +223,10 @@ static void check_step(const Checker *checker, int index) {
                     (buffer->storage != STORAGE_HOSTED || index >= program->header.prepare_steps),
                 "lifetime for a buffer");
     }
-    if (program->header.target == TARGET_CUDA)
-        fit_gpu_parameters(checker, step);
-    else if (step_kind_is_flow(step->kind) && index >= program->header.prepare_steps)
+    if (step_kind_is_flow(step->kind) && index >= program->header.prepare_steps)
         check_flow_step(checker, step);
+    else if (program->header.target == TARGET_CUDA)
+        fit_gpu_parameters(checker, step);
     else
         require_known(checker, step->kind == STEP_KERNEL, "kinds of steps");
     if (step_kind_has_kernel(step->kind))

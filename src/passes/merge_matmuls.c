@@ -98,7 +98,7 @@ Graph *merge_matmuls(const Graph *graph) {
             eligible = is_close_to_inputs(node->operands[i], MAX_STEPS);
         if (!eligible)
             continue;
-        const int key[] = {node->operands[0]->id, node->operand_count, node->dtype};
+        const int key[] = {node->operands[0]->id, node->operand_count, node->dtype, node->region};
         void **group = map_intern(graph->arena, &by_input, key, sizeof key);
         groups[node->id] = *group = *group ? *group : NEW(graph->arena, Group);
         PUSH(graph->arena, groups[node->id]->members, node);

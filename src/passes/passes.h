@@ -37,6 +37,8 @@ Graph *split_reductions(const Graph *graph, const Target *target);
 
 // Attends to a long run of keys in pieces, if there are too few queries to fill the card.
 Graph *split_attention(const Graph *graph);
+// Scans a few long rows in pieces.
+Graph *split_scans(const Graph *graph);
 // Small products and depthwise convolutions become reductions, and every other routine a library's.
 Graph *choose_gpu_routines(const Graph *graph, const Target *target);
 // A matrix-vector product computes the norm before it in its own kernel.

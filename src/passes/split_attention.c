@@ -10,7 +10,7 @@ enum { SHORTEST_PIECE = 512, ENOUGH_BLOCKS = 256 };
 static int64_t count_pieces(const Node *attention) {
     int rank = attention->sizes.rank;
     Dims rows = dims_slice(&attention->sizes, 0, rank - 1);
-    int64_t blocks = expr_example(dims_product(attention->graph->pool, &rows));
+    int64_t blocks = dims_example_product(attention->graph->pool, &rows);
     if (attention->causal || rank == BRAZE_MAX_RANK || blocks < 1 ||
         expr_example(rows.at[rank - 2]) > FEW_QUERIES)
         return 1;

@@ -45,7 +45,7 @@ static bool runs_down_columns(const Node *node) {
 
 static int64_t example_points(const Dims *domain, int begin, int end) {
     Dims part = dims_slice(domain, begin, end);
-    return expr_example(dims_product(domain->at[0]->pool, &part));
+    return dims_example_product(domain->at[0]->pool, &part);
 }
 
 // Prefers a length that leaves no remainder, since that needs no guard.

@@ -190,7 +190,8 @@ static void read_node(Scope *scope, json_t *node) {
         return;
     functionalized_unwrap(scope, &step, inputs);
     bool is_supplied = supplied_find(reader->graph, step.target);
-    if (is_supplied ? !reader->has_flow : !braze_operator_is_native(step.target))
+    if (is_supplied ? !(reader->has_flow && reader->is_for_cpu_alone)
+                    : !braze_operator_is_native(step.target))
         scope_refuse(scope, &step, is_supplied ? "registered operators run only on CPU targets" : NULL);
     else if (lacks_input)
         scope_bind(scope, step.outputs, NULL);

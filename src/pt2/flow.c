@@ -172,7 +172,7 @@ bool flow_step(Scope *scope, const Step *step, json_t *inputs) {
         if (reader->has_flow)
             readers[i].read(scope, step, inputs);
         else
-            scope_refuse(scope, step, "loops run only on CPU targets");
+            scope_refuse(scope, step, "a loop needs jumps");
         return true;
     }
     return false;

@@ -52,9 +52,7 @@ const Layout *layout_read(Reader *reader, json_t *meta, const char **obstacle) {
     else if (json_array_size(sizes) != json_array_size(strides))
         reader_damaged(reader, "a tensor's sizes and strides differ in number");
     else if (!read_dims(reader, sizes, &layout->sizes))
-        *obstacle = reader->has_flow
-                        ? "its sizes depend on inexact arithmetic"
-                        : "its sizes depend on inexact arithmetic, or on data, which only CPU targets allow";
+        *obstacle = "its sizes depend on inexact arithmetic";
     else
         *obstacle = NULL;
     if (*obstacle)

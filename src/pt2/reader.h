@@ -51,9 +51,10 @@ typedef struct Reader {
     Method *method;
     braze_graph *graph;
     const Pt2Options *options;
-    // Whether the program may read sizes back, jump, and call registered operators, which only the CPU does;
-    // and whether it has a cond that jumps.
+    // Whether the program may read sizes back and jump, and whether it has a cond that jumps.
     bool has_flow, has_cond;
+    // Only the CPU calls registered operators. `has_flow` follows from these two: see pt2_read.
+    bool is_for_cpu_alone, is_second_attempt;
 
     ExprPool *pool;
     // Symbols by name, and sizes by their text.

@@ -200,7 +200,8 @@ static const bool *read_program(Reader *reader) {
     read_inputs(&scope, specs, &inputs);
     size_add_conditions(reader);
     weights_read(&scope, specs);
-    reader->has_flow &= is_for_cpu_alone(reader);
+    reader->is_for_cpu_alone = is_for_cpu_alone(reader);
+    reader->has_flow = reader->is_for_cpu_alone != reader->is_second_attempt;
     Value results = scope_run(&scope);
     reader->source = NULL;
     read_outputs(&scope, field_array(reader, signature, "output_specs"), &results, &outputs);
@@ -254,15 +255,17 @@ void pt2_read(ZipFile *zip, const char *program, const Pt2Options *options, Meth
                                  .name = program,
                                  .method = method,
                                  .graph = graph,
-                                 .options = options,
-                                 .has_flow = true}};
+                                 .options = options}};
     archive_read_program(&attempt.start);
     braze_status status, second;
     if (arena_try(zip->arena, &status, attempt_reading, &attempt) == BRAZE_OK)
         return;
-    // A branch can write to a tensor from outside it only if both branches are computed.
-    attempt.start.has_flow = false;
-    if (status.code != BRAZE_UNSUPPORTED || !attempt.reader.has_cond ||
-        arena_try(zip->arena, &second, attempt_reading, &attempt) != BRAZE_OK)
+    // The CPU tries jumps first, but a branch can write to a tensor from outside it only if both branches are
+    // computed. A GPU tries them last, since each makes the host wait.
+    bool had_flow = attempt.reader.has_flow;
+    if (status.code != BRAZE_UNSUPPORTED || (had_flow && !attempt.reader.has_cond))
         arena_rethrow(zip->arena, &status);
+    attempt.start.is_second_attempt = true;
+    if (arena_try(zip->arena, &second, attempt_reading, &attempt) != BRAZE_OK)
+        arena_rethrow(zip->arena, had_flow ? &status : &second);
 }

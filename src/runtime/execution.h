@@ -49,7 +49,8 @@ struct Device {
     void (*unload)(braze_program *loaded);
     // Sets `scratch` and `state`, and when preparing the prepared block.
     braze_code (*begin)(Execution *execution);
-    // Runs the steps between two externs, whose buffers all have their addresses.
+    // Runs the steps between two that the host or the runtime performs, whose buffers all have their
+    // addresses.
     braze_code (*run)(Execution *execution, int begin, int end);
     // Follows every `begin` that succeeded. Returns `code` unless that is BRAZE_OK.
     braze_code (*end)(Execution *execution, braze_code code);
@@ -86,7 +87,5 @@ braze_code execution_call_host(Execution *execution, int index);
 
 // With no data.
 braze_tensor execution_describe(const Execution *execution, const ProgramLayout *layout);
-// Runs the steps of a program that has flow.
-braze_code flow_run(Execution *execution);
 
 #endif

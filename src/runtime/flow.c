@@ -1,5 +1,8 @@
 // Runs a program that has branches, loops or sizes that it reads from data. A step may then run any number of
 // times, so a buffer gets its memory when a step needs it, and loses it when the run passes its last step.
+#include "runtime/flow.h"
+
+#include "base/target.h"
 #include "package/tensor.h"
 #include "runtime/operators.h"
 #include "runtime/profile/watch.h"
@@ -17,6 +20,7 @@ typedef struct Holding {
 typedef struct Flow {
     Execution *execution;
     const Program *program;
+    const FlowMemory *memory;
     // By buffer.
     Holding *holdings;
     // The late and hosted buffers that have memory.
@@ -26,6 +30,25 @@ typedef struct Flow {
 
 // ---- memory ----
 
+static braze_code host_allocate(const Execution *execution, int64_t bytes, char **address) {
+    return posix_memalign((void **)address, BUFFER_ALIGNMENT, (size_t)bytes)
+               ? execution_out_of_memory(execution, bytes)
+               : BRAZE_OK;
+}
+
+static void host_free(const Execution *execution, char *address) {
+    (void)execution;
+    free(address);
+}
+
+static braze_code host_copy(const Execution *execution, void *to, const void *from, size_t bytes) {
+    (void)execution;
+    memmove(to, from, bytes);
+    return BRAZE_OK;
+}
+
+static const FlowMemory host_memory = {host_allocate, host_free, host_copy, host_copy};
+
 static int64_t bytes_of(const Flow *flow, int32_t slot) {
     int64_t bytes = flow->execution->sizes[flow->program->buffers.items[slot].bytes];
     return bytes > 0 ? bytes : 0;
@@ -34,17 +57,20 @@ static int64_t bytes_of(const Flow *flow, int32_t slot) {
 // Keeps what has been appended.
 static braze_code make_room(const Flow *flow, int32_t slot, int64_t bytes) {
     Holding *holding = &flow->holdings[slot];
-    char **address = &flow->execution->addresses[slot];
-    void *memory;
-    if (bytes > INT64_MAX / 4 || posix_memalign(&memory, BUFFER_ALIGNMENT, (size_t)bytes + BUFFER_ALIGNMENT))
-        return execution_out_of_memory(flow->execution, bytes);
+    const Execution *execution = flow->execution;
+    char **address = &execution->addresses[slot], *memory = NULL;
+    braze_code code = bytes > INT64_MAX / 4
+                          ? execution_out_of_memory(execution, bytes)
+                          : flow->memory->allocate(execution, bytes + BUFFER_ALIGNMENT, &memory);
+    if (code != BRAZE_OK)
+        return code;
     if (holding->appended)
-        memcpy(memory, *address, (size_t)holding->appended);
+        code = flow->memory->copy(execution, memory, *address, (size_t)holding->appended);
     if (holding->is_located)
-        free(*address);
+        flow->memory->free(execution, *address);
     *address = memory;
     holding->room = bytes;
-    return BRAZE_OK;
+    return code;
 }
 
 static braze_code locate(Flow *flow, int32_t slot, bool starts_empty) {
@@ -81,7 +107,7 @@ static void release_before(Flow *flow, int step) {
         if (buffer->last_step >= step)
             continue;
         if (buffer->storage == STORAGE_LATE)
-            free(flow->execution->addresses[slot]);
+            flow->memory->free(flow->execution, flow->execution->addresses[slot]);
         else
             host->release(host->context, slot);
         flow->holdings[slot] = (Holding){0};
@@ -110,7 +136,8 @@ static braze_code append(Flow *flow, int32_t to, int32_t from) {
     if (code == BRAZE_OK && bytes > holding->room - holding->appended)
         code = make_room(flow, to, size_combine(SIZE_ADD, 2 * holding->appended, bytes));
     if (code == BRAZE_OK && bytes) {
-        memcpy(addresses[to] + holding->appended, addresses[from], (size_t)bytes);
+        code = flow->memory->copy(flow->execution, addresses[to] + holding->appended, addresses[from],
+                                  (size_t)bytes);
         holding->appended += bytes;
     }
     return code;
@@ -124,7 +151,8 @@ static braze_code copy(Flow *flow, int32_t to, int32_t from) {
     if (code == BRAZE_OK)
         code = check_room(flow, from, bytes);
     if (code == BRAZE_OK && bytes)
-        memmove(flow->execution->addresses[to], flow->execution->addresses[from], (size_t)bytes);
+        code = flow->memory->copy(flow->execution, flow->execution->addresses[to],
+                                  flow->execution->addresses[from], (size_t)bytes);
     return code;
 }
 
@@ -141,12 +169,16 @@ static braze_code perform(Flow *flow, int index, int *next) {
         return code;
     switch (step->kind) {
     case STEP_READ:
-        memcpy(&execution->symbols[step->number], execution->addresses[*reads], sizeof(int64_t));
+        code = flow->memory->fetch(execution, &execution->symbols[step->number], execution->addresses[*reads],
+                                   sizeof(int64_t));
         evaluate_sizes(flow->program, execution->symbols, execution->sizes);
-        return BRAZE_OK;
-    case STEP_BRANCH:
-        *next = *execution->addresses[*reads] ? *next : step->number;
-        return BRAZE_OK;
+        return code;
+    case STEP_BRANCH: {
+        char holds = 0;
+        code = flow->memory->fetch(execution, &holds, execution->addresses[*reads], 1);
+        *next = holds ? *next : step->number;
+        return code;
+    }
     case STEP_OPERATOR:
         code = locate_all(flow, step->writes);
         return code == BRAZE_OK ? operator_call(execution, index) : code;
@@ -189,7 +221,7 @@ static braze_code run_kernels(Flow *flow, int begin, int *end) {
     const ProgramStep *steps = flow->program->steps.items;
     braze_code code = BRAZE_OK;
     for (*end = begin;
-         code == BRAZE_OK && *end < flow->program->steps.count && steps[*end].kind == STEP_KERNEL;)
+         code == BRAZE_OK && *end < flow->program->steps.count && step_is_for_device(&steps[*end]);)
         code = locate_all(flow, step_buffers(&steps[(*end)++]));
     return code == BRAZE_OK ? flow->execution->loaded->device->run(flow->execution, begin, *end) : code;
 }
@@ -198,11 +230,11 @@ static braze_code run_steps(Flow *flow) {
     const Program *program = flow->program;
     braze_code code = BRAZE_OK;
     for (int index = program->header.prepare_steps; code == BRAZE_OK && index < program->steps.count;) {
-        int32_t kind = program->steps.items[index].kind;
+        const ProgramStep *step = &program->steps.items[index];
         int next = index + 1;
-        code = kind == STEP_KERNEL   ? run_kernels(flow, index, &next)
-               : kind == STEP_EXTERN ? run_extern(flow, index)
-                                     : run_own_step(flow, index, &next);
+        code = step_is_for_device(step)    ? run_kernels(flow, index, &next)
+               : step->kind == STEP_EXTERN ? run_extern(flow, index)
+                                           : run_own_step(flow, index, &next);
         release_before(flow, next > index ? next : index + 1);
         index = next;
     }
@@ -214,14 +246,16 @@ static braze_code run_steps(Flow *flow) {
 braze_code flow_run(Execution *execution) {
     size_t count = (size_t)execution->program->buffers.count;
     size_t bytes = (count + 1) * (sizeof(Holding) + sizeof(int32_t));
-    Flow flow = {execution, execution->program, .holdings = calloc(1, bytes)};
+    bool on_gpu = execution->program->header.target == TARGET_CUDA;
+    Flow flow = {execution, execution->program, on_gpu ? &cuda_flow_memory : &host_memory,
+                 .holdings = calloc(1, bytes)};
     if (!flow.holdings)
         return execution_out_of_memory(execution, (int64_t)bytes);
     flow.held = (int32_t *)(flow.holdings + count);
     braze_code code = run_steps(&flow);
     for (int i = 0; i < flow.held_count; i++)
         if (flow.program->buffers.items[flow.held[i]].storage == STORAGE_LATE)
-            free(execution->addresses[flow.held[i]]);
+            flow.memory->free(execution, execution->addresses[flow.held[i]]);
     free(flow.holdings);
     return code;
 }

@@ -1,5 +1,5 @@
 // One run of a program: finds each buffer's memory, and alternates between kernels and the host.
-#include "runtime/execution.h"
+#include "runtime/flow.h"
 #include "runtime/profile/watch.h"
 #include "runtime/stream/streamer.h"
 

@@ -27,10 +27,6 @@ typedef struct Student {
     int walk;
 } Student;
 
-static int64_t example_points(ExprPool *pool, const Dims *dims) {
-    return expr_example(dims_product(pool, dims));
-}
-
 static Work reduction_work(const Node *node, const ExprList *expressions) {
     const Loop *loop = &node->loop;
     Dims sweep = dims_slice(&loop->domain, loop->parallel, loop->domain.rank);
@@ -39,7 +35,7 @@ static Work reduction_work(const Node *node, const ExprList *expressions) {
         if ((*at)->op == OP_LOAD && (*at)->axes >> loop->parallel)
             along_rows &=
                 (*at)->args[(*at)->count - 1] == expr_axis(loop->domain.rank - 1, sweep.at[sweep.rank - 1]);
-    return along_rows && example_points(node->graph->pool, &sweep) <= SHORT_ROW &&
+    return along_rows && dims_example_product(node->graph->pool, &sweep) <= SHORT_ROW &&
                    arithmetic_cost(expressions) <= CHEAP_SWEEP
                ? WORK_FUSED
                : WORK_REDUCTION;
@@ -48,7 +44,7 @@ static Work reduction_work(const Node *node, const ExprList *expressions) {
 static void note_node(Facts *facts, const Node *node) {
     ExprPool *pool = node->graph->pool;
     ExprList expressions = node_expressions(node);
-    int64_t points = node_has_loop(node) ? example_points(pool, &node->loop.domain) : 0;
+    int64_t points = node_has_loop(node) ? dims_example_product(pool, &node->loop.domain) : 0;
     Work work = WORK_ROUTINE;
     if (node->kind == NODE_MAP || node->kind == NODE_EMPTY)
         work = node_is_view(node) ? WORK_VIEW : WORK_FUSED;
@@ -192,7 +188,7 @@ JointGraph joint_graph_study(Arena *arena, const braze_graph *captured, const ui
         const Node *node = student.apart.stand_ins[value];
         const Dims *sizes = &node->sizes;
         student.stands_for[node->id] = student.apart.twins[value] + 1;
-        facts[value] = (Facts){.root = value, .elements = example_points(graph->pool, sizes)};
+        facts[value] = (Facts){.root = value, .elements = dims_example_product(graph->pool, sizes)};
         facts[value].is_view = captured->types.items[value].base != value;
         facts[value].bytes = facts[value].elements * dtype_bytes(node->dtype);
         facts[value].row_length = sizes->rank ? expr_example(sizes->at[sizes->rank - 1]) : 1;

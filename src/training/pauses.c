@@ -11,7 +11,7 @@ void add_pauses(Program *program, const braze_graph *captured, const Graph *grap
     int64_t *done_after = NEW_ARRAY(graph->arena, int64_t, program->steps.count + 1), total = 0;
     for (int i = 0; i < graph->inputs.count; i++) {
         const Node *input = graph->inputs.items[i];
-        int64_t bytes = expr_example(dims_product(graph->pool, &input->sizes)) * dtype_bytes(input->dtype);
+        int64_t bytes = dims_example_product(graph->pool, &input->sizes) * dtype_bytes(input->dtype);
         done_after[program->buffers.items[i].last_step] += bytes;
         total += bytes;
     }

@@ -86,7 +86,7 @@ def _packaged(program):
     with tempfile.TemporaryDirectory() as folder:
         source, package = Path(folder, "operator.pt2"), Path(folder, "operator.brz")
         torch.export.save(program, source)
-        write_package([Source("forward", source)], package, {})
+        write_package([Source("model", source)], package, {})
         return braze.load(package)
 
 

@@ -100,9 +100,11 @@ static braze_code run_stretch(Execution *execution, int begin, int end) {
     code = plans_find(run);
     if (code == BRAZE_OK)
         code = realign_around(run, execution->watch ? launch_watched : replay_stretch);
-    // Other streams may read what was prepared. And a first run, which is slow anyway, reports its own
-    // failures.
-    bool waits = execution->is_preparing || (execution->program->faults.count && !run->instance->has_run);
+    // Other streams may read what was prepared. A first run, which is slow anyway, reports its own failures.
+    // And what follows a step of flow relies on the checks before it.
+    bool waits =
+        execution->is_preparing || (execution->program->faults.count && !run->instance->has_run) ||
+        (execution->loaded->has_flow && run->stretch->has_checks && end < execution->program->steps.count);
     if (code == BRAZE_OK && waits && !run->is_capturing)
         code = driver_check(driver.wait_for_stream(run->gpu->stream), "finish the stream's work",
                             execution->status);

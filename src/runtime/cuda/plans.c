@@ -50,12 +50,15 @@ static void plan_steps(void *context) {
     }
 }
 
-// A set without its plans. An extern may set symbols, so with any of those only one stretch is planned.
+// A set without its plans. An extern may set symbols, so with any of those, or with jumps, only one stretch
+// is planned.
 static PlanSet *create_set(const GpuRun *run) {
     const Execution *execution = run->execution;
     int symbols = run->stretches->size_symbols.count;
     int begin = run->stretch->begin;
-    int end = symbols || execution->is_preparing ? run->stretch->end : execution->program->steps.count;
+    int end = symbols || execution->is_preparing || execution->loaded->has_flow
+                  ? run->stretch->end
+                  : execution->program->steps.count;
     PlanSet *set =
         malloc(sizeof *set + (size_t)symbols * sizeof(int64_t) + (size_t)(end - begin) * sizeof(void *));
     if (!set)
@@ -105,7 +108,8 @@ static braze_code find_or_plan(GpuRun *run, PlanSet *set, int64_t *workspace_byt
 }
 
 braze_code plans_find(GpuRun *run) {
-    if (!run->stretch->calls_libraries || run->stretch->end <= run->planned_end)
+    bool is_planned = run->stretch->end <= run->planned_end && !run->execution->loaded->has_flow;
+    if (!run->stretch->calls_libraries || is_planned)
         return BRAZE_OK;
     PlanSet *set = create_set(run);
     if (!set)

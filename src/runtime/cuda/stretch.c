@@ -34,6 +34,7 @@ static void add_stretch(Finder *finder, int begin, int end) {
     for (int i = begin; i < end; i++) {
         list_buffers(finder, &stretch, &steps[i]);
         stretch.calls_libraries |= step_calls_library(&steps[i]);
+        stretch.has_checks |= steps[i].faults.count > 0;
     }
     finder->stretches.begun_by[begin] = finder->stretches.all.count;
     PUSH(finder->arena, finder->stretches.all, stretch);
@@ -46,13 +47,13 @@ Stretches stretches_find(Arena *arena, const Program *program) {
                       .places = NEW_ARRAY(arena, int32_t, program->words.count)},
                      NEW_ARRAY(arena, int32_t, program->buffers.count)};
     for (int begin = 0, i = 0; i <= program->steps.count; i++) {
-        bool is_extern = i < program->steps.count && program->steps.items[i].kind == STEP_EXTERN;
+        bool is_for_host = i < program->steps.count && !step_is_for_device(&program->steps.items[i]);
         bool paused = i > 0 && program->steps.items[i - 1].releases_inputs;
-        if (!is_extern && !paused && i != program->steps.count && i != program->header.prepare_steps)
+        if (!is_for_host && !paused && i != program->steps.count && i != program->header.prepare_steps)
             continue;
         if (i > begin)
             add_stretch(&finder, begin, i);
-        begin = i + is_extern;
+        begin = i + is_for_host;
     }
     FOR_EACH (size, program->sizes)
         if (size->kind == SIZE_SYMBOL)

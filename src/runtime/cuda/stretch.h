@@ -1,4 +1,5 @@
-// A stretch is the prepare program, or the steps between two externs or pauses. It is enqueued as a whole.
+// A stretch is the prepare program, or the steps between two externs, pauses or steps of flow. It is enqueued
+// as a whole.
 #ifndef BRAZE_RUNTIME_CUDA_STRETCH_H
 #define BRAZE_RUNTIME_CUDA_STRETCH_H
 
@@ -8,7 +9,7 @@ typedef struct Stretch {
     int begin, end;
     // The steps from here on stay out of its CUDA graphs.
     int graph_end;
-    bool calls_libraries;
+    bool calls_libraries, has_checks;
     // Each buffer of its steps, once. The first `fixed_count` are those that libraries see within a graph,
     // where their addresses cannot be changed.
     LIST(int32_t) buffers;
@@ -26,7 +27,7 @@ typedef struct Stretches {
 } Stretches;
 
 static inline bool step_calls_library(const ProgramStep *step) {
-    return step->kind != STEP_KERNEL && step->kind != STEP_EXTERN;
+    return step->kind != STEP_KERNEL && step_is_for_device(step);
 }
 
 // Runs under arena_try.

@@ -2,6 +2,7 @@
 
 #include "runtime/profile/watch.h"
 
+#include <string.h>
 #include <unistd.h>
 
 // Few enough steps to fit the driver's queue, and the most that the host takes to enqueue one.
@@ -25,6 +26,9 @@ static void pause_stream(void *steps) {
 // The stream pauses while the steps are enqueued, so that their times are the GPU's and not the host's.
 static braze_code time_batch(const GpuRun *run, int begin, int count, void *const *events) {
     void *stream = run->gpu->stream;
+    // A loop's steps have times from its earlier trips.
+    double *seconds = run->execution->watch->seconds + begin, earlier[BATCH];
+    memcpy(earlier, seconds, (size_t)count * sizeof *seconds);
     int error = driver.call_on_host(stream, pause_stream, (void *)(uintptr_t)count);
     error = error ? error : driver.record_event(events[0], stream);
     for (int i = 0; !error && i < count; i++) {
@@ -37,7 +41,7 @@ static braze_code time_batch(const GpuRun *run, int begin, int count, void *cons
     for (int i = 0; !error && i < count; i++) {
         float milliseconds = 0;
         error = driver.time_between(&milliseconds, events[i], events[i + 1]);
-        run->execution->watch->seconds[begin + i] = 1e-3 * milliseconds;
+        seconds[i] = earlier[i] + 1e-3 * milliseconds;
     }
     return driver_check(error, "time the steps", run->execution->status);
 }

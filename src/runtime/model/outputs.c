@@ -143,12 +143,13 @@ static braze_code deliver_number(const Call *call, const braze_item *result, bra
     braze_dtype dtype = output->kind == BRAZE_ITEM_BOOL   ? BRAZE_BOOL
                         : output->kind == BRAZE_ITEM_REAL ? BRAZE_FLOAT64
                                                           : BRAZE_INT64;
-    if (result->on_gpu || result->tensor.rank || result->tensor.dtype != dtype)
+    if (result->tensor.rank || result->tensor.dtype != dtype)
         return status_set(call->status, BRAZE_INVALID_ARGUMENT,
                           "the package is damaged: an output is not the number that it should be");
-    memcpy(dtype == BRAZE_FLOAT64 ? (void *)&output->real : (void *)&output->integer, result->tensor.data,
-           (size_t)braze_dtype_bytes(dtype));
-    return BRAZE_OK;
+    braze_tensor number = {.data = dtype == BRAZE_FLOAT64 ? (void *)&output->real : (void *)&output->integer,
+                           .dtype = dtype};
+    return session_copy(&call->session, (Placed){&number, false}, (Placed){&result->tensor, result->on_gpu},
+                        call->status);
 }
 
 braze_code call_deliver(const Call *call, braze_item *outputs) {
