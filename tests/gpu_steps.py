@@ -44,6 +44,7 @@ KERNELS = {
     "concatenation": (lambda x, y: F.pad(torch.cat([x, y], 1), (1, 2)), floats((5, 24), (5, 7))),
     "short_rows": (lambda x: x.softmax(-1), floats((37, 50))),
     "long_rows": (lambda x: F.layer_norm(x, (4100,)), floats((5, 4100))),
+    "unaligned_rows": (lambda x: (x * 4).log_softmax(-1), floats((9, 2051))),
     "columns": (lambda x: x.mean(0), floats((700, 45))),
     "split": (lambda x: (x.square().mean(), x.argmax()), floats((300_001,))),
     "scan": (lambda x: x.float().cumsum(-1), scaled((3, 1500))),

@@ -75,6 +75,19 @@ def test_timing_launch_shapes_changes_nothing(rows, columns):
         torch.testing.assert_close(a.cpu(), e.float(), rtol=1e-5, atol=0)
 
 
+@needs_gpu
+@dtypes(torch.float32, torch.bfloat16)
+@pytest.mark.parametrize("first", [40, 1500])
+def test_rows_of_changing_length(dtype, first):
+    def fn(x, y):
+        return x.float().log_softmax(1), (x.float() * y).amax(1), (x > 0).sum(1)
+
+    compiled = compile_whole(fn, dynamic=True)
+    for length in (first, 2, 3, 7, 8, 9, 255, 256, 1027, 4096):
+        args = [torch.randn(shape, device="cpu").to(dtype) for shape in [(11, length), (length,)]]
+        assert_close([x.cpu() for x in compiled(*[x.cuda() for x in args])], list(fn(*args)))
+
+
 def has_driver():
     try:
         return bool(ctypes.CDLL("libcuda.so.1"))

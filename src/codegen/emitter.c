@@ -16,6 +16,7 @@ void begin_function(Emitter *emitter) {
     emitter->variable_count = 0;
     emitter->vector_axis = NO_AXIS;
     emitter->lane_step = 1;
+    emitter->row_offset = NULL;
     emitter->index_type = "int64_t";
     emitter->has_tail = false;
 }

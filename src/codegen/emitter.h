@@ -53,6 +53,9 @@ typedef struct Emitter {
     int vector_axis;
     // How far apart along that axis neighbouring lanes are.
     int lane_step;
+    // On a GPU, or NULL: a row's offset in the tensors that it runs along. Its vectors then start where those
+    // are aligned, after a short one.
+    Expr *row_offset;
     // Of the variables that hold an index.
     const char *index_type;
     // Whether a vector can be partly past the end, in which case `n` counts its active lanes.

@@ -40,6 +40,7 @@ bool is_aligned(Expr *offset, const Dims *domain, int axis, int lanes) {
 
 // A GPU moves a vector in one instruction only if it is aligned; a CPU does not mind.
 static const char *alignment(const Emitter *emitter, Expr *offset) {
+    offset = emitter->row_offset ? expr_sub(offset, emitter->row_offset) : offset;
     return on_gpu(emitter) &&
                    is_aligned(offset, &emitter->kernel->domain, emitter->vector_axis, emitter->lanes)
                ? "aligned_"

@@ -25,6 +25,9 @@ static struct {
     _Atomic int searches;
     // Replaying a graph advances the clock by the cost of the algorithm that was captured in it.
     intptr_t last_algorithm;
+    // Whether a call on unaligned rows costs more, and whether the last was one.
+    bool minds_alignment, was_unaligned;
+    int products, box_copies;
     float clock;
 } card;
 
@@ -91,7 +94,10 @@ static int multiply(UNUSED void *handle, const Attributes *operation, UNUSED voi
     assert_int_equal(a_layout->at[how[TRANSPOSE_A] ? COLUMNS : ROWS], sizes[ROWS]);
     assert_int_equal(b_layout->at[how[TRANSPOSE_B] ? ROWS : COLUMNS], sizes[COLUMNS]);
     card.last_algorithm = *algorithm;
-    for (int64_t batch = 0; batch < sizes[BATCH]; batch++)
+    card.was_unaligned = (a_layout->at[LEADING] | b_layout->at[LEADING] | sizes[LEADING]) % 4;
+    card.products++;
+    // Nobody looks at what the tuner computes.
+    for (int64_t batch = 0; !card.held && batch < sizes[BATCH]; batch++)
         for (int64_t row = 0; row < sizes[ROWS]; row++)
             for (int64_t column = 0; column < sizes[COLUMNS]; column++) {
                 float sum = how[EPILOGUE] & 4 ? ((const float *)how[BIAS])[row] : 0;
@@ -123,8 +129,17 @@ static int copy(void *to, const void *from, size_t bytes) {
     return 0;
 }
 
+static int copy_box(const BoxCopy *box) {
+    card.box_copies++;
+    for (size_t z = 0; z < box->depth; z++)
+        for (size_t y = 0; y < box->height; y++)
+            memcpy((char *)box->to.device + (z * box->to.height + y) * box->to.pitch,
+                   (char *)box->from.device + (z * box->from.height + y) * box->from.pitch, box->width_bytes);
+    return 0;
+}
+
 static int instantiate(intptr_t *cost) {
-    *cost = card.last_algorithm == FASTEST ? 1 : 2;
+    *cost = (card.last_algorithm == FASTEST ? 1 : 2) + 4 * (card.minds_alignment && card.was_unaligned);
     return 0;
 }
 
@@ -150,25 +165,16 @@ braze_code nvidia_resolve(NvidiaLibrary which, const char *const *names, int cou
         const char *ending;
         void *function;
     } stand_ins[] = {
-        {"LayoutCreate", create_layout},
-        {"DescCreate", create},
-        {"PreferenceCreate", create},
-        {"LtCreate", create},
-        {"SetAttribute", set_attribute},
-        {"LayoutDestroy", destroy},
-        {"DescDestroy", destroy},
-        {"PreferenceDestroy", destroy},
-        {"GetHeuristic", propose},
-        {"LtMatmul", multiply},
-        {"MemGetInfo_v2", count_memory},
-        {"IsCapturing", is_capturing},
-        {"MemsetD8Async", fill},
-        {"toDAsync_v2", copy},
-        {"InstantiateWithFlags", instantiate},
-        {"GraphLaunch", replay},
-        {"EventCreate", create},
-        {"EventDestroy_v2", destroy},
-        {"EventRecord", record_event},
+        {"LayoutCreate", create_layout}, {"DescCreate", create},
+        {"PreferenceCreate", create},    {"LtCreate", create},
+        {"SetAttribute", set_attribute}, {"LayoutDestroy", destroy},
+        {"DescDestroy", destroy},        {"PreferenceDestroy", destroy},
+        {"GetHeuristic", propose},       {"LtMatmul", multiply},
+        {"MemGetInfo_v2", count_memory}, {"IsCapturing", is_capturing},
+        {"MemsetD8Async", fill},         {"toDAsync_v2", copy},
+        {"Memcpy3DAsync_v2", copy_box},  {"InstantiateWithFlags", instantiate},
+        {"GraphLaunch", replay},         {"EventCreate", create},
+        {"EventDestroy_v2", destroy},    {"EventRecord", record_event},
         {"ElapsedTime", time_between},
     };
     if (which == NVIDIA_CUDNN)
@@ -197,7 +203,7 @@ static void release(UNUSED void *context, void *memory) {
 
 // ---- the tests ----
 
-enum { BUFFER_LENGTH = 512 };
+enum { BUFFER_LENGTH = 512, LONG_BUFFER_LENGTH = 300000 };
 
 static braze_gpu gpu;
 static braze_status status;
@@ -239,11 +245,11 @@ static int64_t element(const GpuTensor *tensor, int64_t batch, int64_t row, int6
 }
 
 // Checks the result, and returns the algorithm that ran.
-static intptr_t run(GpuMatmul matmul) {
-    float memory[4][BUFFER_LENGTH], expected[BUFFER_LENGTH];
-    for (int i = 0; i < 4 * BUFFER_LENGTH; i++)
-        memory[i / BUFFER_LENGTH][i % BUFFER_LENGTH] = (float)(i * 7 % 11) - 4.5F;
-    memcpy(expected, memory[0], sizeof expected);
+static intptr_t run_in(int length, GpuMatmul matmul) {
+    static float memory[4][LONG_BUFFER_LENGTH], expected[LONG_BUFFER_LENGTH];
+    for (int i = 0; i < 4 * length; i++)
+        memory[i / length][i % length] = (float)(i * 7 % 11) - 4.5F;
+    memcpy(expected, memory[0], length * sizeof(float));
     const int64_t *sizes = matmul.result.sizes;
     for (int64_t batch = 0; batch < sizes[0]; batch++)
         for (int64_t row = 0; row < sizes[1]; row++)
@@ -258,12 +264,18 @@ static intptr_t run(GpuMatmul matmul) {
             }
     const LibraryPlan *plan = plan_of(STEP_MATMUL, &matmul);
     char *workspace = malloc(library_workspace_bytes(plan) + 1);
-    memset(workspace, 0xFF, library_workspace_bytes(plan) < BUFFER_LENGTH ? 0 : BUFFER_LENGTH);
+    memset(workspace, 0xFF,
+           library_workspace_bytes(plan) < 16L * length ? library_workspace_bytes(plan) : 16L * length);
+    card.products = card.box_copies = 0;
     void *buffers[] = {memory[0], memory[1], memory[2], memory[3]};
     assert_int_equal(library_launch(plan, buffers, workspace, NULL, &status), BRAZE_OK);
     free(workspace);
-    assert_memory_equal(memory[0], expected, sizeof expected);
+    assert_memory_equal(memory[0], expected, length * sizeof(float));
     return card.last_algorithm;
+}
+
+static intptr_t run(GpuMatmul matmul) {
+    return run_in(BUFFER_LENGTH, matmul);
 }
 
 static void every_layout_and_degenerate_size(UNUSED void **state) {
@@ -282,6 +294,43 @@ static void every_layout_and_degenerate_size(UNUSED void **state) {
             matmul.activation = GPU_RELU;
             run(matmul);
         }
+}
+
+static GpuTensor dense(int argument, int64_t batch, int64_t rows, int64_t columns, bool by_rows) {
+    return (GpuTensor){argument,
+                       BRAZE_FLOAT32,
+                       0,
+                       {batch, rows, columns},
+                       {rows * columns, by_rows ? columns : 1, by_rows ? 1 : rows}};
+}
+
+static void a_result_with_unaligned_rows_is_staggered(UNUSED void **state) {
+    gpu.tf32_matmul = gpu.deterministic = true;
+    for (int64_t rows = 256; rows < 260; rows++)
+        for (int64_t columns = 1025; columns < 1028; columns++) {
+            run_in(LONG_BUFFER_LENGTH, (GpuMatmul){dense(0, 1, rows, columns, true),
+                                                   dense(1, 1, rows, 4, true),
+                                                   dense(2, 1, 4, columns, false),
+                                                   {.argument = GPU_NO_ARGUMENT},
+                                                   GPU_IDENTITY});
+            assert_int_equal(card.products, 2 + (rows % (columns % 2 ? 4 : 2) > 0));
+        }
+}
+
+static void copies_are_padded_only_if_that_is_faster(UNUSED void **state) {
+    gpu.tf32_matmul = card.minds_alignment = true;
+    GpuMatmul matmul = {dense(0, 2, 323, 325, true),
+                        dense(1, 2, 323, 321, false),
+                        dense(2, 2, 321, 325, false),
+                        {3, BRAZE_FLOAT32, 5, {325}, {1}},
+                        GPU_IDENTITY};
+    matmul.right.strides[0] = 0;
+    run_in(LONG_BUFFER_LENGTH, matmul);
+    assert_int_equal(card.box_copies, 4);
+    card.minds_alignment = false;
+    matmul.activation = GPU_RELU;
+    run_in(LONG_BUFFER_LENGTH, matmul);
+    assert_int_equal(card.box_copies, 0);
 }
 
 static void tuning_finds_the_fastest_once(UNUSED void **state) {
@@ -333,6 +382,8 @@ int main(void) {
     if (!mkdtemp(cache) || setenv("BRAZE_CACHE_DIR", cache, 1))
         return 1;
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(a_result_with_unaligned_rows_is_staggered, reset),
+        cmocka_unit_test_setup(copies_are_padded_only_if_that_is_faster, reset),
         cmocka_unit_test_setup(tuning_finds_the_fastest_once, reset),
         cmocka_unit_test_setup(no_tuning_when_deterministic_or_capturing, reset),
         cmocka_unit_test_setup(short_of_memory_takes_little_workspace_and_forgets_it, reset),

@@ -41,8 +41,20 @@ static bool sums_in_one_sweep(const Kernel *kernel) {
     return true;
 }
 
-// As many lanes as make 16 bytes. If the vectors that matter most cannot be aligned, a thread's lanes lie a
-// warp apart instead, so that each of its narrow loads is still contiguous across the warp.
+// Where a row starts, if it is swept more than once and is off alignment by as much in all of `offsets`.
+static Expr *shared_row_offset(const Kernel *kernel, int axis, const ExprList *offsets, int lanes) {
+    if (axis != kernel->parallel || axis != kernel->domain.rank - 1 || sums_in_one_sweep(kernel))
+        return NULL;
+    Expr *start = expr_sub(offsets->items[0], expr_axis(axis, kernel->domain.at[axis]));
+    bool shared = !(start->uses & USES_MEMORY);
+    FOR_EACH (offset, *offsets)
+        shared &= is_aligned(expr_sub(*offset, start), &kernel->domain, axis, lanes);
+    return shared ? start : NULL;
+}
+
+// As many lanes as make 16 bytes. If the vectors that matter most cannot be aligned, even by starting a row
+// with a short one, a thread's lanes lie a warp apart, so that each narrow load is contiguous across the
+// warp.
 static void choose_lanes(Emitter *emitter) {
     const Kernel *kernel = emitter->kernel;
     int axis = emitter->vector_axis;
@@ -75,7 +87,8 @@ static void choose_lanes(Emitter *emitter) {
             aligned &= is_aligned(*offset, &kernel->domain, axis, lanes);
         if (aligned || emitter->is_part || extent >= 4L * WARP * lanes) {
             emitter->lanes = lanes;
-            emitter->lane_step = aligned ? 1 : WARP;
+            emitter->row_offset = aligned ? NULL : shared_row_offset(kernel, axis, &contiguous, lanes);
+            emitter->lane_step = aligned || emitter->row_offset ? 1 : WARP;
             return;
         }
     }
@@ -87,7 +100,8 @@ static bool sweeps_along_rows(const Nest *nest) {
 
 static int usual_team(const Nest *nest) {
     int64_t rows = expr_example(product_of_axes(nest, 0, nest->kernel->parallel));
-    int64_t trips = expr_example(all_sweep_trips(nest));
+    // The short vector at a row's start is no reason for a larger team.
+    int64_t trips = expr_example(all_sweep_trips(nest)) - (nest->emitter->row_offset != NULL);
     int team = 1;
     if (sweeps_along_rows(nest)) {
         // A warp needs no barrier and shares its block with other rows, which is worth more trips if they are
@@ -156,6 +170,20 @@ bool define_axes(const Nest *nest, const char *trip, int begin, int end) {
     return true;
 }
 
+// The same for a sweep with a `row_offset`, whose first vector starts `early` by some lanes and lacks them.
+static bool define_shifted_axis(const Nest *nest) {
+    Emitter *emitter = nest->emitter;
+    int axis = emitter->vector_axis;
+    const char *extent = emit_scalar(emitter, nest->kernel->domain.at[axis]);
+    LINE(emitter, "%s i%d = k || trip ? trip * LANES - early : 0;", emitter->index_type, axis);
+    // Said outright, so that the compiler sees that only the first and last trips need masks.
+    LINE(emitter, "bool whole = k && (k + 1) * (TEAM * LANES) <= %s;", extent);
+    LINE(emitter, "int n = whole ? LANES : smaller(lanes_left(%s - i%d, 1), trip ? LANES : LANES - early);",
+         extent, axis);
+    emitter->scope->axes |= 1U << axis;
+    return true;
+}
+
 // As when a gradient is summed for a bias while it is made. Unrolling all of that takes seconds to compile.
 static bool maps_down_columns(const Nest *nest) {
     const Kernel *kernel = nest->kernel;
@@ -168,12 +196,16 @@ static bool maps_down_columns(const Nest *nest) {
     return maps && nest->emitter->vector_axis != NO_AXIS && nest->emitter->vector_axis < kernel->parallel;
 }
 
+static bool is_unrolled(const Nest *nest) {
+    return nest->sweep_trips->op == OP_CONSTANT && nest->sweep_trips->integer <= MAX_UNROLLED_TRIPS;
+}
+
 static void open_sweep(const Nest *nest) {
     Emitter *emitter = nest->emitter;
     const char *count = emit_scalar(emitter, nest->sweep_trips);
     if (maps_down_columns(nest))
         LINE(emitter, "#pragma unroll 2");
-    else if (nest->sweep_trips->op == OP_CONSTANT && nest->sweep_trips->integer <= MAX_UNROLLED_TRIPS)
+    else if (is_unrolled(nest))
         LINE(emitter, "#pragma unroll");
     else
         LINE(emitter, "#pragma unroll %d", TRIPS_IN_FLIGHT);
@@ -182,22 +214,63 @@ static void open_sweep(const Nest *nest) {
     LINE(emitter, "u%s trip = k * TEAM + member;", emitter->index_type);
 }
 
+static void define_point(const Nest *nest) {
+    const Kernel *kernel = nest->kernel;
+    if (nest->emitter->row_offset ? define_shifted_axis(nest)
+                                  : define_axes(nest, "trip", kernel->parallel, kernel->domain.rank))
+        LINE(nest->emitter, "if (n <= 0) continue;");
+}
+
 void open_points(const Nest *nest) {
     Emitter *emitter = nest->emitter;
-    const Kernel *kernel = nest->kernel;
     open_sweep(nest);
     if (!expr_exact_quotient(all_sweep_trips(nest), expr_index(nest->sweep_trips->pool, nest->team)))
         LINE(emitter, "if (trip >= %s) continue;", emit_scalar(emitter, all_sweep_trips(nest)));
-    if (define_axes(nest, "trip", kernel->parallel, kernel->domain.rank))
-        LINE(emitter, "if (n <= 0) continue;");
+    define_point(nest);
+}
+
+// Masks would take more instructions than the work, and keep a thread's loads from being in flight together.
+// So the whole vectors of a row, trips [first, end), have a loop of their own.
+static void emit_whole_vectors_then_edges(const Nest *nest, int pass) {
+    Emitter *emitter = nest->emitter;
+    int axis = emitter->vector_axis, step = emitter->lane_step;
+    const char *type = emitter->index_type, *early = emitter->row_offset ? "early" : "0";
+    const char *extent = emit_scalar(emitter, nest->kernel->domain.at[axis]);
+    const char *first = declare(emitter, "int", FORMAT(emitter, "%s > 0", early));
+    const char *end = declare(emitter, type,
+                              FORMAT(emitter, "max_index((u%s)(%s + %s) / (LANES * %d) * %d, %s)", type,
+                                     extent, early, step, step, first));
+    LINE(emitter, "#pragma unroll %d", TRIPS_IN_FLIGHT);
+    LINE(emitter, "for (%s k = 0, trip = %s + member; trip < %s; k++, trip += TEAM) {", type, first, end);
+    open_scope(emitter, 1U << axis);
+    LINE(emitter, "%s i%d = %s - %s;", type, axis, step == 1 ? "trip * LANES" : "interleaved(trip)", early);
+    emitter->has_tail = false;
+    emit_point(nest, pass);
+    emitter->has_tail = true;
+    close_scope(emitter);
+
+    LINE(emitter, "#pragma unroll 1");
+    LINE(emitter, "for (int k = 0, edge = member - %s; edge < %d; edge += TEAM) {", first, step);
+    open_scope(emitter, 0);
+    LINE(emitter, "u%s trip = edge < 0 ? 0 : %s + edge;", type, end);
+    define_point(nest);
+    emit_point(nest, pass);
+    close_scope(emitter);
 }
 
 static void emit_sweep(const Nest *nest, int pass) {
+    Emitter *emitter = nest->emitter;
+    const Kernel *kernel = nest->kernel;
     begin_sweep(nest, pass);
     hoist_stages(nest, pass);
-    open_points(nest);
-    emit_point(nest, pass);
-    close_scope(nest->emitter);
+    if (emitter->has_tail && !is_unrolled(nest) && emitter->vector_axis == kernel->parallel &&
+        kernel->parallel == kernel->domain.rank - 1) {
+        emit_whole_vectors_then_edges(nest, pass);
+    } else {
+        open_points(nest);
+        emit_point(nest, pass);
+        close_scope(emitter);
+    }
     end_sweep(nest, pass);
 }
 
@@ -342,9 +415,10 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     nest.atomic = atomic;
     if (axis != NO_AXIS) {
         Expr *covered = expr_index(pool, (int64_t)emitter->lanes * emitter->lane_step);
-        nest.trips.at[axis] =
-            expr_mul(expr_ceil_div(kernel.domain.at[axis], covered), expr_index(pool, emitter->lane_step));
-        emitter->has_tail = !expr_exact_quotient(kernel.domain.at[axis], covered);
+        Expr *extent =
+            expr_add(kernel.domain.at[axis], expr_index(pool, emitter->row_offset ? emitter->lanes - 1 : 0));
+        nest.trips.at[axis] = expr_mul(expr_ceil_div(extent, covered), expr_index(pool, emitter->lane_step));
+        emitter->has_tail = emitter->row_offset || !expr_exact_quotient(extent, covered);
     }
     Block block =
         kernel_is_sequential(&kernel) && !team_scan ? (Block){BLOCK_THREADS, 1, 1} : choose_block(&nest);
@@ -367,6 +441,8 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     LINE(emitter, "if (task >= %s) return;", emit_scalar(emitter, tasks));
     if (define_axes(&nest, "task", 0, kernel.parallel))
         LINE(emitter, "if (n <= 0) return;");
+    if (emitter->row_offset)
+        LINE(emitter, "int early = (%s) & (LANES - 1);", emit_scalar(emitter, emitter->row_offset));
     if (!emitter->is_part) {
         prefetch_weights(&nest);
         await_earlier_kernels(emitter);
