@@ -64,9 +64,13 @@ KERNELS = {
         lambda x, w: F.linear(x, w.to(x.dtype)) / 128,
         lambda dtype: [*scaled((1, 1120))(dtype), torch.randint(-128, 128, (75, 1120), dtype=torch.int8)],
     ),
-    "int8_matmul": (
+    "int8_product": (
         lambda x, w: F.linear(x, w.to(x.dtype)) / 128,
         lambda dtype: [*scaled((21, 512))(dtype), torch.randint(-128, 128, (75, 512), dtype=torch.int8)],
+    ),
+    "shallow_product": (
+        lambda x, w, y: (F.linear(x, w) + y).relu(),
+        scaled((1030, 24), (40, 24), (1030, 40)),
     ),
     "sigmoid": (lambda x: (x * 30).sigmoid() + F.silu(x), floats((33, 64))),
     "matmul": (lambda x, w, b: F.linear(x, w, b).relu() + 1, scaled((96, 64), (72, 64), (72,))),
@@ -76,5 +80,10 @@ KERNELS = {
     "split_attention": (attend_to_cache, floats((2, 3, 1, 48), (2, 3, 2100, 48), (2, 3, 2100, 48))),
     "short_attention": (attend, floats(*[(2, 3, 21, 64)] * 3)),
     "tiled_attention": (attend, floats(*[(40, 4, 30, 16)] * 3)),
+    # cuDNN declines a negative scale.
+    "tensor_core_attention": (
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, scale=-0.1),
+        floats((2, 3, 150, 40), *[(2, 3, 131, 40)] * 2),
+    ),
     "long_attention": (attend, floats(*[(1, 2, 300, 64)] * 3)),
 }

@@ -70,6 +70,27 @@ def test_spelled_out_gelu(dtype):
     assert_accurate(fn, sample(dtype, 128, 64), sample(dtype, 256, 64), sample(dtype, 256))
 
 
+@dtypes(torch.float16, torch.bfloat16)
+@pytest.mark.parametrize(
+    ("rows", "columns", "terms", "dynamic"),
+    [(1024, 64, 32, False), (1031, 24, 144, False), (40_003, 120, 24, False), (1500, 200, 72, True)],
+)
+def test_shallow_matmuls(dtype, rows, columns, terms, dynamic):
+    def fn(x, w, other):
+        return (
+            (F.linear(x, w, other[0]) + other).relu(),
+            (x * 0.5) @ w.T.contiguous() * 3,
+            x.T.contiguous().T[:, 1:-7] @ w[:, 3:-5].T * other[:, :1],
+            (x.expand(2, -1, -1) @ torch.stack([w, -w]).mT).abs().transpose(1, 2).contiguous(),
+        )
+
+    x, other = sample(dtype, rows, terms), sample(dtype, rows, columns)
+    x[5, -1] = math.nan
+    for tensor in (x, other) if dynamic else ():
+        torch._dynamo.mark_dynamic(tensor, 0)
+    assert_accurate(fn, x, sample(dtype, columns, terms), other)
+
+
 @floats
 def test_relu_epilogue_keeps_nan(dtype):
     x = sample(dtype, 128, 128)
@@ -130,6 +151,29 @@ def test_attention(dtype, queries, keys):
     mask = sample(dtype, 2, 1, queries, keys)
     mask[..., : keys // 2] = mask[0, 0, 0] = -math.inf
     assert_accurate(fn, sample(dtype, 2, queries, 4, 64), *sample(dtype, 2, 2, keys, 2, 64), mask)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "queries", "keys", "depth"),
+    [
+        (torch.float16, 150, 77, 40),
+        (torch.bfloat16, 70, 200, 128),
+        (torch.float16, 131, 131, 80),
+        (torch.bfloat16, 1100, 300, 64),
+    ],
+)
+def test_tensor_core_attention(dtype, queries, keys, depth):
+    def fn(q, k, v, mask):
+        return (
+            F.scaled_dot_product_attention(q, k, v, is_causal=True),
+            F.scaled_dot_product_attention(q, k, v, mask, scale=0.2),
+        )
+
+    q, mask = sample(dtype, 3, 4, queries, depth), sample(dtype, 3, 1, 1, keys)
+    mask[1, ..., 9:] = torch.finfo(dtype).min
+    q[2, 1, 7, 3] = math.nan
+    torch._dynamo.mark_dynamic(q, 2)
+    assert_accurate(fn, q, *sample(dtype, 2, 3, 4, keys, depth), mask)
 
 
 def test_attention_at_changing_lengths():

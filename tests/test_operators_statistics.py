@@ -11,16 +11,21 @@ from support import check, compile_whole
 
 @every_path
 def test_order_statistics_with_nans_and_ties(path):
+    def median(x, dim, method="median"):
+        values, indices = getattr(x, method)(dim, keepdim=True)
+        # On a GPU, eager names any one of equal elements.
+        return values, indices if x.is_cpu else x.gather(dim, indices)
+
     def statistics(x, counts):
         ranked = (
             x.median(),
-            x.median(1),
+            median(x, 1),
             x.nanmedian(),
-            x[:2].nanmedian(1),
+            median(x[:2], 1, "nanmedian"),
             x.nanmedian(1).values,
             x.kthvalue(3, 1).values,
         )
-        return ranked, counts.median(0), counts.mode(1).values, x.nansum(1), x.count_nonzero(0)
+        return ranked, median(counts, 0), counts.mode(1).values, x.nansum(1), x.count_nonzero(0)
 
     x = torch.randint(-3, 4, (5, 10)).float()
     x[1, 4] = x[1, 7] = x[2, :] = math.nan

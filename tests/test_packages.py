@@ -262,6 +262,7 @@ def test_buffers_keep_state_and_a_deep_copy_has_its_own():
     assert braze.load(buffer)(torch.ones(2)).tolist() == [1, 1]
 
 
+@pytest.mark.cpu_only
 def test_weights_left_out_and_supplied(eager):
     with torch.device("meta"):
         program = export_mlp(mlp())

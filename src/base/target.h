@@ -24,6 +24,9 @@ typedef struct Target {
     int capability;
 } Target;
 
+// The first GPUs with bfloat16, and with the instructions that generated code uses on tensor cores.
+enum { TENSOR_CORE_CAPABILITY = 80 };
+
 const Target *target_get(TargetId id);
 bool target_runs_here(const Target *target);
 // By name, or the best that runs here for NULL. Fails, listing the choices, on one that does not run here.

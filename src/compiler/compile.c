@@ -51,6 +51,7 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     if (is_for_gpu(compilation)) {
         graph = split_attention(graph);
         graph = split_scans(graph);
+        graph = choose_shallow_matmuls(graph, compilation->target);
         graph = choose_gpu_routines(graph, compilation->target);
         graph = recompute_norms(graph);
         graph = choose_int8_matmuls(graph, compilation->target);

@@ -105,6 +105,9 @@ struct Node {
     // own. The logsumexp is then minus infinity for a row with no visible key.
     bool in_pieces;
 
+    // A matmul of 16-bit floats that a GPU does in generated code, so that it takes an epilogue.
+    bool shallow;
+
     // A routine as a GPU's library does it: from memory to memory, rounding the result to `dtype`. A matmul
     // then adds operand 2, if there is one, to every row, and applies the activation.
     bool library;

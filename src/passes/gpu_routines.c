@@ -6,7 +6,6 @@ enum {
     // by its launch. A generated kernel does either as well as a library, and fuses with its neighbours.
     VECTOR_ROWS = 2,
     TINY_PRODUCT = 1 << 18,
-    FIRST_WITH_BFLOAT16 = 80,
     // Tensor cores read channels in groups of this many.
     CHANNEL_GROUP = 4,
     // cuDNN takes a mask only if its rows start at multiples of this many elements.
@@ -118,7 +117,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         return graph_logsumexp(graph, attention->kind == NODE_ATTENTION ? attention
                                                                         : node_sources(attention).items[0]);
     }
-    if ((!node_is_routine(node) && node->kind != NODE_SORT) || node->library)
+    if ((!node_is_routine(node) && node->kind != NODE_SORT) || node->library || node->shallow)
         return NULL;
     Node copy = rewriter_prototype(rewriter, node);
     Node **operands = (Node **)copy.operands;
@@ -132,7 +131,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 
     bool unsupported =
         dtype_bytes(operands[0]->dtype) == 1 ||
-        (operands[0]->dtype == DTYPE_BF16 && chooser->target->capability < FIRST_WITH_BFLOAT16);
+        (operands[0]->dtype == DTYPE_BF16 && chooser->target->capability < TENSOR_CORE_CAPABILITY);
     for (int i = 0; i < 2 && unsupported && node->kind != NODE_ATTENTION; i++)
         operands[i] = graph_cast(graph, operands[i], node->dtype);
     if (node->kind == NODE_CONVOLUTION)

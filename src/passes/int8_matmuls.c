@@ -5,7 +5,6 @@
 #include "passes/rewrite.h"
 
 enum {
-    FIRST_WITH_ASYNCHRONOUS_COPIES = 80,
     // With more rows, a library's faster kernels make up for the conversion.
     MOST_ROWS = 256,
     LARGEST_SIDE = 1 << 30,
@@ -34,7 +33,8 @@ static bool has_int8_columns(Node *weights) {
 }
 
 static bool suits_kernel(const Node *node) {
-    if (node->kind != NODE_MATMUL || node->sizes.rank != 2 || dtype_bytes(node->operands[0]->dtype) != 2)
+    if (node->kind != NODE_MATMUL || node->shallow || node->sizes.rank != 2 ||
+        dtype_bytes(node->operands[0]->dtype) != 2)
         return false;
     const Expr *depth = node->operands[1]->sizes.at[0], *columns = node->sizes.at[1];
     return expr_example(node->sizes.at[0]) <= MOST_ROWS && depth->op == OP_CONSTANT && depth->integer > 0 &&
@@ -87,6 +87,6 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 Graph *choose_int8_matmuls(const Graph *graph, const Target *target) {
     bool any = false;
     FOR_EACH (node, graph->nodes)
-        any |= target->capability >= FIRST_WITH_ASYNCHRONOUS_COPIES && suits_kernel(*node);
+        any |= target->capability >= TENSOR_CORE_CAPABILITY && suits_kernel(*node);
     return any ? rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite}) : (Graph *)graph;
 }

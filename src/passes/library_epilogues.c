@@ -73,6 +73,8 @@ static Node *absorb_gelu(Rewriter *rewriter, const Node *map) {
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Matcher *matcher = rewriter->context;
     Graph *graph = rewriter->to;
+    if (node->shallow)
+        return NULL;
     if (node->kind != NODE_MATMUL && (node->kind != NODE_MAP || node->pinned))
         return NULL;
     Node copy = rewriter_prototype(rewriter, node);

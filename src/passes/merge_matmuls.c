@@ -15,7 +15,8 @@ static int64_t columns_of(const Node *node) {
 }
 
 static bool can_merge(const Node *node, const bool *constant) {
-    if (node->kind != NODE_MATMUL || node->sizes.rank != 2 || node->activation || constant[node->id])
+    if (node->kind != NODE_MATMUL || node->shallow || node->sizes.rank != 2 || node->activation ||
+        constant[node->id])
         return false;
     for (int i = 1; i < node->operand_count; i++)
         if (!constant[node->operands[i]->id])

@@ -39,6 +39,8 @@ Graph *split_reductions(const Graph *graph, const Target *target);
 Graph *split_attention(const Graph *graph);
 // Scans a few long rows in pieces.
 Graph *split_scans(const Graph *graph);
+// Marks the matmuls that are bound by memory and have elementwise work after them.
+Graph *choose_shallow_matmuls(const Graph *graph, const Target *target);
 // Small products and depthwise convolutions become reductions, and every other routine a library's.
 Graph *choose_gpu_routines(const Graph *graph, const Target *target);
 // A matrix-vector product computes the norm before it in its own kernel.

@@ -86,18 +86,9 @@ Compact match_compact(const Port *port) {
     return match(port, 1U << AXIS_COLUMN);
 }
 
-bool is_in_whole_vectors(const Port *port, const Expr *read, int axis) {
-    enum { VECTOR_BYTES = 16 };
-    if (read->op != OP_READ)
-        return false;
-    Expr *start = expr_sub(read->args[1], expr_axis(axis, port->domain.at[axis]));
-    return !(start->axes & 1U << axis) && !(start->uses & USES_MEMORY) &&
-           expr_exact_quotient(start, expr_index(start->pool, VECTOR_BYTES / dtype_bytes(read->dtype)));
-}
-
 Compact match_aligned_int8(const Port *port) {
     Compact compact = match(port, 1U << AXIS_COLUMN | 1U << AXIS_BATCH);
-    bool fits =
-        compact.read && compact.read->dtype == DTYPE_I8 && is_in_whole_vectors(port, compact.read, AXIS_ROW);
+    bool fits = compact.read && compact.read->dtype == DTYPE_I8 &&
+                port_vector_read(&(Port){port->domain, .value = compact.read}, AXIS_ROW);
     return fits ? compact : (Compact){0};
 }

@@ -52,6 +52,8 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
         port.value = lower_loads(schedule, expr_substitute(node->loop.body, &indices, NULL));
     else
         port.value = node_read(node, dims_dot(pool, &indices, &value->strides), expr_bool(pool, true));
+    if (routine->shallow)
+        return port;
     if (!routine->library)
         port.value = expr_cast(port.value, routine->dtype);
     if (!routine->library && routine->kind == NODE_MATMUL && routine->dtype == DTYPE_F32 && operand == 1)
@@ -72,6 +74,18 @@ Expr *port_direct_read(const Port *port) {
             return NULL;
     }
     return read;
+}
+
+Expr *port_vector_read(const Port *port, int axis) {
+    enum { VECTOR_BYTES = 16 };
+    Expr *read = port->value;
+    if (read->op != OP_READ || !expr_is(read->args[0], true))
+        return NULL;
+    Expr *start = expr_sub(read->args[1], expr_axis(axis, port->domain.at[axis]));
+    bool aligned =
+        !(start->axes & 1U << axis) && !(start->uses & USES_MEMORY) &&
+        expr_exact_quotient(start, expr_index(start->pool, VECTOR_BYTES / dtype_bytes(read->dtype)));
+    return aligned ? read : NULL;
 }
 
 bool port_is_contiguous(const Port *port, int axis) {

@@ -144,14 +144,37 @@ static bool suits_routine(const Node *routine, const Port *port) {
            port_is_contiguous(port, AXIS_ROW);
 }
 
+// Each warp computes the prologue of its rows, so only a result that is a warp or two wide can afford one.
+static bool suits_shallow_matmul(const Node *routine, const Port *port, int operand) {
+    enum { FEW_COLUMNS = 64 };
+    if (operand == 1)
+        return port_vector_read(port, AXIS_ROW);
+    return port_vector_read(port, AXIS_COLUMN) ||
+           routine->sizes.at[routine->sizes.rank - 1]->high <= FEW_COLUMNS;
+}
+
+// Both operands lie along the depth.
+static void settle_shallow_prologues(Schedule *schedule, const Node *routine) {
+    for (int i = 0; i < 2; i++) {
+        const Node *operand = routine->operands[i];
+        Port port = port_create(schedule, routine, i);
+        if (suits_shallow_matmul(routine, &port, i))
+            continue;
+        int order[BRAZE_MAX_RANK], last = operand->sizes.rank - 1;
+        for (int axis = 0; axis <= last; axis++)
+            order[axis] = axis;
+        move_dimension(order, last - i, last);
+        schedule->values[operand->id] = (Value){.strides = dims_strides_in_order(&operand->sizes, order)};
+    }
+}
+
 // A prologue that the routine cannot take, or only by gathering, becomes a tensor in memory instead.
 static void settle_prologues(Schedule *schedule, const Node *routine) {
     for (int i = 0; i < routine->operand_count; i++) {
         const Node *operand = routine->operands[i];
         Value *value = &schedule->values[operand->id];
         Port port = port_create(schedule, routine, i);
-        bool misaligned =
-            routine->reads_int8 && i == 0 && !is_in_whole_vectors(&port, port.value, AXIS_COLUMN);
+        bool misaligned = routine->reads_int8 && i == 0 && !port_vector_read(&port, AXIS_COLUMN);
         if (!value->is_virtual || (suits_routine(routine, &port) && !misaligned))
             continue;
         value->is_virtual = false;
@@ -174,7 +197,9 @@ void choose_layouts(Schedule *schedule) {
     FOR_EACH (at, graph->nodes) {
         const Node *node = *at;
         Value *value = &values[node->id];
-        if (node_is_routine(node))
+        if (node->shallow)
+            settle_shallow_prologues(schedule, node);
+        else if (node_is_routine(node))
             settle_prologues(schedule, node);
         if (value->strides.rank || value->is_virtual)
             continue;

@@ -127,6 +127,8 @@ bool kernel_is_sequential(const Kernel *kernel);
 
 // The port's OP_READ, if that is all there is to it and its rows and columns have fixed strides.
 Expr *port_direct_read(const Port *port);
+// The port's OP_READ, if that is all there is to it and it runs along the axis from multiples of 16 bytes.
+Expr *port_vector_read(const Port *port, int axis);
 // Whether every read of the port is contiguous or constant along the axis.
 bool port_is_contiguous(const Port *port, int axis);
 

@@ -19,8 +19,6 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand);
 Compact match_compact(const Port *port);
 // For a GPU: int8 whose columns lie along memory in whole 16 bytes. Its scales may differ along the batch.
 Compact match_aligned_int8(const Port *port);
-// Whether the read runs along the axis from multiples of 16 bytes.
-bool is_in_whole_vectors(const Port *port, const Expr *read, int axis);
 // A kernel for this node alone.
 Kernel *kernel_create(const Schedule *schedule, Node *node);
 // Drops axes of extent 1, and splits axes so that no index divides them, where that is possible.

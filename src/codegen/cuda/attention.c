@@ -1,14 +1,14 @@
 // Calls of the generated attention kernels.
 #include "codegen/cuda/cuda.h"
 
-// attention.cuh and attention_alone.cuh, which the build embeds.
-extern const char cuda_attention[];
+// The attention*.cuh, which the build embeds.
+extern const char cuda_attention[], cuda_tensor_attention[];
 
 enum { QUERY, KEY, VALUE, MASK, WARP = 32 };
 
 // Which template to call, and how to launch it.
 typedef struct Shape {
-    const char *function;
+    const char *function, *support;
     int threads;
     Expr *row_blocks, *column_blocks;
 } Shape;
@@ -20,8 +20,8 @@ static Shape shape_for_tiles(Emitter *emitter, int64_t queries) {
     int64_t columns = WARP;
     while (columns < MAX_COLUMNS && columns < expr_example(sizes[AXIS_COLUMN]))
         columns *= 2;
-    return (Shape){FORMAT(emitter, "attend<%d, %d>", (int)queries, (int)(columns / WARP)), THREADS,
-                   expr_ceil_div(sizes[AXIS_ROW], expr_index(pool, queries)),
+    return (Shape){FORMAT(emitter, "attend<%d, %d>", (int)queries, (int)(columns / WARP)), cuda_attention,
+                   THREADS, expr_ceil_div(sizes[AXIS_ROW], expr_index(pool, queries)),
                    expr_binary(OP_MAX, expr_ceil_div(sizes[AXIS_COLUMN], expr_index(pool, columns)),
                                expr_index(pool, 1))};
 }
@@ -42,10 +42,56 @@ static int group_width(const Kernel *kernel, int lanes) {
     return group;
 }
 
+static bool suits_tensor_cores(const Emitter *emitter) {
+    enum { LANES = 8, MAX_DEPTH = 128 };
+    const Kernel *kernel = emitter->kernel;
+    const Expr *depth = kernel->domain.at[AXIS_COLUMN];
+    bool suits = emitter->target->capability >= TENSOR_CORE_CAPABILITY &&
+                 dtype_bytes(kernel->anchor->dtype) == 2 && depth->op == OP_CONSTANT && depth->integer > 0 &&
+                 depth->integer <= MAX_DEPTH && depth->integer % LANES == 0 &&
+                 is_aligned(kernel->stages.items->offset, &kernel->domain, AXIS_COLUMN, LANES);
+    for (int i = QUERY; i <= VALUE; i++) {
+        const Port *port = &kernel->ports.items[i];
+        suits &= port->value->dtype == kernel->anchor->dtype && port->domain.at[AXIS_COLUMN] == depth &&
+                 port_vector_read(port, AXIS_COLUMN);
+    }
+    return suits;
+}
+
+// Shared memory limits the keys of a tile, and registers the queries of a warp.
+static Shape shape_for_tensor_cores(Emitter *emitter) {
+    enum { THREADS = 128, BAND = 16, SHALLOW = 64, MANY_QUERIES = 1024 };
+    Expr *const *sizes = emitter->kernel->domain.at;
+    ExprPool *pool = sizes[0]->pool;
+    int depth = (int)sizes[AXIS_COLUMN]->integer;
+    int bands = depth <= SHALLOW && emitter->kernel->ports.count <= MASK &&
+                        expr_example(sizes[AXIS_ROW]) >= MANY_QUERIES
+                    ? 2
+                    : 1;
+    return (Shape){
+        FORMAT(emitter, "attend_on_tensor_cores<%d, %d, %d>", depth, bands, depth <= SHALLOW ? 64 : 32),
+        cuda_tensor_attention, THREADS,
+        expr_ceil_div(sizes[AXIS_ROW], expr_index(pool, (int64_t)THREADS / WARP * BAND * bands)),
+        expr_index(pool, 1)};
+}
+
+bool attention_is_large(const Kernel *kernel) {
+    enum { FEW_PRODUCTS = 1 << 22 };
+    Expr *products = expr_mul(dims_product(kernel->anchor->graph->pool, &kernel->domain),
+                              kernel->ports.items[KEY].domain.at[AXIS_ROW]);
+    return expr_example(products) > FEW_PRODUCTS && expr_example(kernel->domain.at[AXIS_ROW]) > FEW_QUERIES;
+}
+
+bool attention_uses_tensor_cores(const Emitter *emitter) {
+    return attention_is_large(emitter->kernel) && suits_tensor_cores(emitter);
+}
+
 static Shape choose_shape(Emitter *emitter, int64_t keys) {
     enum { MANY_ROWS = 1 << 12, KEYS_IN_FLIGHT = 4, MAX_THREADS = 512 };
     const Kernel *kernel = emitter->kernel;
     Expr *const *sizes = kernel->domain.at;
+    if (attention_uses_tensor_cores(emitter))
+        return shape_for_tensor_cores(emitter);
     // A block that takes several queries reads the keys once for all of them.
     if (expr_example(sizes[AXIS_ROW]) > FEW_QUERIES &&
         expr_example(expr_mul(sizes[AXIS_BATCH], sizes[AXIS_ROW])) >= MANY_ROWS)
@@ -59,7 +105,7 @@ static Shape choose_shape(Emitter *emitter, int64_t keys) {
     int threads = 2 * WARP;
     while (threads < MAX_THREADS && (int64_t)threads / group * KEYS_IN_FLIGHT < keys)
         threads *= 2;
-    return (Shape){FORMAT(emitter, "attend_alone<%d>", group), threads, sizes[AXIS_ROW],
+    return (Shape){FORMAT(emitter, "attend_alone<%d>", group), cuda_attention, threads, sizes[AXIS_ROW],
                    expr_index(sizes[0]->pool, 1)};
 }
 
@@ -118,6 +164,5 @@ void emit_gpu_attention(Emitter *emitter) {
         LINE(emitter, "job.logsumexp = %s + i0 * job.queries;", buffer_name(emitter, *logsumexp));
     LINE(emitter, "%s(job, query, key, value, %s, result);", shape.function,
          kernel->ports.count > MASK ? "mask" : "NoMask()");
-    end_gpu_kernel(emitter, (Block){shape.threads, 1, 1}, expr_mul(sizes[AXIS_BATCH], blocks),
-                   cuda_attention);
+    end_gpu_kernel(emitter, (Block){shape.threads, 1, 1}, expr_mul(sizes[AXIS_BATCH], blocks), shape.support);
 }

@@ -11,6 +11,7 @@ void emit_gpu_loop_kernel(Emitter *emitter);
 void emit_gpu_routine(Emitter *emitter);
 void emit_gpu_attention(Emitter *emitter);
 void emit_int8_matmul(Emitter *emitter);
+void emit_shallow_matmul(Emitter *emitter);
 // Takes a kernel's copy after arrange_loops. Returns false, having done nothing, unless it is a transpose.
 bool emit_tiled_map(Emitter *emitter, Kernel *kernel);
 
@@ -24,6 +25,10 @@ bool emit_matrix_vector(Nest nest, Kernel *kernel);
 bool define_axes(const Nest *nest, const char *trip, int begin, int end);
 // Opens the loop over the points of a sweep that are this thread's.
 void open_points(const Nest *nest);
+
+// Whether it has enough queries and work for tensor cores, and whether its generated kernel uses them.
+bool attention_is_large(const Kernel *kernel);
+bool attention_uses_tensor_cores(const Emitter *emitter);
 
 // A kernel may start while the one before it is still running, and must touch no buffer until this point.
 // Unless it is called, that is the kernel's start.

@@ -25,14 +25,14 @@ void describe_weight_gradient(Emitter *emitter) {
 
 static bool is_worth_a_library(const Emitter *emitter, const AttentionTensors *tensors) {
     // cuDNN takes a second to compile its kernel, which a short attention never repays.
-    enum { SHORT_ATTENTION = 1 << 26, TENSOR_CORE_ATTENTION = 80 };
+    enum { SHORT_ATTENTION = 1 << 26 };
     const Node *node = emitter->kernel->anchor;
     const Expr *mask = tensors->at[ROLE_MASK].value;
     Expr *products = expr_mul(dims_product(node->graph->pool, &node->sizes), tensors->keys);
     return node->kind == NODE_ATTENTION_GRADIENT && !node->dropout &&
            !tensors->at[ROLE_MASK_GRADIENT].value && dtype_bytes(node->dtype) == 2 &&
            (!mask || mask->dtype == node->dtype) && node->sizes.rank == 4 && node->scale->op == OP_CONSTANT &&
-           emitter->target->capability >= TENSOR_CORE_ATTENTION && expr_example(products) > SHORT_ATTENTION;
+           emitter->target->capability >= TENSOR_CORE_CAPABILITY && expr_example(products) > SHORT_ATTENTION;
 }
 
 static void offer_gradient_to_library(Emitter *emitter, const AttentionTensors *tensors) {

@@ -5,10 +5,6 @@
 constexpr int DEPTH_STEP = 64, OWN_COLUMNS = 4, OWN_DEPTH = 16, PREFETCHED_DEPTH = 256;
 constexpr int SHARED_BYTES = 48 << 10;
 
-struct alignas(16) Words {
-    uint32_t at[4];
-};
-
 template <class Bits> struct Lines {
     const Bits *first;
     int64_t stride;
@@ -34,21 +30,6 @@ DEVICE uint32_t pair_of_bytes(format_f16, uint32_t word, int half) {
     asm("sub.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x64806480));
     return pair;
 }
-
-#define PAIR_FORMAT(D)                                                                                      \
-    DEVICE uint32_t rounded_pair(format_##D, float low, float high) {                                       \
-        uint32_t pair;                                                                                      \
-        asm("cvt.rn." #D "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                          \
-        return pair;                                                                                        \
-    }                                                                                                       \
-    DEVICE void multiply_tile(format_##D, float(&sums)[4], Words a, uint32_t b0, uint32_t b1) {             \
-        asm("mma.sync.aligned.m16n8k16.row.col.f32." #D "." #D ".f32 "                                      \
-            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                               \
-            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                    \
-            : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1));                    \
-    }
-PAIR_FORMAT(bf16)
-PAIR_FORMAT(f16)
 
 // ---- the weights ----
 

@@ -141,6 +141,8 @@ bool indices_fit_narrow(const Kernel *kernel, const Dims *trips) {
     Dims rows = dims_slice(trips, 0, kernel->parallel),
          sweep = dims_slice(trips, kernel->parallel, trips->rank);
     ExprList expressions = kernel_expressions(kernel);
+    FOR_EACH (port, kernel->ports)
+        expr_collect(port->value, &(Map){0}, &expressions);
     bool fit = fits_narrow(dims_product(pool, &rows)) && fits_narrow(dims_product(pool, &sweep));
     FOR_EACH (expr, expressions)
         fit &= (*expr)->dtype != DTYPE_INDEX || fits_narrow(*expr);

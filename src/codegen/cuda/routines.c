@@ -132,19 +132,20 @@ static Expr *head_group(const Port *port, const Dims *result) {
     return expr_index(port->value->pool, 1);
 }
 
+// cuDNN is the faster, most of all on many keys, but it compiles a kernel for each batch size and length.
 static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
-    // cuDNN would read all of a cache, however little of it the mask shows.
-    enum { SHORT_ATTENTION = 1 << 22, TENSOR_CORE_ATTENTION = 80 };
+    enum { MANY_KEYS = 2048 };
     const Node *node = kernel->anchor;
-    Expr *products = expr_mul(dims_product(node->graph->pool, &kernel->domain),
-                              kernel->ports.items[1].domain.at[AXIS_ROW]);
+    Expr *keys = kernel->ports.items[1].domain.at[AXIS_ROW];
+    bool is_fixed = expr_mul(dims_product(node->graph->pool, &kernel->domain), keys)->op == OP_CONSTANT;
+    if (!is_fixed && expr_example(keys) < MANY_KEYS && attention_uses_tensor_cores(emitter))
+        return false;
     bool same_dtype = true;
     FOR_EACH (port, kernel->ports)
         same_dtype &= port->value->dtype == node->dtype;
     return same_dtype && dtype_bytes(node->dtype) == 2 && node->sizes.rank == 4 &&
-           node->scale->op == OP_CONSTANT && emitter->target->capability >= TENSOR_CORE_ATTENTION &&
-           expr_example(products) > SHORT_ATTENTION &&
-           expr_example(kernel->domain.at[AXIS_ROW]) > FEW_QUERIES;
+           node->scale->op == OP_CONSTANT && emitter->target->capability >= TENSOR_CORE_CAPABILITY &&
+           attention_is_large(kernel);
 }
 
 static void offer_attention_to_library(Emitter *emitter, const Kernel *kernel) {
@@ -194,6 +195,8 @@ void emit_gpu_routine(Emitter *emitter) {
     emitter->lanes = 1;
     if (kernel->anchor->reads_int8 && kernel->ports.items[1].compact.read)
         emit_int8_matmul(emitter);
+    else if (kernel->anchor->shallow)
+        emit_shallow_matmul(emitter);
     else if (kernel->anchor->kind == NODE_MATMUL)
         describe_matmul(emitter, kernel);
     else if (kernel->anchor->kind == NODE_WEIGHT_GRADIENT)
