@@ -1,6 +1,6 @@
 """Weights that do not fit, beside resident ones and diffusers' offloading.
 
-    python offload.py gpu [--int8]
+    python offload.py gpu [--int8] [--engines braze,block_level,leaf_level]
     python offload.py cpu
 
 `gpu` times one denoising step of a Flux transformer with over 4 GB of weights, for a 1024x1024 image.
@@ -185,12 +185,13 @@ def time_diffusers(build_model, level):
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
     # The first call rewires the hooks, so compiling it would be wasted.
     model(**inputs)
-    compiled = torch.compile(model)
+    # The hooks leave no graph larger than a block anyway, and Dynamo can fail on int8 weights between blocks.
+    model.compile_repeated_blocks()
     for _ in range(2):
-        compiled(**inputs)
+        model(**inputs)
     await_turn()
     others = expected.nbytes + sum(x.nbytes for x in inputs.values())
-    report(f"{level} + Inductor", lambda: compiled(**inputs).sample, expected, others)
+    report(f"{level} + Inductor", lambda: model(**inputs).sample, expected, others)
     print(flush=True)
 
 
@@ -201,7 +202,7 @@ def start(engine, int8):
 
 def on_gpu(arguments):
     if not arguments.engine:
-        children = [start(engine, arguments.int8) for engine in ENGINES]
+        children = [start(engine, arguments.int8) for engine in arguments.engines.split(",")]
         for child in [child for child in children if "ready\n" in child.stdout]:
             print(child.communicate("\n")[0], end="", flush=True)
         sys.exit(any(child.wait() for child in children))
@@ -219,6 +220,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("device", choices=["gpu", "cpu"])
     parser.add_argument("--int8", action="store_true", help="quantize the weights with torchao")
+    parser.add_argument("--engines", default=",".join(ENGINES))
     parser.add_argument("--engine", choices=ENGINES, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.device == "gpu":

@@ -110,6 +110,23 @@ def test_no_reference_to_a_tensor_is_kept(reference):
     assert [watch() for watch in watches] == [None, None]
 
 
+def test_garbage_collector_rests_while_dynamo_traces():
+    seen = []
+
+    @torch.compiler.assume_constant_result
+    def note():
+        seen.append(gc.isenabled())
+
+    def fn(x):
+        note()
+        return x * 2
+
+    compile_whole(double)(torch.ones(2))
+    compile_whole(fn)(torch.ones(2))
+    torch.compile(lambda x: fn(x), backend="eager")(torch.ones(2))
+    assert seen == [False, True]
+
+
 def test_garbage_collector_is_left_as_it_was():
     check(double, torch.ones(2))
     assert gc.isenabled()

@@ -138,10 +138,10 @@ def test_the_image_is_the_uncompiled_one(family, offload, device, graphs):
         pytest.xfail(f"diffusers {diffusers.__version__} fails with no compiler: {error}")
     whole = offload in ("none", "braze")
 
-    def compiled_images(backend):
+    def compiled_images(backend, method="compile"):
         torch.compiler.reset()
         denoiser, paint = painter(family, offload, device)
-        denoiser.compile(backend=backend, fullgraph=whole)
+        getattr(denoiser, method)(backend=backend, fullgraph=whole)
         with torch._dynamo.config.patch(recompile_limit=1000):
             return [paint(), paint()]
 
@@ -152,6 +152,8 @@ def test_the_image_is_the_uncompiled_one(family, offload, device, graphs):
             compiled_images("eager")
         except type(error) as upstream:
             if str(upstream).splitlines()[0][:40] == str(error).splitlines()[0][:40]:
+                images = compiled_images("braze", "compile_repeated_blocks")
+                torch.testing.assert_close(images, [expected] * 2, rtol=0, atol=1e-3)
                 pytest.xfail(f"torch {torch.__version__} fails with no compiler behind Dynamo: {upstream}")
         raise
     torch.testing.assert_close(images, [expected] * 2, rtol=0, atol=1e-3)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from support import assert_close, check, compile_whole
+from support import assert_close, check, compile_whole, default_device
 
 
 def perceptron():
@@ -17,6 +17,16 @@ def perceptron():
 
 def test_gradients(reference):
     check(perceptron(), torch.randn(7, 12, requires_grad=True), reference=reference)
+
+
+def test_a_backward_graph_is_a_hit_only_the_second_time(graphs):
+    """A GPU's is compiled early, by way of the cache."""
+    for _ in range(2):
+        torch.compiler.reset()
+        check(lambda x: x.sin() * 1.0625, torch.randn(3, 19, requires_grad=True))
+    assert [graph.cache_hit for graph in graphs()] == [False, False, True, True]
+    if default_device().type == "cuda":
+        assert "wait" in graphs()[1].phase_seconds and "c_compiler" not in graphs()[1].phase_seconds
 
 
 def test_optimizer_steps_show_in_the_next_call():

@@ -2,14 +2,23 @@
 
 import contextlib
 import functools
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _cut, _layout, _native, _recording, _torch, _torch_tracing, _torch_training
+from braze import (
+    _cut,
+    _layout,
+    _native,
+    _recording,
+    _torch,
+    _torch_collector,
+    _torch_tracing,
+    _torch_training,
+)
+from braze._early import EarlyCompilation
 from braze._errors import UnsupportedError
 from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
@@ -33,12 +42,14 @@ def compile_graph(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo captured. The keywords are torch.compile's own."""
+    _frame_pause.register()
     record = _recording.begin_forward(example_inputs, mode, options)
     with _recording.noting_failure(record):
         return _compile(module, example_inputs, parse_options(mode, options), record)
 
 
 _recording.register(compile_graph)
+_frame_pause = _torch_collector.FramePause(compile_graph)
 
 
 def _compile(
@@ -54,7 +65,7 @@ def _compile(
         _torch_training.keep_dropout_attention_whole(module)
     for part in _torch.graph_modules(module):
         _torch.keep_attention_whole(part)
-    with _collector_paused():
+    with _torch_collector.paused():
         compiled = compilers.directly(module, inputs)
         if not compiled and (write := misread_write(module)):
             return _uncompiled(module, write, options, record)
@@ -83,18 +94,6 @@ def _decompositions(trains: bool) -> dict[Any, Callable[..., Any]]:
     return _torch.core_decompositions(_native.operator_is_native) | finer
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Tracing allocates enough to set off full collections, which walk all of PyTorch and free little."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _Compilers:
     """Compiles the ATen graphs of one Dynamo graph. It outlives the first call, so it keeps no input."""
 
@@ -102,6 +101,7 @@ class _Compilers:
         self.record = record
         self.mutates = self.merges_inputs = False
         self._options = options
+        self._early: EarlyCompilation | None = None
         self._parameters = {i for i, x in enumerate(inputs) if isinstance(x, torch.nn.Parameter)}
         # Packing would make them resident.
         self._offloaded = {
@@ -160,12 +160,15 @@ class _Compilers:
     ) -> tuple[GraphModule, GraphModule]:
         static = hints.get("static_lifetime_input_indices") or ()
         joint = _torch_training.Joint(module, inputs, num_fwd_outputs, static)
-        return _cut.partition(joint, self._options, self.record)
+        forward, backward = _cut.partition(joint, self._options, self.record)
+        self._early = EarlyCompilation.start(backward, self._options)
+        return forward, backward
 
     def backward(self, module: GraphModule) -> _torch.Boxed:
         with _recording.backward(self.record, module) as record:
             record.quantization_rewrites = self.record.quantization_rewrites
-            return _first_order(compile_aten(module, Arguments(guarded=False), self._options, record))
+            with self._early.awaited(record) if self._early else contextlib.nullcontext():
+                return _first_order(compile_aten(module, Arguments(guarded=False), self._options, record))
 
     def _frozen(
         self, module: GraphModule, origins: Sequence[int | None], static: set[int], mutated: set[int]

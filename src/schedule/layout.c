@@ -93,6 +93,19 @@ static bool is_made_of_heads(const Node *node) {
     return node->kind == NODE_ATTENTION || node_is_training_attention(node);
 }
 
+// The library reads a matrix either way round, so making one need not transpose its source.
+static bool is_best_transposed(const Schedule *schedule, const Node *node, const Node *reader) {
+    enum { LINE_BYTES = 16 };
+    if (reader->kind != NODE_MATMUL || !reader->library || node->kind != NODE_MAP)
+        return false;
+    int rows = node->sizes.rank - 2;
+    Expr *offset = main_read(schedule, node);
+    Expr *unit = expr_index(node->graph->pool, LINE_BYTES / dtype_bytes(node->dtype));
+    return offset && example_stride(offset, &node->loop.domain, rows) == 1 &&
+           example_stride(offset, &node->loop.domain, rows + 1) > 1 &&
+           expr_exact_quotient(node->sizes.at[rows], unit);
+}
+
 // `reader` is the routine that has the node as an operand, or NULL.
 static Dims choose_strides(const Schedule *schedule, const Node *node, const Node *reader) {
     int rank = node->sizes.rank;
@@ -106,6 +119,8 @@ static Dims choose_strides(const Schedule *schedule, const Node *node, const Nod
                        1); // the heads of one position side by side, as the next matmul wants
     else if (node_has_loop(node) && !reader)
         follow_main_read(schedule, node, order);
+    else if (reader && is_best_transposed(schedule, node, reader))
+        move_dimension(order, rank - 2, rank - 1);
 
     return dims_strides_in_order(&node->sizes, order);
 }

@@ -176,6 +176,28 @@ static void study_call(Student *student, const CapturedCall *call) {
     }
 }
 
+// A tensor that is still read after a later routine, as a residual is, has to wait in memory.
+static void note_waiting(Arena *arena, JointGraph *joint) {
+    int *routines_before = NEW_ARRAY(arena, int, joint->captured->types.count);
+    FOR_EACH (call, joint->captured->calls) {
+        braze_value first = call->first_result;
+        if (!call->operation.result_count || joint->marks[first] & BRAZE_MARK_BACKWARD)
+            continue;
+        int latest = 0;
+        for (int i = 0; i < call->operands.count; i++) {
+            int count = routines_before[joint_graph_operand(joint, call, i)];
+            latest = count > latest ? count : latest;
+        }
+        for (int i = 0; i < call->operands.count; i++) {
+            braze_value operand = joint_graph_operand(joint, call, i);
+            joint->facts[joint->facts[operand].root].in_forward_memory |=
+                routines_before[operand] < latest && joint_graph_reads(joint, call, i);
+        }
+        for (int i = 0; i < call->operation.result_count; i++)
+            routines_before[first + i] = latest + (joint->facts[first + i].work == WORK_ROUTINE);
+    }
+}
+
 JointGraph joint_graph_study(Arena *arena, const braze_graph *captured, const uint8_t *marks, bool on_gpu) {
     Student student = {.arena = arena, .apart = lower_apart(arena, captured, marks), .on_gpu = on_gpu};
     const Graph *graph = student.apart.graph;
@@ -202,6 +224,7 @@ JointGraph joint_graph_study(Arena *arena, const braze_graph *captured, const ui
     }
     FOR_EACH (call, captured->calls)
         study_call(&student, call);
+    note_waiting(arena, &student.joint);
     FOR_EACH (output, captured->outputs)
         facts[facts[*output].root].in_forward_memory |= !(marks[*output] & BRAZE_MARK_WANTED);
     return student.joint;

@@ -30,7 +30,7 @@ typedef struct Facts {
     bool is_delicate;
     // The backward pass takes its exponential: it is a result of log_softmax.
     bool is_exponent;
-    // Whether that pass has it in memory whatever is saved, because a routine or the host reads or writes it.
+    // Whether that pass has it in memory whatever is saved, as when a routine or the host reads or writes it.
     bool in_forward_memory, in_backward_memory;
 } Facts;
 

@@ -53,6 +53,44 @@ struct format_bf16 {
     }
 };
 
+#if __CUDA_ARCH__ >= 890
+struct format_f8e4m3 {
+    typedef int8_t Bits;
+    typedef float Value;
+    static DEVICE float decode(Bits bits) {
+        uint32_t pair;
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((int16_t)bits));
+        return format_f16::decode((int16_t)pair);
+    }
+    static DEVICE Bits encode(float value) {
+        int16_t pair;
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
+        return (Bits)pair;
+    }
+    static DEVICE float round(float value) {
+        return decode(encode(value));
+    }
+};
+
+// The upper byte of a float16.
+struct format_f8e5m2 {
+    typedef int8_t Bits;
+    typedef float Value;
+    // Halfway from the largest finite value to the next power of two.
+    static constexpr float OVERFLOWING = 61440;
+    static DEVICE float decode(Bits bits) {
+        return format_f16::decode((int16_t)((uint8_t)bits << 8));
+    }
+    static DEVICE Bits encode(float value) {
+        return (Bits)(format_f16::encode(value) >> 8);
+    }
+    static DEVICE float round(float value) {
+        int16_t pair;
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(value), "f"(0.0f));
+        return fabsf(value) >= OVERFLOWING ? value * __uint_as_float(0x7f800000) : format_f16::decode(pair);
+    }
+};
+#else
 // `LARGEST` is the code of the largest finite value; the code after it is infinity or, without one, NaN.
 template <int MANTISSA, int BIAS, int LARGEST, bool HAS_INFINITY> struct Float8 {
     typedef int8_t Bits;
@@ -83,6 +121,10 @@ template <int MANTISSA, int BIAS, int LARGEST, bool HAS_INFINITY> struct Float8 
     }
 };
 
+typedef Float8<3, 7, 0x7e, false> format_f8e4m3;
+typedef Float8<2, 15, 0x7b, true> format_f8e5m2;
+#endif
+
 typedef Plain<int8_t, bool, bool> format_bool;
 typedef Plain<int8_t, uint8_t, int32_t> format_u8;
 typedef Plain<int8_t, int8_t, int32_t> format_i8;
@@ -94,8 +136,6 @@ typedef Plain<int64_t, uint64_t, uint64_t> format_u64;
 typedef Plain<int64_t, int64_t, int64_t> format_i64;
 typedef Plain<float, float, float> format_f32;
 typedef Plain<double, double, double> format_f64;
-typedef Float8<3, 7, 0x7e, false> format_f8e4m3;
-typedef Float8<2, 15, 0x7b, true> format_f8e5m2;
 
 template <int BYTES> struct Unsigned;
 #define UNSIGNED(T) \

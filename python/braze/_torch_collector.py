@@ -1,0 +1,43 @@
+"""Tracing allocates enough to set off full garbage collections, which walk all of PyTorch and free little."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch._dynamo import eval_frame
+from torch._dynamo.callback import callback_handler
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class FramePause:
+    """Extends the pause to Dynamo's own tracing, unless the process uses another backend too."""
+
+    def __init__(self, backend: Callable[..., Any]) -> None:
+        self._backend, self._pause = backend, contextlib.ExitStack()
+        self.register()
+
+    def register(self) -> None:
+        """torch.compiler.reset undoes this."""
+        if self._begin not in callback_handler.start_callbacks:
+            callback_handler.register_start_callback(self._begin)
+            callback_handler.register_end_callback(self._end)
+
+    def _begin(self, _arguments: object) -> None:
+        # torch.compiler.disable lists None.
+        backends = list(filter(callable, list(eval_frame.cached_backends.values())))
+        if backends and all(getattr(x, "compiler_fn", x) is self._backend for x in backends):
+            self._pause.enter_context(paused())
+
+    def _end(self, _arguments: object) -> None:
+        self._pause.close()
