@@ -96,7 +96,7 @@ static bool side_is_aligned(const Tiling *tiling, int side, int lanes) {
     return aligned;
 }
 
-static void choose_lanes(Tiling *tiling) {
+static void choose_tile_lanes(Tiling *tiling) {
     Side *sides = tiling->sides;
     int lanes = UNALIGNED_LANES;
     FOR_EACH (access, tiling->crossing)
@@ -252,7 +252,7 @@ bool emit_tiled_map(Emitter *emitter, Kernel *kernel) {
     find_crossing_accesses(&tiling);
     if (!tiling.crossing.count || !choose_sides(&tiling))
         return false;
-    choose_lanes(&tiling);
+    choose_tile_lanes(&tiling);
     if (indices_fit_narrow(kernel, &kernel->domain))
         emitter->index_type = "int32_t";
 
