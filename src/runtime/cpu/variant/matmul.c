@@ -80,7 +80,7 @@ static int64_t block_depth(const braze_matmul *matmul) {
     // Short blocks would leave a very long sum with too many partial sums to add up.
     if (!is_scattered(matmul) || matmul->k > 16384)
         return BLOCK_DEPTH;
-    return matmul->m <= FEW_ROWS ? 32 : matmul->m <= SOME_ROWS ? 128 : 256;
+    return matmul->m <= FEW_ROWS ? 32 : matmul->m <= SOME_ROWS / 2 ? 128 : 256;
 }
 
 static void plan_blocks(Plan *plan) {

@@ -4,6 +4,9 @@
 
 #include "runtime/cpu/variant/matrix.h"
 
+// The block ends up in the second-level cache either way, but Zen cores do better when asked for the first.
+enum { PREFETCH_LOCALITY = THIS_TARGET == TARGET_AARCH64 ? 2 : 3 };
+
 // What is left of `runs` stretches of memory, `stride` bytes apart. All zero means nothing.
 typedef struct Prefetch {
     const char *next, *run_end;
@@ -69,7 +72,7 @@ INLINE void prefetch_some(Prefetch *prefetch) {
     const char *line = prefetch->next;
     prefetch->next += prefetch->pace;
     do {
-        __builtin_prefetch(line, 0, 2);
+        __builtin_prefetch(line, 0, PREFETCH_LOCALITY);
         line += CACHE_LINE;
     } while (line < prefetch->next);
     if (prefetch->next >= prefetch->run_end) {
