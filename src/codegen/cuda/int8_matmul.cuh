@@ -1,9 +1,9 @@
 // Multiplies 16-bit rows by int8 weights on tensor cores. A block makes ROWS rows of the result, and each of
-// its warps 32 columns. In a step a thread converts 16 neighbouring weights of four columns. The instruction
+// its warps 32 columns. In a step a thread converts 32 neighbouring weights of four columns. The instruction
 // would deal out the depth otherwise, but any order does that both operands share.
 
-constexpr int DEPTH_STEP = 64, OWN_COLUMNS = 4, OWN_DEPTH = 16, PREFETCHED_DEPTH = 256;
-constexpr int SHARED_BYTES = 48 << 10;
+// The cache answers a request for half a line no faster than one for a whole, so a step takes 128 weights.
+constexpr int DEPTH_STEP = 128, OWN_DEPTH = DEPTH_STEP / 4, OWN_COLUMNS = 4, PREFETCHED_STEPS = 2;
 
 template <class Bits> struct Lines {
     const Bits *first;
@@ -66,21 +66,12 @@ template <class ScaleFormat, int GROUP> struct Scaled {
 
 // ---- the product ----
 
-// Zeros take the place of what is not wanted.
-#define START_COPY(hint, to, from, wanted)                                                                  \
-    asm volatile("cp.async.cg.shared.global" hint " [%0], [%1], 16, %2;" ::"r"(                             \
-                     (uint32_t)__cvta_generic_to_shared(to)),                                               \
-                 "l"(__cvta_generic_to_global(from)), "r"((wanted) ? 16 : 0)                                \
-                 : "memory")
-
 template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct Int8Matmul {
     // Of 16 bytes, in a step of one row; and how many of them a thread copies.
-    static constexpr int CHUNKS = 8, OWN_CHUNKS = (ROWS * CHUNKS + THREADS - 1) / THREADS;
-    struct Stage {
-        Words rows[OWN_CHUNKS * THREADS / CHUNKS][CHUNKS], weights[OWN_COLUMNS][THREADS];
-    };
-    static constexpr int STEPS = (DEPTH + DEPTH_STEP - 1) / DEPTH_STEP,
-                         STAGES = SHARED_BYTES / sizeof(Stage);
+    static constexpr int CHUNKS = 16, OWN_CHUNKS = (ROWS * CHUNKS + THREADS - 1) / THREADS;
+    static constexpr int STEPS = (DEPTH + DEPTH_STEP - 1) / DEPTH_STEP, STAGES = 3;
+    typedef Words Stage[OWN_CHUNKS * THREADS / CHUNKS][CHUNKS];
+    typedef float Sums[ROWS / 8][2][4];
 
     // These two begin at the block's first row.
     Lines<int16_t> left;
@@ -90,8 +81,9 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
     int block_column;
     Scaling scaling;
 
-    struct Factors {
-        typename Scaling::Factors of[OWN_COLUMNS];
+    struct Weights {
+        Words bytes[OWN_COLUMNS][2];
+        typename Scaling::Factors factors[OWN_COLUMNS][2];
     };
 
     DEVICE int first_column() const {
@@ -103,60 +95,75 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
         return COLUMNS % THREADS ? smaller(column, COLUMNS - 1) : column;
     }
 
+    // Blocks begin at different depths, or they would all ask one part of the cache for the same rows at once.
+    DEVICE int depth_of(int step) const {
+        return (uint32_t)(step + block_column / THREADS) % STEPS * DEPTH_STEP;
+    }
+
+    // Where a chunk lies in a stage, so that the reads of two rows meet in no bank.
+    static DEVICE int place_of(int row, int chunk) {
+        return chunk ^ row % 2 ^ chunk / 8 * 2;
+    }
+
+    DEVICE void prefetch_step(int step) const {
+        int depth = depth_of(step) + threadIdx.x % 4 * OWN_DEPTH;
+#pragma unroll
+        for (int i = 0; i < OWN_COLUMNS; i++)
+            if (step < STEPS && depth < DEPTH)
+                prefetch(weights[within(first_column() + i)] + depth);
+    }
+
     DEVICE void prefetch_weights() const {
-#if __CUDA_ARCH__ >= 900
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                         __cvta_generic_to_global(weights[within(block_column + threadIdx.x)])),
-                     "r"(smaller(DEPTH, PREFETCHED_DEPTH)));
-#endif
+#pragma unroll
+        for (int step = 0; step < PREFETCHED_STEPS; step++)
+            prefetch_step(step);
     }
 
-    DEVICE Factors load_factors(int step) const {
-        int depth = step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH;
-        Factors factors = {};
+    DEVICE Weights load_weights(int step) const {
+        Weights own = {};
 #pragma unroll
-        for (int i = 0; i < OWN_COLUMNS; i++)
-            if (depth < DEPTH)
-                factors.of[i] = scaling.at(within(first_column() + i), depth);
-        return factors;
+        for (int i = 0; i < 2 * OWN_COLUMNS; i++) {
+            int column = i % OWN_COLUMNS, half = i / OWN_COLUMNS;
+            int depth = depth_of(step) + threadIdx.x % 4 * OWN_DEPTH + half * sizeof(Words);
+            if (DEPTH % DEPTH_STEP && depth >= DEPTH)
+                continue;
+            own.bytes[column][half] = *(const Words *)(weights[within(first_column() + column)] + depth);
+            own.factors[column][half] = scaling.at(within(first_column() + column), depth);
+        }
+        return own;
     }
 
-    // In odd rows neighbouring chunks change places, so that two rows are read from different banks.
-    DEVICE void start_copies(Stage &stage, int step) const {
-        int chunk = threadIdx.x % CHUNKS, depth = step * DEPTH_STEP;
-        int in_row = chunk * (DEPTH_STEP / CHUNKS), in_column = threadIdx.x % 4 * OWN_DEPTH;
-#pragma unroll
-        for (int i = 0; i < OWN_COLUMNS; i++)
-            START_COPY(".L2::256B", &stage.weights[i][threadIdx.x],
-                       weights[within(first_column() + i)] + in_column + depth, depth + in_column < DEPTH);
+    // Zeros take the place of what is past an end.
+    DEVICE void start_copy(Stage &stage, int step) const {
+        int chunk = threadIdx.x % CHUNKS, depth = depth_of(step) + chunk * (DEPTH_STEP / CHUNKS);
 #pragma unroll
         for (int i = 0; i < OWN_CHUNKS; i++) {
             int row = i * (THREADS / CHUNKS) + threadIdx.x / CHUNKS;
-            START_COPY("", &stage.rows[row][chunk ^ row % 2], left[row] + in_row + depth,
-                       depth + in_row < DEPTH && row < rows);
+            uint32_t to = __cvta_generic_to_shared(&stage[row][place_of(row, chunk)]);
+            int bytes = step < STEPS && depth < DEPTH && row < rows ? sizeof(Words) : 0;
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
+                         "l"(__cvta_generic_to_global(left[row] + depth)), "r"(bytes)
+                         : "memory");
         }
         asm volatile("cp.async.commit_group;" ::: "memory");
     }
 
     // The instruction's 16 rows are two columns of each thread, and its 8 columns are rows of the result.
-    static DEVICE void multiply(const Stage &stage, const Factors &factors, float (&sums)[ROWS / 8][2][4]) {
-        Words own[OWN_COLUMNS];
-#pragma unroll
-        for (int i = 0; i < OWN_COLUMNS; i++)
-            own[i] = stage.weights[i][threadIdx.x];
+    static DEVICE void multiply(const Stage &stage, const Weights &own, Sums &sums) {
         int row = threadIdx.x % WARP / 4;
 #pragma unroll
-        for (int chunk = 0; chunk < 2; chunk++) {
+        for (int chunk = 0; chunk < 4; chunk++) {
             Words tiles[2][2];
 #pragma unroll
             for (int i = 0; i < 16; i++) {
                 int word = i / 8, column = i / 2 % 4, half = i % 2;
                 tiles[word][column / 2].at[2 * half + column % 2] =
-                    Scaling::pair(Format(), own[column].at[2 * chunk + word], half, factors.of[column]);
+                    Scaling::pair(Format(), own.bytes[column][chunk / 2].at[chunk % 2 * 2 + word], half,
+                                  own.factors[column][chunk / 2]);
             }
 #pragma unroll
             for (int tile = 0; tile < ROWS / 8; tile++) {
-                Words values = stage.rows[8 * tile + row][(threadIdx.x % 4 * 2 + chunk) ^ row % 2];
+                Words values = stage[8 * tile + row][place_of(row, threadIdx.x % 4 * 4 + chunk)];
 #pragma unroll
                 for (int i = 0; i < 4; i++)
                     multiply_tile(Format(), sums[tile][i % 2], tiles[i / 2][i % 2], values.at[i / 2 * 2],
@@ -165,7 +172,7 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
         }
     }
 
-    DEVICE void store(const float (&sums)[ROWS / 8][2][4]) const {
+    DEVICE void store(const Sums &sums) const {
 #pragma unroll
         for (int i = 0; i < ROWS / 4; i++) {
             int row = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
@@ -184,19 +191,21 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
 
     DEVICE void run() const {
         __shared__ Stage stages[STAGES];
+        Weights next = load_weights(0);
 #pragma unroll
         for (int step = 0; step < STAGES - 1; step++)
-            start_copies(stages[step], step);
-        float sums[ROWS / 8][2][4] = {};
-        Factors next = load_factors(0);
+            start_copy(stages[step], step);
+        Sums sums = {};
 #pragma unroll 1
         for (int step = 0; step < STEPS; step++) {
-            Factors factors = next;
+            Weights own = next;
             asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
             __syncthreads();
-            start_copies(stages[(uint32_t)(step + STAGES - 1) % STAGES], step + STAGES - 1);
-            next = load_factors(step + 1);
-            multiply(stages[(uint32_t)step % STAGES], factors, sums);
+            if (step + 1 < STEPS)
+                next = load_weights(step + 1);
+            start_copy(stages[(uint32_t)(step + STAGES - 1) % STAGES], step + STAGES - 1);
+            prefetch_step(step + PREFETCHED_STEPS);
+            multiply(stages[(uint32_t)step % STAGES], own, sums);
         }
         asm volatile("cp.async.wait_all;" ::: "memory");
         store(sums);
