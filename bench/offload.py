@@ -28,7 +28,7 @@ import time
 
 ENGINES = ("braze", "block_level", "leaf_level")
 # The parts of the weights that Braze's budgets are.
-SHARES = (1 / 4, 1 / 8)
+SHARES = (1 / 4, 1 / 16)
 STEPS, RUNS, MIB = 4, 3, 1 << 20
 
 PACKAGE = """
@@ -134,6 +134,9 @@ def link_rate():
 
 
 def await_turn():
+    import torch
+
+    torch.cuda.empty_cache()
     print("ready", flush=True)
     sys.stdin.readline()
 
