@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import zipfile
 
 import numpy as np
@@ -65,6 +66,19 @@ def test_the_runtime_is_small_and_stands_alone(tmp_path):
         names = re.findall(r"^\w+ \w (\S+)", run_program("nm", "--defined-only", table, library), re.M)
         assert "braze_method_call" in names
         assert [name for name in names if not name.startswith("braze_")] == []
+
+
+def test_two_copies_of_the_runtime_keep_their_kernels_apart(folder, tmp_path):
+    braze.package(export(lambda a: a - 5, torch.randn(9, 6)), tmp_path / "other.brz")
+    script = """
+import ctypes, sys, numpy, braze
+runtime, model, method = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p(), ctypes.c_void_p()
+assert runtime.braze_model_open(sys.argv[2].encode(), None, ctypes.byref(model), None) == 0
+assert runtime.braze_model_method(model, None, ctypes.byref(method), None) == 0
+numpy.testing.assert_allclose(braze.load("model.brz")(numpy.load("x.npy")), numpy.load("y.npy"), atol=1e-5)
+"""
+    library = PREFIX / "lib/libbraze_runtime.so"
+    run_program(sys.executable, "-c", script, library, tmp_path / "other.brz", cwd=folder)
 
 
 def test_sources_build_a_shared_library_that_needs_no_file(folder):

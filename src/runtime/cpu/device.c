@@ -19,10 +19,14 @@ typedef struct CpuCode {
 } CpuCode;
 
 // The dynamic linker takes a path that it has seen before for the same library, and descriptors are reused.
-// So each load spells its path differently, counting in binary with "/" and "./".
+// So each load spells its path differently, in binary with "/" and "./": first the page of this counter,
+// since a process may hold several copies of the runtime, and then the count.
 static const char *unique_prefix(Arena *arena) {
+    enum { PAGE_BITS = 12, ADDRESS_BITS = 57 };
     static atomic_uint_fast64_t loads;
     Text prefix = text_create(arena);
+    for (int bit = PAGE_BITS; bit < ADDRESS_BITS; bit++)
+        text_print(&prefix, "%s", (uint64_t)(uintptr_t)&loads >> bit & 1 ? "./" : "/");
     for (uint64_t number = ++loads; number; number >>= 1)
         text_print(&prefix, "%s", number & 1 ? "./" : "/");
     return prefix.data;
@@ -31,7 +35,7 @@ static const char *unique_prefix(Arena *arena) {
 // From memory, so that nothing depends on a file staying in place or on its folder allowing execution.
 static void *open_library(Arena *arena, const char *bytes, size_t length) {
     const char *prefix = unique_prefix(arena);
-    enum { PATH_BYTES = 192 };
+    enum { PATH_BYTES = 256 };
     char path[PATH_BYTES];
     int file = memfd_create("braze", MFD_CLOEXEC);
     bool written = file >= 0 && write(file, bytes, length) == (ssize_t)length;
