@@ -64,7 +64,7 @@ class _Module(torch.nn.Module):
         super().__init__()
         self.function = function
 
-    def forward(self, *tensors):
+    def forward(self, _unused, *tensors):
         return self.function(iter(tensors))
 
 
@@ -75,7 +75,8 @@ def _exported(name, finish):
         def on_tensors(tensors):
             return caller(name)(pytree.tree_map_only(torch.Tensor, lambda _: next(tensors), arguments))
 
-        tensors = tuple(x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor))
+        # A package that is given no tensor answers in NumPy's arrays.
+        tensors = (torch.zeros(1), *(x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)))
         return finish(torch.export.export(_Module(on_tensors), tensors))(*tensors)
 
     return call

@@ -195,7 +195,7 @@ static bool scans_in_teams(const Kernel *kernel) {
         return false;
     Dims rows = dims_slice(&kernel->domain, 0, kernel->parallel);
     return is_aligned(stage->offset, &kernel->domain, kernel->parallel, 1) ||
-           expr_example(dims_product(stage->offset->pool, &rows)) < MAX_TEAM;
+           dims_example_product(stage->offset->pool, &rows) < MAX_TEAM;
 }
 
 void emit_gpu_loop_kernel(Emitter *emitter) {

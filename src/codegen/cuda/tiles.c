@@ -63,8 +63,7 @@ static int64_t example_extent(const Tiling *tiling, int side) {
 
 // As square as the extents allow. Returns false if they are too small.
 static bool choose_sides(Tiling *tiling) {
-    int64_t total =
-        expr_example(dims_product(tiling->emitter->schedule->graph->pool, &tiling->kernel->domain));
+    int64_t total = dims_example_product(tiling->emitter->schedule->graph->pool, &tiling->kernel->domain);
     int points = MOST_POINTS;
     while (points > FEWEST_POINTS &&
            (points * tiling->point_bytes > MOST_SHARED_BYTES || total < (int64_t)points * MANY_TILES))
