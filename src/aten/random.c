@@ -177,8 +177,12 @@ static Expr *is_probability(Expr *x) {
     return both(at_most(like(x, 0), x), at_most(x, like(x, 1)));
 }
 
+enum { ODDS_IN_SELF = 1 };
+
 static Expr *bernoulli(Call *call) {
-    Expr *probability = call_has(call, "p") ? call_element(call, "p") : expr_real(call->pool, DTYPE_F64, 0.5);
+    const char *name = call->variant == ODDS_IN_SELF ? "self" : "p";
+    Expr *probability =
+        call_has(call, name) ? call_element(call, name) : expr_real(call->pool, DTYPE_F64, 0.5);
     probability = dtype_is_float(probability->dtype) ? widen(probability) : expr_cast(probability, DTYPE_F64);
     return insist(call, with_probability(call, probability), is_probability(probability),
                   "bernoulli needs 0 <= p <= 1");
@@ -235,6 +239,7 @@ const Lowering random_lowerings[] = {
     {"randint_like.default,Tensor,low_dtype,generator,Tensor_generator,low_generator_dtype",
      .element = random_integer, .is_random = true},
     {"bernoulli.p,Tensor,float", .element = bernoulli, .is_random = true},
+    {"bernoulli.default", .element = bernoulli, .variant = ODDS_IN_SELF, .is_random = true},
     {"native_dropout", .lower = dropout, .is_random = true},
     {"dropout", .lower = dropout, .shares = SHARES_UNLESS_RANDOM, .is_random = true},
     {"randperm.default,generator", .lower = permutation, .is_random = true},
