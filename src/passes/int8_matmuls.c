@@ -8,7 +8,8 @@ enum {
     // With more rows, a library's faster kernels make up for the conversion.
     MOST_ROWS = 256,
     LARGEST_SIDE = 1 << 30,
-    ENOUGH_BLOCKS = 128,
+    // What a large card runs at once.
+    MAX_BLOCKS = 264,
     MAX_PIECES = 8,
     // A multiple of every usual group.
     PIECE_UNIT = 128,
@@ -45,10 +46,14 @@ static bool suits_kernel(const Node *node) {
 
 static int count_pieces(const Node *matmul) {
     int64_t depth = matmul->operands[1]->sizes.at[0]->integer;
-    int64_t blocks = (expr_example(matmul->sizes.at[0]) + INT8_TILE_ROWS - 1) / INT8_TILE_ROWS *
-                     ((matmul->sizes.at[1]->integer + INT8_TILE_COLUMNS - 1) / INT8_TILE_COLUMNS);
+    // A symbolic count of rows, such as a prompt's length, is often above its example.
+    const Expr *rows = matmul->sizes.at[0];
+    int64_t row_tiles =
+        (expr_example(rows) + INT8_TILE_ROWS - 1) / INT8_TILE_ROWS + (rows->op != OP_CONSTANT);
+    int64_t blocks = row_tiles * ((matmul->sizes.at[1]->integer + INT8_TILE_COLUMNS - 1) / INT8_TILE_COLUMNS);
     int pieces = 1;
-    while (pieces < MAX_PIECES && blocks * pieces < ENOUGH_BLOCKS && depth % (2L * pieces * PIECE_UNIT) == 0)
+    while (pieces < MAX_PIECES && 2 * blocks * pieces <= MAX_BLOCKS &&
+           depth % (2L * pieces * PIECE_UNIT) == 0)
         pieces *= 2;
     return pieces;
 }

@@ -2,7 +2,7 @@
 // its warps 32 columns. In a step a thread converts 32 neighbouring weights of four columns. The instruction
 // would deal out the depth otherwise, but any order does that both operands share.
 
-// The cache answers a request for half a line no faster than one for a whole, so a step takes 128 weights.
+// A step takes a whole cache line of each column.
 constexpr int DEPTH_STEP = 128, OWN_DEPTH = DEPTH_STEP / 4, OWN_COLUMNS = 4, PREFETCHED_STEPS = 2;
 
 template <class Bits> struct Lines {
@@ -95,18 +95,13 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
         return COLUMNS % THREADS ? smaller(column, COLUMNS - 1) : column;
     }
 
-    // Blocks begin at different depths, or they would all ask one part of the cache for the same rows at once.
-    DEVICE int depth_of(int step) const {
-        return (uint32_t)(step + block_column / THREADS) % STEPS * DEPTH_STEP;
-    }
-
     // Where a chunk lies in a stage, so that the reads of two rows meet in no bank.
     static DEVICE int place_of(int row, int chunk) {
         return chunk ^ row % 2 ^ chunk / 8 * 2;
     }
 
     DEVICE void prefetch_step(int step) const {
-        int depth = depth_of(step) + threadIdx.x % 4 * OWN_DEPTH;
+        int depth = step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH;
 #pragma unroll
         for (int i = 0; i < OWN_COLUMNS; i++)
             if (step < STEPS && depth < DEPTH)
@@ -124,7 +119,7 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
 #pragma unroll
         for (int i = 0; i < 2 * OWN_COLUMNS; i++) {
             int column = i % OWN_COLUMNS, half = i / OWN_COLUMNS;
-            int depth = depth_of(step) + threadIdx.x % 4 * OWN_DEPTH + half * sizeof(Words);
+            int depth = step * DEPTH_STEP + threadIdx.x % 4 * OWN_DEPTH + half * sizeof(Words);
             if (DEPTH % DEPTH_STEP && depth >= DEPTH)
                 continue;
             own.bytes[column][half] = *(const Words *)(weights[within(first_column() + column)] + depth);
@@ -135,7 +130,7 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
 
     // Zeros take the place of what is past an end.
     DEVICE void start_copy(Stage &stage, int step) const {
-        int chunk = threadIdx.x % CHUNKS, depth = depth_of(step) + chunk * (DEPTH_STEP / CHUNKS);
+        int chunk = threadIdx.x % CHUNKS, depth = step * DEPTH_STEP + chunk * (DEPTH_STEP / CHUNKS);
 #pragma unroll
         for (int i = 0; i < OWN_CHUNKS; i++) {
             int row = i * (THREADS / CHUNKS) + threadIdx.x / CHUNKS;
