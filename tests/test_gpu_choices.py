@@ -15,7 +15,7 @@ class Described(Exception):
     pass
 
 
-def describe(form, fn, *shapes, deterministic=False):
+def describe(form, fn, *shapes, deterministic=False, trains=False):
     """Stops before anything is compiled."""
     texts = []
 
@@ -25,7 +25,7 @@ def describe(form, fn, *shapes, deterministic=False):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="Described"):
         patch.setattr(_native, "graph_compile", spy)
-        args = [torch.empty(shape, dtype=torch.bfloat16) for shape in shapes]
+        args = [torch.empty(shape, dtype=torch.bfloat16, requires_grad=trains) for shape in shapes]
         torch.compile(fn, backend="braze", dynamic=False)(*args)
     return texts[0]
 
@@ -69,6 +69,7 @@ def test_only_large_kernels_that_can_be_repeated_get_other_shapes():
 
     assert count(lambda x: x.softmax(1), 8192) == 3
     assert count(lambda x: x.softmax(1), 8192, deterministic=True) == 1
+    assert count(lambda x: x.softmax(1), 8192, trains=True) == 1
     assert count(lambda x: x.softmax(1), 64) == 1
     assert count(lambda x: x.copy_(x.softmax(1)), 8192) == 1
 

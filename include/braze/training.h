@@ -68,6 +68,9 @@ braze_code braze_graph_cut(braze_graph *graph, const braze_options *options, con
 
 // Has the program release its inputs' slots as it goes, so that a backward pass frees what was saved.
 void braze_graph_release_inputs(braze_graph *graph);
+// Has a GPU launch the generated kernels in their usual shapes, untimed, so that a forward pass gives the
+// same bits however it saves its activations.
+void braze_graph_keep_sum_order(braze_graph *graph);
 
 #ifdef __cplusplus
 }

@@ -145,6 +145,7 @@ def graph_cut(
     """The arrays and the byte counts of a braze_cut."""
 
 def graph_release_inputs(graph: Graph, /) -> None: ...
+def graph_keep_sum_order(graph: Graph, /) -> None: ...
 def graph_compile(
     graph: Graph,
     origins: Origins,

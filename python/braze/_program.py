@@ -34,6 +34,8 @@ class Arguments:
     frozen: Mapping[int, bool] = field(default_factory=dict)
     # Dynamo's guards vouch for a forward graph's strides. Gradients and saved-tensor hooks pass no guard.
     guarded: bool = True
+    # Whether the graph saves some of them, or what it makes of them, for a backward pass.
+    saved: bool = False
 
 
 # While braze.verify looks for a wrong graph, it wraps each one that is compiled.
@@ -115,6 +117,8 @@ def _compile_for(
             _upload_constants(graph)
     if not record.is_forward:
         _native.graph_release_inputs(graph.native)
+    if arguments.saved:
+        _native.graph_keep_sum_order(graph.native)
     end_phase(record, "handover")
     if folder := os.environ.get("BRAZE_DUMP_DIR"):
         _dump(graph, target, deterministic, Path(folder))

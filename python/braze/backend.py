@@ -139,21 +139,22 @@ class _Compilers:
             module,
             inputs,
             _decompositions(trains=trains),
-            inference=functools.partial(self.forward, freeze=self._options.freeze),
-            forward=functools.partial(self.forward, freeze=False),
+            inference=functools.partial(self.forward, trains=False),
+            forward=functools.partial(self.forward, trains=True),
             backward=self.backward,
             partition=self.partition,
         )
 
-    def forward(self, module: GraphModule, freeze: bool) -> _torch.Boxed:
+    def forward(self, module: GraphModule, trains: bool) -> _torch.Boxed:
         end_phase(self.record, "capture")
         _torch_training.keep_saved_tensors()
         mutated = _torch.mutated_positions(module)
         self.merges_inputs = _torch.merges_inputs(module)
         self.mutates = bool(mutated) or self.merges_inputs
         origins, static = _torch.dynamo_positions(module), _torch.static_positions()
+        freeze = self._options.freeze and not trains
         frozen = self._frozen(module, origins, static, mutated) if freeze else {}
-        return compile_aten(module, Arguments(mutated, frozen), self._options, self.record)
+        return compile_aten(module, Arguments(mutated, frozen, saved=trains), self._options, self.record)
 
     def partition(
         self, module: GraphModule, inputs: Any, *, num_fwd_outputs: int, **hints: Any

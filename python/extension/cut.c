@@ -27,6 +27,14 @@ PyObject *native_graph_cut(PyObject *Py_UNUSED(module), PyObject *args) {
                          (long long)cut->saved_bytes, (long long)cut->spared_bytes);
 }
 
+PyObject *native_graph_keep_sum_order(PyObject *Py_UNUSED(module), PyObject *object) {
+    braze_graph *graph;
+    if (!parse_graph(object, &graph))
+        return NULL;
+    braze_graph_keep_sum_order(graph);
+    Py_RETURN_NONE;
+}
+
 PyObject *native_graph_release_inputs(PyObject *Py_UNUSED(module), PyObject *object) {
     braze_graph *graph;
     if (!parse_graph(object, &graph))

@@ -95,6 +95,7 @@ PyObject *native_graph_output(PyObject *module, PyObject *args);
 
 PyObject *native_graph_cut(PyObject *module, PyObject *args);
 PyObject *native_graph_release_inputs(PyObject *module, PyObject *object);
+PyObject *native_graph_keep_sum_order(PyObject *module, PyObject *object);
 PyObject *native_graph_compile(PyObject *module, PyObject *args);
 PyObject *native_graph_describe(PyObject *module, PyObject *args);
 PyObject *native_plan_create(PyObject *module, PyObject *args);

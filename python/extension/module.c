@@ -38,6 +38,7 @@ static PyMethodDef functions[] = {
     {"graph_output", native_graph_output, METH_VARARGS, NULL},
     {"graph_cut", native_graph_cut, METH_VARARGS, NULL},
     {"graph_release_inputs", native_graph_release_inputs, METH_O, NULL},
+    {"graph_keep_sum_order", native_graph_keep_sum_order, METH_O, NULL},
     {"graph_compile", native_graph_compile, METH_VARARGS, NULL},
     {"graph_describe", native_graph_describe, METH_VARARGS, NULL},
     {"plan_create", native_plan_create, METH_VARARGS, NULL},

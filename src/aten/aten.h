@@ -48,6 +48,7 @@ Survey aten_survey(const braze_graph *captured, Arena *arena);
 const braze_symbol *aten_symbols(const braze_graph *graph, int *count);
 
 bool aten_releases_inputs(const braze_graph *graph);
+bool aten_keeps_sum_order(const braze_graph *graph);
 
 // The name and source line of a call.
 const Origin *aten_origin(const braze_graph *graph, int32_t call);

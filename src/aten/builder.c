@@ -387,6 +387,10 @@ const Origin *aten_origin(const braze_graph *graph, int32_t call) {
     return graph->calls.items[call].origin;
 }
 
+bool aten_keeps_sum_order(const braze_graph *graph) {
+    return graph->keeps_sum_order;
+}
+
 bool aten_releases_inputs(const braze_graph *graph) {
     return graph->releases_inputs;
 }

@@ -51,8 +51,8 @@ struct braze_graph {
     LIST(CapturedInput) inputs;
     LIST(CapturedCall) calls;
     ValueList outputs;
-    // See braze_graph_release_inputs.
-    bool releases_inputs;
+    // See braze_graph_release_inputs and braze_graph_keep_sum_order.
+    bool releases_inputs, keeps_sum_order;
     braze_value condition;
     bool infers_sharing;
     // See aten/supplied.h.

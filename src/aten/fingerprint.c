@@ -35,6 +35,7 @@ static void put_arguments(Text *text, const braze_argument *arguments, int count
 
 void aten_fingerprint(const braze_graph *graph, Text *text) {
     put_integer(text, graph->releases_inputs);
+    put_integer(text, graph->keeps_sum_order);
     put_integer(text, graph->symbols.count);
     FOR_EACH (symbol, graph->symbols) {
         put_integer(text, symbol->minimum);

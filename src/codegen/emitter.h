@@ -33,7 +33,7 @@ typedef struct Emitter {
     const Schedule *schedule;
     const Kernel *kernel;
     const Target *target;
-    bool deterministic;
+    bool deterministic, tunable;
     // On a GPU each kernel has its own, and they are one thread's.
     int lanes;
     KernelCode *code;

@@ -160,13 +160,14 @@ static void make_gpu_sources(Code *code, const FunctionList *functions) {
     }
 }
 
-Code generate_code(const Schedule *schedule, const Target *target, bool deterministic) {
+Code generate_code(const Schedule *schedule, const Target *target, bool deterministic, bool tunable) {
     Arena *arena = schedule->graph->arena;
     int count = schedule->kernels.count;
     const Emitter emitter = {.arena = arena,
                              .schedule = schedule,
                              .target = target,
                              .deterministic = deterministic,
+                             .tunable = tunable && !deterministic,
                              .lanes = target->vector_bytes / 4};
     Code code = {.prelude = text_create(arena),
                  .functions = text_create(arena),

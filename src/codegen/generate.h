@@ -37,7 +37,8 @@ typedef struct Code {
     KernelCode *kernels;
 } Code;
 
-// Unless `deterministic`, a GPU's scatters combine with atomics.
-Code generate_code(const Schedule *schedule, const Target *target, bool deterministic);
+// Unless `deterministic`, a GPU's scatters combine with atomics, and if `tunable` its kernels may have
+// alternatives.
+Code generate_code(const Schedule *schedule, const Target *target, bool deterministic, bool tunable);
 
 #endif

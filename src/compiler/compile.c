@@ -76,6 +76,11 @@ static const Schedule *make_schedule(const Compilation *compilation, Graph *grap
     return schedule;
 }
 
+static Code make_code(const Compilation *compilation, const Schedule *schedule) {
+    return generate_code(schedule, compilation->target, compilation->options.deterministic,
+                         !aten_keeps_sum_order(compilation->captured));
+}
+
 static const Text *compile_sources(Compilation *compilation, const Code *code) {
     if (is_for_gpu(compilation))
         return nvrtc_compile(&compilation->arena, compilation->target, code->sources.items,
@@ -89,7 +94,7 @@ static void build(Compilation *compilation, Text *encoded) {
     const Schedule *schedule = make_schedule(compilation, lower_and_optimize(compilation));
     record_phase(&compilation->recorder, "schedule");
 
-    Code code = generate_code(schedule, compilation->target, compilation->options.deterministic);
+    Code code = make_code(compilation, schedule);
     record_phase(&compilation->recorder, "generate");
 
     const Text *objects = compile_sources(compilation, &code);
@@ -211,8 +216,7 @@ static void describe(void *context) {
     } else if (compilation->form == BRAZE_FORM_SCHEDULE) {
         schedule_print(&text, make_schedule(compilation, graph));
     } else {
-        Code code = generate_code(make_schedule(compilation, graph), compilation->target,
-                                  compilation->options.deterministic);
+        Code code = make_code(compilation, make_schedule(compilation, graph));
         const Text *objects =
             compilation->form == BRAZE_FORM_OBJECTS ? compile_sources(compilation, &code) : NULL;
         for (int i = 0; objects && i < code.sources.count; i++)
