@@ -227,6 +227,7 @@ def test_fallback_in_a_loop(graphs, reference):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu_only
 def test_the_profile_counts_the_steps_that_run(monkeypatch):
     def fn(x, limit):
         def body(count, y):

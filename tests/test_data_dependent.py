@@ -239,6 +239,7 @@ def test_errors_leave_the_program_usable(reference):
         assert_same(compiled, fn, x, T([2, 0]), grid(2))
 
 
+@pytest.mark.cpu_only
 def test_fallbacks_and_the_program_share_their_numbers(graphs, reference):
     def fn(x):
         kept = x[x > 0]

@@ -130,7 +130,8 @@ def test_item(reference, data_dependent):
 )
 def test_assertion_on_an_item(condition, reference, data_dependent):
     def fn(x, count):
-        n = count.item()
+        # Dynamo would guard the value of an input on the CPU.
+        n = (count + 0).item()
         torch._check(condition(n, x))
         return x.new_ones(n) + x.sum()
 

@@ -310,6 +310,20 @@ def keep_attention_whole(module: GraphModule) -> None:
         module.recompile()
 
 
+def keep_equalities(module: GraphModule) -> None:
+    """Once an item is asserted to equal a size, tracing takes the one for the other and drops the assertion."""
+    for node in module.graph.find_nodes(op="call_method", target="item"):
+        number, symbols = node.meta.get("example_value"), node.meta.get("unbacked_bindings")
+        if not symbols or not isinstance(number, torch.SymInt) or expression(number) in symbols:
+            continue
+        with module.graph.inserting_before(node.next):
+            holds = module.graph.call_method("eq", (node.args[0], node))
+            message = "a value that depends on data differs from another that it must equal"
+            check = module.graph.call_function(torch.ops.aten._assert_async.msg, (holds, message))
+        check.meta["stack_trace"] = node.meta.get("stack_trace")
+        module.recompile()
+
+
 def takes_lists(inputs: Sequence[Any]) -> bool:
     """Compiled autograd passes lists of tensors, which `flatten_lists` takes apart."""
     return any(isinstance(x, list | tuple | dict) for x in inputs)

@@ -65,6 +65,7 @@ def _compile(
         _torch_training.keep_dropout_attention_whole(module)
     for part in _torch.graph_modules(module):
         _torch.keep_attention_whole(part)
+        _torch.keep_equalities(part)
     with _torch_collector.paused():
         compiled = compilers.directly(module, inputs)
         if not compiled and (write := misread_write(module)):
