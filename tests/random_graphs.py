@@ -143,6 +143,13 @@ def runs_in_eager(program):
     return True
 
 
+def is_runnable(program):
+    """A GPU has no products of integers, and a package refuses as_strided if an input had gaps."""
+    has_gaps = any(x.untyped_storage().nbytes() > x.nbytes for x in program.calls[0])
+    is_refused = program.style == "package" and has_gaps and "as_strided" in str(program)
+    return not is_refused and runs_in_eager(program)
+
+
 def run(fn, args, style):
     """The outputs, the arguments afterwards, and the gradients."""
     args = copy_arguments([x.to(default_device()) for x in args])
@@ -235,8 +242,7 @@ def main():
     for seed in seeds:
         print(seed, end="\r", file=sys.stderr, flush=True)
         program = generate(seed)
-        # A GPU has no products of integers, for one.
-        if not runs_in_eager(program):
+        if not is_runnable(program):
             continue
         found = failure(program, options.reference)
         passed += not found

@@ -311,7 +311,7 @@ def keep_attention_whole(module: GraphModule) -> None:
 
 
 def keep_equalities(module: GraphModule) -> None:
-    """Once an item is asserted to equal a size, tracing takes the one for the other and drops the assertion."""
+    """Tracing replaces an item that is asserted to equal a size, and so drops the assertion."""
     for node in module.graph.find_nodes(op="call_method", target="item"):
         number, symbols = node.meta.get("example_value"), node.meta.get("unbacked_bindings")
         if not symbols or not isinstance(number, torch.SymInt) or expression(number) in symbols:
