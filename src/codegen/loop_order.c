@@ -54,14 +54,27 @@ static double cost_of_a_row(const Kernel *kernel, int axis, int lanes) {
     return total;
 }
 
+static bool moves_whole_vectors(const Kernel *kernel, int axis) {
+    FOR_EACH (stage, kernel->stages) {
+        ExprList accesses = stage->per_point ? stage_accesses(kernel, stage) : (ExprList){0};
+        FOR_EACH (access, accesses)
+            if ((*access)->args[1]->axes >> kernel->parallel && access_cost((*access)->args[1], axis, 2) > 1)
+                return false;
+    }
+    return true;
+}
+
 static int choose_vector_axis(const Kernel *kernel, int lanes) {
     int best = NO_AXIS;
     double least = cost_of_a_row(kernel, NO_AXIS, lanes);
     int candidates = kernel_is_sequential(kernel) ? kernel->parallel : kernel->domain.rank;
     for (int axis = candidates - 1; axis >= 0; axis--) {
-        // An axis further out has to be clearly better, since it also reads memory in a worse order.
+        // An axis further out has to be clearly better, since it also reads memory in a worse order. In a
+        // sweep down columns it is the other way round, however much arithmetic hides that.
         double cost = cost_of_a_row(kernel, axis, lanes);
-        if (cost < (best == NO_AXIS ? least : 0.8 * least)) {
+        bool is_natural =
+            best == NO_AXIS || (moves_whole_vectors(kernel, axis) && !moves_whole_vectors(kernel, best));
+        if (cost < (is_natural ? least : 0.8 * least)) {
             best = axis;
             least = cost;
         }
