@@ -82,6 +82,13 @@ def test_only_a_fill_may_write_to_an_expanded_tensor():
         compile_whole(lambda x: x.mul_(2) + 1)(torch.ones(1).expand(5))
 
 
+def test_gradient_of_an_output_that_overlaps_itself():
+    def fn(x):
+        return (x * 2).unfold(0, 3, 1), (x * 3).expand(2, -1)
+
+    check(fn, torch.randn(8, requires_grad=True))
+
+
 def test_write_through_windows_keeps_what_lies_between():
     def fn(x, gain):
         x.unfold(1, 2, 3).mul_(2)

@@ -99,6 +99,10 @@ def count_quantization() -> None:
         counters["inductor"][f"activation_quantization_{direction}_aten_pass"] += 1
 
 
+def dense_gradients() -> contextlib.AbstractContextManager[Any]:
+    return config.patch(guess_tangent_strides_as_outputs=False)  # type: ignore[no-any-return]
+
+
 def keep_saved_tensors() -> None:
     """Braze overwrites none, so a backward graph can run again whichever way it first ran."""
     metadata = TracingContext.get().fw_metadata

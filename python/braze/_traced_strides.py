@@ -1,12 +1,14 @@
 """Mends the calls in Dynamo's graph whose results PyTorch traces with other strides than eager gives."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _layout, _torch
+from braze import _layout, _torch, _torch_training
 from braze._dynamo_nodes import called_name, examples, fake_of, memory_order
 
 # PyTorch's meta functions lay out some results unlike its CPU kernels do, unless the operands are contiguous.
@@ -90,3 +92,20 @@ def mend_strides(module: GraphModule) -> None:
     for part in _torch.graph_modules(module):
         if _mend_strides(part):
             part.recompile()
+
+
+def _may_overlap_itself(x: torch.Tensor) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(examples(x.stride()), examples(x.shape), strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
+def gradient_layouts(module: GraphModule) -> contextlib.AbstractContextManager[Any]:
+    """AOTAutograd lays an output's gradient out like the output, which loses elements if that overlaps."""
+    outputs = map(fake_of, module.graph.output_node().all_input_nodes)
+    if any(_layout.is_strided(x) and x.requires_grad and _may_overlap_itself(x) for x in outputs):
+        return _torch_training.dense_gradients()
+    return contextlib.nullcontext()

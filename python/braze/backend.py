@@ -27,7 +27,7 @@ from braze._sizes import is_static
 from braze._torch_offload import is_offloaded
 from braze._torch_overlap import careful_merging
 from braze._torch_recorder import NeedsAutograd
-from braze._traced_strides import mend_strides
+from braze._traced_strides import gradient_layouts, mend_strides
 from braze._traced_writes import keep_written_strides, misread_write
 
 __all__ = ["compile_graph"]
@@ -72,7 +72,7 @@ def _compile(
             return _uncompiled(module, write, options, record)
         if not compiled:
             keep_written_strides(module)
-            with careful_merging(module, inputs):
+            with careful_merging(module, inputs), gradient_layouts(module):
                 compiled = compilers.through_autograd(module, inputs)
     depends_on_storage = compilers.merges_inputs or _names_storage_offset(module)
     if not compilers.mutates and not depends_on_storage:
