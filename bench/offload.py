@@ -27,8 +27,8 @@ import tempfile
 import time
 
 ENGINES = ("braze", "block_level", "leaf_level")
-# The parts of the weights that Braze's budgets are.
-SHARES = (1 / 4, 1 / 16)
+# The parts of the weights that Braze's budgets are. One step of the int8 model reads over a sixteenth.
+SHARES, INT8_SHARES = (1 / 4, 1 / 16), (1 / 4, 1 / 8)
 STEPS, RUNS, MIB = 4, 3, 1 << 20
 
 PACKAGE = """
@@ -141,7 +141,7 @@ def await_turn():
     sys.stdin.readline()
 
 
-def time_braze(build_model):
+def time_braze(build_model, shares):
     import torch
 
     import braze
@@ -154,13 +154,13 @@ def time_braze(build_model):
     model, inputs = build_model()
     total = torch.cuda.memory_allocated() - sum(x.nbytes for x in inputs.values())
     expected = stepper(model)()
-    twins = [braze.offload(build_model()[0], budget=int(share * total)) for share in SHARES]
+    twins = [braze.offload(build_model()[0], budget=int(share * total)) for share in shares]
     await_turn()
     rate = link_rate()
     print(f"host to device           {rate / 1e9:.1f} GB/s")
     resident = report("resident", stepper(model), expected, torch.cuda.memory_allocated() - total)
     print(flush=True)
-    for share, twin in zip(SHARES, twins, strict=True):
+    for share, twin in zip(shares, twins, strict=True):
         name = f"braze.offload {share * total / MIB:.0f} MiB"
         seconds = report(name, stepper(twin), expected, torch.cuda.memory_allocated())
         ring, _, streamed = usage(twin)
@@ -214,7 +214,7 @@ def on_gpu(arguments):
     build_model = functools.partial(build, arguments.int8)
     with torch.no_grad():
         if arguments.engine == "braze":
-            time_braze(build_model)
+            time_braze(build_model, INT8_SHARES if arguments.int8 else SHARES)
         else:
             time_diffusers(build_model, arguments.engine)
 
