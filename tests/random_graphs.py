@@ -130,8 +130,9 @@ def generate(seed):
     returned = [*rng.sample(list(values), 1 if style == "network" else 3), list(values)[-1]]
     program = Program(style, calls, list(filter(None, lines)), returned)
     # A write may change what the backward pass needs.
-    while style == "gradient" and not runs_in_eager(program):
-        program.lines.remove(rng.choice([line for line in program.lines if " = " not in line]))
+    writes = [line for line in program.lines if " = " not in line]
+    while style == "gradient" and writes and not runs_in_eager(program):
+        program.lines.remove(writes.pop(rng.randrange(len(writes))))
     return program
 
 

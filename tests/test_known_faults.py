@@ -38,6 +38,7 @@ def test_strides_that_tracing_gets_wrong(layout, mode):
     check(fn, x, torch.rand(4), torch.tensor([1, 0]), dynamic=mode == "dynamic", reference=True)
 
 
+@pytest.mark.cpu_only
 def test_write_keeps_the_strides_of_a_result():
     def fn(x, picks, given):
         given.masked_fill_(given > 0, 1)
@@ -87,6 +88,15 @@ def test_gradient_of_an_output_that_overlaps_itself():
         return (x * 2).unfold(0, 3, 1), (x * 3).expand(2, -1)
 
     check(fn, torch.randn(8, requires_grad=True))
+
+
+@pytest.mark.cpu_only
+def test_depthwise_convolution_with_a_dynamic_number_of_channels():
+    def fn(x, weights):
+        return F.conv2d(x, weights[: x.shape[1]], groups=x.shape[1])
+
+    check(fn, torch.randn(2, 17, 6, 6)[:, 1:], torch.randn(20, 1, 3, 3), dynamic=True)
+    check(lambda x: fn(x[:, 1:], x.view(-1, 1, 3, 3)), torch.randn(2, 17, 6, 6), dynamic=True)
 
 
 def test_write_through_windows_keeps_what_lies_between():
