@@ -38,6 +38,22 @@ def test_strides_that_tracing_gets_wrong(layout, mode):
     check(fn, x, torch.rand(4), torch.tensor([1, 0]), dynamic=mode == "dynamic", reference=True)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_strides_of_indexed_results(dynamic):
+    def fn(x, picks):
+        return (
+            x[:, :, picks],
+            x.contiguous()[picks, None, ::2],
+            x[..., :1, [0, 1], :],
+            x[1, picks[0], ..., None],
+            x[:, x[0, :, 0, 0] > -9],
+        )
+
+    x, picks = torch.randn(3, 5, 4, 2).permute(3, 1, 2, 0), torch.tensor([[1, 0, 1], [0, 0, 1]]).t()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        check(fn, x, picks, dynamic=dynamic, reference=True)
+
+
 @pytest.mark.cpu_only
 def test_write_keeps_the_strides_of_a_result():
     def fn(x, picks, given):

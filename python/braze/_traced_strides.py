@@ -1,8 +1,8 @@
 """Mends the calls in Dynamo's graph whose results PyTorch traces with other strides than eager gives."""
 
 import contextlib
-import functools
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 import torch
@@ -12,9 +12,8 @@ from braze import _layout, _torch, _torch_training
 from braze._dynamo_nodes import called_name, examples, fake_of, memory_order
 
 # PyTorch's meta functions lay out some results unlike its CPU kernels do, unless the operands are contiguous.
-# Each rule is a small computation whose result lies as theirs do.
+# Each rule but "contiguous" and "indexed" is a small computation whose result lies as theirs do.
 _RULES: dict[str, Callable[..., torch.Tensor]] = {
-    "contiguous": lambda x, *_: x.new_empty(x.shape),
     "preserved": lambda x, *_: x.clone(),
     "memory format": lambda x, *_: torch.cat([x, x]),
     "elementwise": lambda x, *others: x + (others[0] if others else 1),
@@ -26,27 +25,54 @@ _RULE_BY_NAME = {
     **dict.fromkeys(("copysign", "div", "divide", "floor_divide", "floordiv"), "elementwise"),
     **dict.fromkeys(("special_xlog1py", "special_xlogy", "xlogy"), "elementwise"),
 }
-# Sizes of at most 2, and strides in the same order as a tensor's.
-_Miniature = tuple[tuple[int, ...], tuple[int, ...]]
 
 
-def _miniature(x: torch.Tensor) -> _Miniature:
-    strides = examples(x.stride())
-    ranks = sorted({0, *strides})
-    return tuple(min(n, 2) for n in examples(x.shape)), tuple(2 ** ranks.index(s) // 2 for s in strides)
+def _miniature(x: torch.Tensor, element: float = 0.0) -> torch.Tensor:
+    """A real tensor with sizes of at most 2, and with its strides in the same order."""
+    ranks = sorted({0, *examples(x.stride())})
+    strides = [2 ** ranks.index(s) // 2 for s in examples(x.stride())]
+    memory = torch.full([sum(strides) + 1], element, device="cpu")
+    return memory.as_strided([min(n, 2) for n in examples(x.shape)], strides)
 
 
-@functools.lru_cache(maxsize=256)
-def _eager_order(rule: str, *operands: _Miniature) -> list[int]:
+def _is_mask(x: object) -> bool:
+    return isinstance(x, torch.Tensor) and x.dtype in (torch.bool, torch.uint8)
+
+
+def _miniature_index(index: Any) -> Any:
+    if isinstance(index, torch.Tensor):
+        return _miniature(index, True if _is_mask(index) else 0)
+    if isinstance(index, list | tuple):
+        return [_miniature_index(part) for part in index[:2]]
+    if isinstance(index, bool):
+        return True
+    return slice(None) if isinstance(index, slice) else 0 if isinstance(index, int | torch.SymInt) else index
+
+
+def _indexed_order(x: torch.Tensor, key: Any) -> list[int]:
+    indices, slices = key if isinstance(key, tuple) else (key,), []
+    for index in indices:
+        if isinstance(index, slice | EllipsisType):
+            slices.append(index)
+        elif not isinstance(index, bool | None):
+            slices += [slice(None)] * (index.dim() if _is_mask(index) else 1)
+    # It matters which of the slices leave one element.
+    sliced = x[tuple(slices)]
     with _torch.real_tensors():
-        tensors = [torch.empty_strided(*x, dtype=torch.float32, device="cpu") for x in operands]
-        return memory_order(_RULES[rule](*tensors))
+        return memory_order(_miniature(sliced)[tuple(map(_miniature_index, indices))])
 
 
-def with_eager_strides(result: torch.Tensor, rule: str, *operands: torch.Tensor) -> torch.Tensor:
+def _eager_order(rule: str, *operands: Any) -> list[int]:
+    if rule == "indexed":
+        return _indexed_order(*operands)
+    with _torch.real_tensors():
+        return memory_order(_RULES[rule](*map(_miniature, operands)))
+
+
+def with_eager_strides(result: torch.Tensor, rule: str, *operands: Any) -> torch.Tensor:
     """Runs while the graph is traced, so it sees what earlier calls of it have changed."""
     found = memory_order(result)
-    wanted = sorted(found) if rule == "contiguous" else _eager_order(rule, *map(_miniature, operands))
+    wanted = sorted(found) if rule == "contiguous" else _eager_order(rule, *operands)
     wanted = [d for d in wanted if d in found]
     if wanted == found or len(wanted) != len(found):
         return result
@@ -59,24 +85,29 @@ def with_eager_strides(result: torch.Tensor, rule: str, *operands: torch.Tensor)
 
 def _stride_rule(node: Node) -> str | None:
     name, result = called_name(node), fake_of(node)
-    if name not in _RULE_BY_NAME or not node.args or not _layout.is_plain(result, _layout.CPU):
+    if not node.args or not _layout.is_plain(result) or result.dim() < 2:
         return None
+    if name == "getitem" and _layout.is_plain(source := fake_of(node.args[0])):
+        is_view = _torch.storage_identity(source) == _torch.storage_identity(result)
+        return None if is_view or 0 in examples(result.shape) else "indexed"
     is_traced_well = (
-        result.dim() < 2
+        not result.is_cpu
         or (name == "pow" and _layout.is_strided(fake_of(node.args[0])))
         or (name in ("div", "divide") and node.kwargs.get("rounding_mode") != "floor")
         or node.kwargs.get("inplace")
         or "out" in node.kwargs
     )
-    return None if is_traced_well else _RULE_BY_NAME[name]
+    return None if is_traced_well else _RULE_BY_NAME.get(name)
 
 
 def _mend_strides(module: GraphModule) -> bool:
     mended = False
     for node in list(module.graph.nodes):
         rule = _stride_rule(node)
-        operands = [x for x in node.args[:2] if rule and _layout.is_plain(fake_of(x))]
-        orders = [memory_order(fake_of(x)) for x in operands]
+        if not rule:
+            continue
+        operands = [x for x in node.args[:2] if rule == "indexed" or _layout.is_plain(fake_of(x))]
+        orders = [memory_order(x) for x in map(fake_of, node.all_input_nodes) if _layout.is_plain(x)]
         if not operands or not (mended or any(order != sorted(order) for order in orders)):
             continue
         with module.graph.inserting_after(node):
