@@ -23,9 +23,11 @@ test-c: build/develop/build.ninja
 	cmake --build build/develop
 	ctest --test-dir build/develop --output-on-failure --parallel $$(nproc)
 
-# The workers share the cores, so their idle threads must sleep instead of spinning.
+# The workers share the cores, so their idle threads must sleep instead of spinning. A test that hangs
+# fails, with its stack.
 test-python: install .venv/test.group
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto \
+	    -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 
 test-sanitized: build/sanitize/build.ninja
 	cmake --build build/sanitize

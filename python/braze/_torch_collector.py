@@ -5,6 +5,7 @@ import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch._dynamo import eval_frame
 from torch._dynamo.callback import callback_handler
 
@@ -25,13 +26,16 @@ class FramePause:
 
     def __init__(self, backend: Callable[..., Any]) -> None:
         self._backend, self._pause = backend, contextlib.ExitStack()
+        # Dynamo holds a lock while it calls these, also from a backward pass inside a compiled function.
+        # If it traced them there, it would wait for that lock.
+        self._on_start, self._on_end = map(torch.compiler.disable, (self._begin, self._end))
         self.register()
 
     def register(self) -> None:
         """torch.compiler.reset undoes this."""
-        if self._begin not in callback_handler.start_callbacks:
-            callback_handler.register_start_callback(self._begin)
-            callback_handler.register_end_callback(self._end)
+        if self._on_start not in callback_handler.start_callbacks:
+            callback_handler.register_start_callback(self._on_start)
+            callback_handler.register_end_callback(self._on_end)
 
     def _begin(self, _arguments: object) -> None:
         # torch.compiler.disable lists None.
