@@ -41,6 +41,11 @@ void card_leave(void) {
     driver.pop_context(&context);
 }
 
+braze_code card_visit(int32_t device, Card **card, braze_status *status) {
+    braze_code code = card_open(device, card, status);
+    return code == BRAZE_OK ? card_enter(*card, status) : code;
+}
+
 int card_lock(Card *card) {
     pthread_mutex_lock(&card->lock);
     int mode = DRIVER_CAPTURE_RELAXED;
@@ -51,6 +56,12 @@ int card_lock(Card *card) {
 void card_unlock(Card *card, int capture_mode) {
     driver.exchange_capture_mode(&capture_mode);
     pthread_mutex_unlock(&card->lock);
+}
+
+int card_wait(Card *card) {
+    int mode = card_lock(card), result = driver.wait_for_context();
+    card_unlock(card, mode);
+    return result;
 }
 
 braze_code card_kernel(Card *card, const char *ptx, const char *name, void **kept, void **function,

@@ -26,11 +26,15 @@ braze_code card_open(int32_t device, Card **card, braze_status *status);
 // Make the card's context current on this thread, and then the one that was.
 braze_code card_enter(const Card *card, braze_status *status);
 void card_leave(void);
+// Opens the card and enters it.
+braze_code card_visit(int32_t device, Card **card, braze_status *status);
 
 // While any thread captures, CUDA refuses calls such as allocations that a graph could not repeat. Between
 // these two it allows them, for things that are set up once.
 int card_lock(Card *card);
 void card_unlock(Card *card, int capture_mode);
+// Waits for every stream of a card that has been entered, and returns the driver's result.
+int card_wait(Card *card);
 
 // One of the runtime's own kernels, loaded the first time into `kept`, a field of the card.
 braze_code card_kernel(Card *card, const char *ptx, const char *name, void **kept, void **function,

@@ -56,7 +56,7 @@ static double measure(int32_t device, const GpuMatmul *matmul, bool tf32) {
     enum { FILLER = 0x3C };
     Card *card;
     braze_status ignored;
-    if (card_open(device, &card, &ignored) != BRAZE_OK || card_enter(card, &ignored) != BRAZE_OK)
+    if (card_visit(device, &card, &ignored) != BRAZE_OK)
         return 0;
     Bench bench = {0};
     bool ready = !driver.create_stream(&bench.stream, DRIVER_STREAM_NON_BLOCKING) &&

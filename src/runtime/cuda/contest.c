@@ -1,9 +1,9 @@
 #include "runtime/cuda/contest.h"
 
+#include "base/clock.h"
 #include "runtime/cuda/driver.h"
 
 #include <math.h>
-#include <time.h>
 
 enum { ROUNDS = 3, REPEATS = 4 };
 
@@ -16,12 +16,6 @@ typedef struct Trial {
     void *start, *end;
     float milliseconds;
 } Trial;
-
-double tuning_clock(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 // The first launch, which loads the kernels, is made outside the capture.
 static void prepare_trial(const Contest *contest, int candidate, void *capturing_stream, Trial *trial) {
@@ -73,13 +67,13 @@ int contest_winner(const Contest *contest) {
         return 0;
     Trial trials[MOST_CANDIDATES] = {0};
     int count = 0, best = 0;
-    for (; count < contest->count && tuning_clock() < contest->deadline; count++) {
+    for (; count < contest->count && clock_seconds() < contest->deadline; count++) {
         trials[count].milliseconds = INFINITY;
         prepare_trial(contest, count, capturing_stream, &trials[count]);
     }
     driver.destroy_stream(capturing_stream);
     for (int round = 0; count > 1 && trials->replay && round < ROUNDS; round++)
-        if (!round || tuning_clock() < contest->deadline)
+        if (!round || clock_seconds() < contest->deadline)
             run_round(contest, trials, count);
     for (int i = 0; i < count; i++) {
         if (trials[i].milliseconds < MARGIN * trials[best].milliseconds)

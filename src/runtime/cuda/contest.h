@@ -14,11 +14,9 @@ typedef struct Contest {
     // Whether one launch takes long enough to be timed alone.
     bool is_long;
     void *stream;
+    // By clock_seconds.
     double deadline;
 } Contest;
-
-// Seconds on the clock that deadlines are set by.
-double tuning_clock(void);
 
 // Launches each candidate several times, and waits for the stream. Returns 0 unless another is clearly
 // faster.

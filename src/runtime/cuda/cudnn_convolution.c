@@ -62,8 +62,8 @@ static int64_t staging_bytes(const GpuTensor *input, const Geometry *geometry) {
     return round_up(bytes, WORKSPACE_ALIGNMENT);
 }
 
-// cuDNN tells the layout by the strides, even those of
-// dimensions of size 1, so they are all worked out afresh.
+// cuDNN tells the layout by the strides, even those of dimensions of size 1, so they are all worked out
+// afresh.
 Descriptor dnn_channels_last(DnnGraph *graph, int number, const int64_t *spatial_sizes, int skipped) {
     DnnTensor tensor = dnn_operand(graph->problem, number, GPU_TENSOR_RANK - skipped);
     int64_t stride = tensor.sizes[1];

@@ -78,9 +78,7 @@ static braze_code begin(Execution *execution) {
     execution->state = stored;
 
     Card *card;
-    braze_code code = card_open(run.gpu->device, &card, status);
-    if (code == BRAZE_OK)
-        code = card_enter(card, status);
+    braze_code code = card_visit(run.gpu->device, &card, status);
     if (code != BRAZE_OK)
         return code;
     code = attach(stored, card);
@@ -127,11 +125,8 @@ static void free_prepared(braze_prepared *prepared) {
     // The allocator orders the block's next use only after the work of the stream that it came from.
     Card *card;
     braze_status ignored;
-    if (prepared->shared && card_open(prepared->owner.device, &card, &ignored) == BRAZE_OK &&
-        card_enter(card, &ignored) == BRAZE_OK) {
-        int mode = card_lock(card);
-        driver.wait_for_context();
-        card_unlock(card, mode);
+    if (prepared->shared && card_visit(prepared->owner.device, &card, &ignored) == BRAZE_OK) {
+        card_wait(card);
         card_leave();
     }
     gpu_free(&prepared->owner, &prepared->block);

@@ -12,7 +12,7 @@ static const double RUN_BUDGET = 0.5, PROGRAM_BUDGET = 1.5;
 
 struct LibraryPlan {
     Choice *choice;
-    Placement placements[MOST_TENSORS];
+    TensorSite sites[MOST_TENSORS];
 };
 
 // The lock is held while choosing, which also keeps two threads from disturbing each other's timings.
@@ -38,7 +38,7 @@ static LibraryPlan *intern_plan(const LibraryRequest *request) {
     if (request->gpu->device < 0 || request->gpu->device >= MOST_DEVICES)
         arena_fail(&table.arena, BRAZE_UNSUPPORTED, "GPU number %d is not among the first %d",
                    request->gpu->device, MOST_DEVICES);
-    problem_from_request(request, &problem, plan.placements);
+    problem_from_request(request, &problem, plan.sites);
     void **choice = map_intern(&table.arena, &table.choices, &problem, sizeof problem);
     if (!*choice) {
         Choice fresh = {.problem = arena_copy(&table.arena, &problem, sizeof problem),
@@ -123,7 +123,7 @@ braze_code library_launch(const LibraryPlan *plan, void *const *buffers, void *w
     const Routine *routine = problem_routine(problem);
     void *addresses[MOST_TENSORS] = {0};
     for (int i = 0; i < routine->tensor_count; i++)
-        if (plan->placements[i].argument != GPU_NO_ARGUMENT)
-            addresses[i] = (char *)buffers[plan->placements[i].argument] + plan->placements[i].offset_bytes;
+        if (plan->sites[i].argument != GPU_NO_ARGUMENT)
+            addresses[i] = (char *)buffers[plan->sites[i].argument] + plan->sites[i].offset_bytes;
     return routine->launch(problem, &plan->choice->algorithm, addresses, workspace, stream, status);
 }

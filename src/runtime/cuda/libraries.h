@@ -23,8 +23,8 @@ typedef struct LibraryRequest {
 braze_code library_plan(const LibraryRequest *requests, int count, const LibraryPlan **plans,
                         braze_status *status);
 // For a matmul at most 32 MiB, and 256 MiB of padded copies. For the others at most 256 MiB, unless cuDNN has
-// nothing that needs so little.
-// A matmul of no terms adds a row of zeros, and a convolution that cuDNN cannot pad adds a copy of its input.
+// nothing that needs so little. A matmul of no terms adds a row of zeros, and a convolution that cuDNN cannot
+// pad adds a copy of its input.
 int64_t library_workspace_bytes(const LibraryPlan *plan);
 // Only enqueues work on `stream`, so it can be captured into a CUDA graph. `buffers` are the step's, and
 // `workspace` is aligned to 256 bytes.

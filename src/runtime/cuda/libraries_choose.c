@@ -1,6 +1,7 @@
 #include "runtime/cuda/libraries_choose.h"
 
 #include "base/cache.h"
+#include "base/clock.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/libraries_tune.h"
 
@@ -171,7 +172,7 @@ static void tune_tasks(const Batch *batch, double deadline) {
     driver.exchange_capture_mode(&mode);
     for (Task *task = batch->tasks; task < batch->tasks + batch->count; task++) {
         Choice *choice = task->need.choice;
-        if (tuning_clock() < deadline && may_tune(task) &&
+        if (clock_seconds() < deadline && may_tune(task) &&
             !tune(choice->problem, task->need.gpu, deadline, &choice->algorithm))
             economize(task);
     }
@@ -193,7 +194,7 @@ double choose_algorithms(Arena *arena, const Need *needs, int count, double budg
     qsort(batch.tasks, (size_t)count, sizeof(Task), compare_urgency);
 
     for_each_task(&batch, find, MOST_THREADS);
-    double start = tuning_clock();
+    double start = clock_seconds();
     tune_tasks(&batch, start + budget);
     // What the budget did not reach is saved too, so that the next process starts quickly and agrees.
     if (budget > 0)
@@ -204,5 +205,5 @@ double choose_algorithms(Arena *arena, const Need *needs, int count, double budg
     for (int i = 0; i < count; i++)
         if (batch.tasks[i].status.code != BRAZE_OK)
             arena_rethrow(arena, &batch.tasks[i].status);
-    return tuning_clock() - start;
+    return clock_seconds() - start;
 }

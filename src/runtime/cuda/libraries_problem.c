@@ -27,10 +27,10 @@ bool problem_is_empty(const Problem *problem) {
     return false;
 }
 
-void problem_from_request(const LibraryRequest *request, Problem *problem, Placement *placements) {
+void problem_from_request(const LibraryRequest *request, Problem *problem, TensorSite *sites) {
     const braze_gpu *gpu = request->gpu;
     memset(problem, 0, sizeof *problem);
-    memset(placements, 0, MOST_TENSORS * sizeof *placements);
+    memset(sites, 0, MOST_TENSORS * sizeof *sites);
     problem->kind = request->kind;
     problem->device = gpu->device;
     problem->deterministic = gpu->deterministic;
@@ -42,12 +42,12 @@ void problem_from_request(const LibraryRequest *request, Problem *problem, Place
     GpuTensor *tensors = (GpuTensor *)problem_tensors(problem);
     for (int i = 0; i < routine->tensor_count; i++) {
         GpuTensor *tensor = &tensors[i];
-        placements[i].argument = tensor->argument;
+        sites[i].argument = tensor->argument;
         if (!tensor_is_present(tensor)) {
             *tensor = (GpuTensor){.argument = GPU_NO_ARGUMENT};
             continue;
         }
-        placements[i].offset_bytes = tensor->offset * tensor_element_bytes(tensor);
+        sites[i].offset_bytes = tensor->offset * tensor_element_bytes(tensor);
         tensor->argument = 0;
         tensor->offset = tensor_alignment(tensor) % GPU_ALIGNMENT / tensor_element_bytes(tensor);
     }

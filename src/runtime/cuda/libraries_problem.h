@@ -83,12 +83,12 @@ extern const Routine matmul_routine, convolution_routine, attention_routine, att
     weight_gradient_routine;
 
 // Where a step's tensors lie in its buffers.
-typedef struct Placement {
+typedef struct TensorSite {
     int64_t argument, offset_bytes;
-} Placement;
+} TensorSite;
 
-// The step must be of a kind that a library does. `placements` has room for MOST_TENSORS.
-void problem_from_request(const LibraryRequest *request, Problem *problem, Placement *placements);
+// The step must be of a kind that a library does. `sites` has room for MOST_TENSORS.
+void problem_from_request(const LibraryRequest *request, Problem *problem, TensorSite *sites);
 const Routine *problem_routine(const Problem *problem);
 const GpuTensor *problem_tensors(const Problem *problem);
 // Whether the result has no elements.

@@ -7,8 +7,7 @@
 
 typedef enum Method {
     // Every eighth row of a result is aligned alike. So each such set is one matrix of a batch, which starts
-    // at
-    // a column where it is aligned. Two slim products fill in the edges and the last rows.
+    // at a column where it is aligned. Two slim products fill in the edges and the last rows.
     METHOD_STAGGERED,
     METHOD_DIRECT,
     // On copies in the workspace.

@@ -1,9 +1,9 @@
 #include "runtime/cuda/replay.h"
 
+#include "base/clock.h"
 #include "runtime/cuda/recording.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     // Fewer steps are launched as soon one by one.
@@ -18,8 +18,9 @@ enum {
     // Following this many buffers costs too little to be worth another graph.
     FEW_MOVES = 4,
     RUNS_AFTER_FAILURE = 256,
-    QUIET_MILLISECONDS = 250,
 };
+
+static const double QUIET_SECONDS = 0.25;
 
 typedef struct Entry {
     // NULL while the entry is free.
@@ -32,7 +33,7 @@ struct Replay {
     // Counts the runs, and the first that may capture again.
     int64_t run, next_capture;
     pthread_t thread;
-    int64_t quiet_time;
+    double quiet_time;
     // The latest runs that found no graph for just their addresses, as a ring.
     Signature *misses;
     int64_t miss_count;
@@ -67,19 +68,13 @@ void replay_destroy(Replay *replay) {
     free(replay);
 }
 
-static int64_t milliseconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
-}
-
 // CUDA fails any thread that waits for the whole GPU during a capture. So there are none while threads
 // take turns at a program.
 static void note_thread(Replay *replay) {
     if (pthread_equal(replay->thread, pthread_self()))
         return;
     replay->thread = pthread_self();
-    replay->quiet_time = milliseconds() + QUIET_MILLISECONDS;
+    replay->quiet_time = clock_seconds() + QUIET_SECONDS;
 }
 
 static Entry *find_nearest(Replay *replay, const GpuRun *run, Signature signature, int *distance) {
@@ -116,7 +111,7 @@ static Entry *record(Replay *replay, const GpuRun *run, Signature signature) {
         if (replay->entries[i].last_run < oldest->last_run)
             oldest = &replay->entries[i];
     if ((oldest->recording && replay->run - oldest->last_run < PATIENCE * replay->capacity) ||
-        replay->run < replay->next_capture || milliseconds() < replay->quiet_time)
+        replay->run < replay->next_capture || clock_seconds() < replay->quiet_time)
         return NULL;
     Recording *recording = recording_create(run);
     if (!recording) {

@@ -40,9 +40,7 @@ static braze_code create_pool(Card *card, int32_t device, braze_status *status) 
 braze_code session_begin(Session *session, const braze_gpu *gpu, braze_status *status) {
     *session = (Session){.gpu = *gpu};
     Card *card;
-    braze_code code = card_open(gpu->device, &card, status);
-    if (code == BRAZE_OK)
-        code = card_enter(card, status);
+    braze_code code = card_visit(gpu->device, &card, status);
     if (code != BRAZE_OK)
         return code;
     session->card = card;
@@ -65,9 +63,7 @@ braze_code session_wait(const Session *session, braze_status *status) {
 }
 
 braze_code session_settle(const Session *session, braze_status *status) {
-    int mode = card_lock(session->card), result = driver.wait_for_context();
-    card_unlock(session->card, mode);
-    return driver_check(result, "finish the GPU's work", status);
+    return driver_check(card_wait(session->card), "finish the GPU's work", status);
 }
 
 braze_code session_allocate(const Session *session, int64_t bytes, void **memory, braze_status *status) {

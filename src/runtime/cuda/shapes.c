@@ -1,6 +1,7 @@
 #include "runtime/cuda/shapes.h"
 
 #include "base/cache.h"
+#include "base/clock.h"
 #include "runtime/cuda/contest.h"
 
 // Seconds for all of a program's kernels.
@@ -30,14 +31,14 @@ static int time_shapes(const Choosing *choosing) {
     if (work > MOST_WORK || run->instance->tuning_seconds >= BUDGET ||
         driver.wait_for_stream(run->gpu->stream))
         return 0;
-    double start = tuning_clock();
+    double start = clock_seconds();
     int winner = contest_winner(&(Contest){.count = choosing->count,
                                            .launch = launch,
                                            .context = choosing,
                                            .is_long = work > LONG_WORK,
                                            .stream = run->gpu->stream,
                                            .deadline = start + BUDGET - run->instance->tuning_seconds});
-    run->instance->tuning_seconds += tuning_clock() - start;
+    run->instance->tuning_seconds += clock_seconds() - start;
     return winner;
 }
 

@@ -2,13 +2,9 @@
 
 #include <stdlib.h>
 
-enum { EVENT_WITHOUT_TIMING = 2 };
-
 static braze_code open_on_gpu(Feed *feed, int32_t gpu, size_t bytes, braze_status *status) {
     Card *card;
-    braze_code code = card_open(gpu, &card, status);
-    if (code == BRAZE_OK)
-        code = card_enter(card, status);
+    braze_code code = card_visit(gpu, &card, status);
     if (code != BRAZE_OK)
         return code;
     *feed = (Feed){.depth = GPU_STEPS_AHEAD, .card = card, .gpu.device = gpu};
@@ -18,7 +14,7 @@ static braze_code open_on_gpu(Feed *feed, int32_t gpu, size_t bytes, braze_statu
     if (!result)
         result = driver.create_stream(&feed->gpu.stream, 0);
     for (int i = 0; !result && i < feed->depth; i++)
-        result = driver.create_event(&feed->events[i], EVENT_WITHOUT_TIMING);
+        result = driver.create_event(&feed->events[i], DRIVER_EVENT_WITHOUT_TIMING);
     card_unlock(card, mode);
     card_leave();
     if (result)

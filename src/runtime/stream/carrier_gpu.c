@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { EVENT_WITHOUT_TIMING = 2, HOST_MEMORY_PORTABLE = 1 };
-
 typedef struct GpuCarrier {
     Carrier carrier;
     bool uses_allocator;
@@ -20,17 +18,11 @@ typedef struct GpuCarrier {
     void *memory;
 } GpuCarrier;
 
-static void wait_for_card(Card *card) {
-    int mode = card_lock(card);
-    driver.wait_for_context();
-    card_unlock(card, mode);
-}
-
 static int create_queue(GpuCarrier *self) {
     int result = 0;
     for (int i = 0; !result && i < 2 * MOST_TICKETS; i++) {
         void **event = &(i % 2 ? self->freed : self->filled)[i / 2];
-        result = *event ? 0 : driver.create_event(event, EVENT_WITHOUT_TIMING);
+        result = *event ? 0 : driver.create_event(event, DRIVER_EVENT_WITHOUT_TIMING);
     }
     return result ? result : driver.create_stream(&self->copy_stream, DRIVER_STREAM_NON_BLOCKING);
 }
@@ -44,7 +36,7 @@ static braze_code join_stream(GpuCarrier *self, const braze_gpu *gpu, bool waits
         result = create_queue(self);
     // Tickets are freed in order only within one stream.
     if (!result && gpu->stream != self->gpu.stream)
-        wait_for_card(self->card);
+        card_wait(self->card);
     else if (!result && waits)
         result = driver.wait_for_stream(gpu->stream);
     self->gpu = *gpu;
@@ -53,9 +45,7 @@ static braze_code join_stream(GpuCarrier *self, const braze_gpu *gpu, bool waits
 
 static braze_code begin(Carrier *carrier, const braze_gpu *gpu, bool waits, braze_status *status) {
     GpuCarrier *self = (GpuCarrier *)carrier;
-    braze_code code = card_open(carrier->gpu, &self->card, status);
-    if (code == BRAZE_OK)
-        code = card_enter(self->card, status);
+    braze_code code = card_visit(carrier->gpu, &self->card, status);
     if (code != BRAZE_OK)
         return code;
     code = join_stream(self, gpu, waits, status);
@@ -84,7 +74,7 @@ static braze_code reserve(Carrier *carrier, int64_t bytes, char **memory, braze_
     else if (driver.allocate(&self->memory, (size_t)bytes))
         self->memory = NULL;
     // Its last owner's work may still be queued.
-    wait_for_card(self->card);
+    card_wait(self->card);
     card_leave();
     *memory = self->memory;
     return self->memory ? BRAZE_OK
@@ -133,7 +123,7 @@ static void settle(Carrier *carrier) {
     braze_status ignored;
     if (!self->card || card_enter(self->card, &ignored) != BRAZE_OK)
         return;
-    wait_for_card(self->card);
+    card_wait(self->card);
     card_leave();
 }
 
@@ -166,13 +156,11 @@ Carrier *carrier_for_gpu(int32_t gpu, bool uses_allocator) {
 
 braze_code pinned_allocate(int32_t gpu, int64_t bytes, void **memory, braze_status *status) {
     Card *card;
-    braze_code code = card_open(gpu, &card, status);
-    if (code == BRAZE_OK)
-        code = card_enter(card, status);
+    braze_code code = card_visit(gpu, &card, status);
     if (code != BRAZE_OK)
         return code;
     int result = driver.allocate_on_host(memory, bytes ? (size_t)bytes : 1,
-                                         HOST_MEMORY_PORTABLE | DRIVER_HOST_MEMORY_MAPPED);
+                                         DRIVER_HOST_MEMORY_PORTABLE | DRIVER_HOST_MEMORY_MAPPED);
     card_leave();
     char action[sizeof "pin 9223372036854775807 more bytes of host memory for weights"];
     (void)snprintf(action, sizeof action, "pin %" PRId64 " more bytes of host memory for weights", bytes);
@@ -182,7 +170,7 @@ braze_code pinned_allocate(int32_t gpu, int64_t bytes, void **memory, braze_stat
 void pinned_free(int32_t gpu, void *memory) {
     Card *card;
     braze_status ignored;
-    if (card_open(gpu, &card, &ignored) != BRAZE_OK || card_enter(card, &ignored) != BRAZE_OK)
+    if (card_visit(gpu, &card, &ignored) != BRAZE_OK)
         return;
     int mode = card_lock(card);
     driver.wait_for_context();
