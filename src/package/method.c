@@ -3,8 +3,6 @@
 #include "package/program.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
 _Static_assert((int)FORMULA_MAXIMUM == (int)SIZE_MAXIMUM, "formulas begin with the kinds of sizes");
 
@@ -55,22 +53,6 @@ void method_port_item(const MethodPort *port, const int64_t *values, braze_item 
 }
 
 // ---- as text ----
-
-void phrase_print(Phrase *phrase, const char *format, ...) {
-    size_t length = strlen(phrase->text);
-    va_list arguments;
-    va_start(arguments, format);
-    int added = vsnprintf(phrase->text + length, sizeof phrase->text - length, format, arguments);
-    va_end(arguments);
-    if (length + (size_t)added < sizeof phrase->text)
-        return;
-    // Cut between characters, so that it stays UTF-8.
-    size_t cut = sizeof phrase->text - sizeof "...";
-    while (cut && (phrase->text[cut] & 0xC0) == 0x80)
-        cut--;
-    memset(phrase->text + cut, '.', sizeof phrase->text - 1 - cut);
-    phrase->is_full = true;
-}
 
 // `outer` is how tightly the surrounding operator binds.
 static void print_formula(Phrase *phrase, const Method *method, int64_t number, int outer, int depth) {

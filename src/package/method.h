@@ -4,6 +4,7 @@
 #define BRAZE_PACKAGE_METHOD_H
 
 #include "base/arena.h"
+#include "base/phrase.h"
 #include "braze/model.h"
 
 enum { NO_FORMULA = -1, NO_SLOT = -1 };
@@ -133,13 +134,6 @@ void method_port_tensor(const MethodPort *port, const int64_t *values, braze_ten
 // The port's value or, with no data, its tensor.
 void method_port_item(const MethodPort *port, const int64_t *values, braze_item *item);
 
-// A part of a message, made with no arena. What does not fit gives way to dots.
-typedef struct Phrase {
-    char text[512];
-    bool is_full;
-} Phrase;
-
-void phrase_print(Phrase *phrase, const char *format, ...) PRINTF_LIKE(2);
 // Such as "2*s0 + 1", "float32[s0, 3]" and "float32[8, 3]".
 Phrase phrase_of_formula(const Method *method, int32_t formula);
 Phrase phrase_of_port(const Method *method, const MethodPort *port);

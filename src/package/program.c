@@ -92,7 +92,7 @@ uint8_t *program_buffer_uses(Arena *arena, const Program *program) {
     for (int i = 0; i < program->steps.count; i++) {
         const ProgramStep *step = &program->steps.items[i];
         int phase = i < program->header.prepare_steps ? USED_TO_PREPARE : USED_TO_RUN;
-        for (int j = 0; j < step->writes.count + step->reads.count; j++) {
+        for (int j = 0; j < step_buffers(step).count; j++) {
             int32_t buffer = program->words.items[step->writes.first + j];
             if (buffer >= 0)
                 uses[buffer] |= phase | (j < step->writes.count ? USED_TO_WRITE : 0);
@@ -122,4 +122,24 @@ int64_t size_combine(SizeKind kind, int64_t a, int64_t b) {
         return 0;
     bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
     return kind == SIZE_MODULO ? a % b + (rounded_up ? b : 0) : a / b - rounded_up;
+}
+
+static void evaluate(const ProgramSize *sizes, int count, const int64_t *symbols, int64_t *values) {
+    for (int i = 0; i < count; i++) {
+        const ProgramSize *size = &sizes[i];
+        if (size->kind == SIZE_CONSTANT)
+            values[i] = size->left;
+        else if (size->kind == SIZE_SYMBOL)
+            values[i] = symbols[size->left];
+        else
+            values[i] = size_combine((SizeKind)size->kind, values[size->left], values[size->right]);
+    }
+}
+
+void evaluate_sizes(const Program *program, const int64_t *symbols, int64_t *values) {
+    evaluate(program->sizes.items, program->sizes.count, symbols, values);
+}
+
+void evaluate_note_sizes(const Program *program, const int64_t *symbols, int64_t *values) {
+    evaluate(program->note_sizes.items, program->note_sizes.count, symbols, values);
 }

@@ -89,6 +89,20 @@ typedef struct ProgramStep {
     int32_t chained;
 } ProgramStep;
 
+// The step's buffers, written and read, in `words`.
+static inline Span step_buffers(const ProgramStep *step) {
+    return (Span){step->writes.first, step->writes.count + step->reads.count};
+}
+
+// Whether it launches a kernel or calls a library.
+static inline bool step_is_for_device(const ProgramStep *step) {
+    return step->kind != STEP_EXTERN && !step_kind_is_flow(step->kind);
+}
+
+static inline bool step_calls_library(const ProgramStep *step) {
+    return step->kind != STEP_KERNEL && step_is_for_device(step);
+}
+
 typedef struct ProgramFault {
     int32_t code, call;
     // In `bytes`.
@@ -189,11 +203,6 @@ void program_check(Arena *arena, Program *program);
 
 enum { USED_TO_PREPARE = 1, USED_TO_RUN = 2, USED_TO_WRITE = 4 };
 
-// Whether it launches a kernel or calls a library.
-static inline bool step_is_for_device(const ProgramStep *step) {
-    return step->kind != STEP_EXTERN && !step_kind_is_flow(step->kind);
-}
-
 // Whether it has such steps as step_kind_is_flow means.
 bool program_has_flow(const Program *program);
 int program_input_count(const Program *program);
@@ -202,5 +211,8 @@ uint8_t *program_buffer_uses(Arena *arena, const Program *program);
 
 // Saturates, so that an absurd size ends in a failed allocation rather than a small one.
 int64_t size_combine(SizeKind kind, int64_t a, int64_t b);
+// Fill in the values of the program's `sizes`, and of its `note_sizes`.
+void evaluate_sizes(const Program *program, const int64_t *symbols, int64_t *values);
+void evaluate_note_sizes(const Program *program, const int64_t *symbols, int64_t *values);
 
 #endif

@@ -144,7 +144,7 @@ static bool is_text(const Program *program, Span span) {
 
 static void check_operator_step(const Checker *checker, const ProgramStep *step) {
     const Program *program = checker->program;
-    const Span buffers = {step->writes.first, step->writes.count + step->reads.count};
+    const Span buffers = step_buffers(step);
     require(checker,
             step->object >= 2 && lies_in((Span){step->number, step->object}, program->arguments.count),
             "operator");
@@ -216,7 +216,7 @@ static void check_step(const Checker *checker, int index) {
                 names_only(program, step->parameters, program->sizes.count) &&
                 is_below(step->work, program->sizes.count) && lies_in(step->faults, program->faults.count),
             "step");
-    for (int i = 0; i < step->writes.count + step->reads.count; i++) {
+    for (int i = 0; i < step_buffers(step).count; i++) {
         const ProgramBuffer *buffer = &program->buffers.items[program->words.items[step->writes.first + i]];
         require(checker,
                 buffer->first_step <= index && index <= buffer->last_step &&

@@ -59,11 +59,6 @@ struct Device {
 
 extern const Device cpu_device, cuda_device;
 
-// The step's buffers, written and read, in `words`.
-static inline Span step_buffers(const ProgramStep *step) {
-    return (Span){step->writes.first, step->writes.count + step->reads.count};
-}
-
 // A way to prepare into the caller's own memory.
 typedef struct PrepareGuide {
     // By buffer.

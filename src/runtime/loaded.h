@@ -31,7 +31,4 @@ braze_code program_load(const char *encoded, size_t length, braze_program **load
 braze_code program_load_stored(const char *encoded, size_t length, void (*const *linked)(void),
                                braze_program **loaded, braze_status *status);
 
-// Fills in the program's table of sizes.
-void evaluate_sizes(const Program *program, const int64_t *symbols, int64_t *sizes);
-
 #endif

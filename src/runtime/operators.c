@@ -1,7 +1,7 @@
 #include "runtime/operators.h"
 
 #include "base/map.h"
-#include "package/method.h"
+#include "base/phrase.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

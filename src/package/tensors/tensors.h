@@ -25,7 +25,6 @@ typedef struct Reader {
     LIST(const char *) names;
     LIST(braze_tensor) tensors;
     LIST(Content) mappings;
-
 } Reader;
 
 Content reader_map(Reader *reader, const char *path);

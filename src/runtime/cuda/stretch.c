@@ -1,7 +1,5 @@
 #include "runtime/cuda/stretch.h"
 
-#include "runtime/execution.h"
-
 typedef struct Finder {
     Arena *arena;
     const Program *program;

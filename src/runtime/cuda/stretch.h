@@ -26,10 +26,6 @@ typedef struct Stretches {
     LIST(int32_t) size_symbols;
 } Stretches;
 
-static inline bool step_calls_library(const ProgramStep *step) {
-    return step->kind != STEP_KERNEL && step_is_for_device(step);
-}
-
 // Runs under arena_try.
 Stretches stretches_find(Arena *arena, const Program *program);
 

@@ -25,11 +25,6 @@ char *json_as_text(Arena *arena, const json_t *json) {
     return text;
 }
 
-void evaluate_note_sizes(const Program *program, const int64_t *symbols, int64_t *note_sizes) {
-    Program notes = {.sizes = {program->note_sizes.items, program->note_sizes.count, 0}};
-    evaluate_sizes(&notes, symbols, note_sizes);
-}
-
 static json_t *text_at(const Program *program, Span span) {
     return json_stringn(span.count ? program->bytes.items + span.first : "", (size_t)span.count);
 }
@@ -37,13 +32,11 @@ static json_t *text_at(const Program *program, Span span) {
 static void add_step(Arena *arena, json_t *root, const Program *program, int index, const int64_t *costs) {
     const ProgramStep *step = &program->steps.items[index];
     const ProgramNote *note = &program->notes.items[index];
-    bool is_library =
-        step->kind != STEP_KERNEL && step->kind != STEP_EXTERN && !step_kind_is_flow(step->kind);
     json_t *entry =
         json_pack("{so so ss sb sb si sI sI s[] s[] sn}", "kind", text_at(program, note->kind), "shape",
                   text_at(program, note->shape), "dtype", braze_dtype_name((braze_dtype)note->dtype),
-                  "prepare", index < program->header.prepare_steps, "library", is_library, "chained",
-                  step->chained, "flops", (json_int_t)costs[note->flops], "bytes",
+                  "prepare", index < program->header.prepare_steps, "library", step_calls_library(step),
+                  "chained", step->chained, "flops", (json_int_t)costs[note->flops], "bytes",
                   (json_int_t)costs[note->traffic], "operators", "calls", "kernel");
     json_push(arena, json_object_get(root, "steps"), entry);
     for (int i = 0; i < note->operators.count; i++) {

@@ -1,13 +1,11 @@
-// A program as JSON.
+// A program as JSON. These run under arena_try.
 #ifndef BRAZE_RUNTIME_PROFILE_DESCRIBE_H
 #define BRAZE_RUNTIME_PROFILE_DESCRIBE_H
 
 #include "package/json.h"
 #include "runtime/loaded.h"
 
-// `note_sizes` has room for that table of the program.
-void evaluate_note_sizes(const Program *program, const int64_t *symbols, int64_t *note_sizes);
-// The rest run under arena_try. These two results live as long as the arena.
+// These two results live as long as the arena.
 const char *program_target_name(Arena *arena, const Program *program);
 json_t *program_as_json(Arena *arena, const braze_program *loaded, const int64_t *symbols);
 // These two take over `value`, and fail if Jansson could not make it.

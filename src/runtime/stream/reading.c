@@ -1,7 +1,6 @@
 #include "runtime/stream/reading.h"
 
 #include "package/gpu_steps.h"
-#include "runtime/profile/describe.h"
 
 // A step that moves this many times fewer bytes than a weight has, such as a look-up in an embedding table,
 // is better off reading those in place.
