@@ -80,9 +80,9 @@ static braze_code check_options(const Job *job) {
 // ---- calls ----
 
 static braze_code call(const Job *job, const char *name, const braze_item *inputs, int32_t count) {
-    const Feed *feed = &job->model->feed;
-    const braze_call_options options = {job->options.threads, .outputs_on_gpu = feed->card,
-                                        .gpu = feed->card ? &feed->gpu : NULL};
+    const Tokens *tokens = &job->model->tokens;
+    const braze_call_options options = {job->options.threads, .outputs_on_gpu = tokens->card,
+                                        .gpu = tokens->card ? &tokens->gpu : NULL};
     braze_method *method;
     braze_code code = braze_model_method(job->model, name, &method, job->status);
     // Each returns None.
@@ -125,8 +125,8 @@ static braze_code read_prompt(const Job *job) {
 
 static braze_code pick_token(const Job *job) {
     const braze_generate_options *options = &job->options;
-    braze_item ids = vector_of(job->model->feed.ids, BRAZE_INT64, job->max_length);
-    ids.on_gpu = job->model->feed.card;
+    braze_item ids = vector_of(job->model->tokens.ids, BRAZE_INT64, job->max_length);
+    ids.on_gpu = job->model->tokens.card;
     if (options->temperature < FLT_MIN || options->top_k == 1)
         return call(job, "pick_greedily", &ids, 1);
     braze_code code = BRAZE_OK;
@@ -141,7 +141,7 @@ static braze_code start_step(const Job *job, int64_t step) {
     braze_code code = step ? call(job, "model", NULL, 0) : read_prompt(job);
     if (code == BRAZE_OK)
         code = pick_token(job);
-    return code == BRAZE_OK ? feed_mark(&job->model->feed, step, job->status) : code;
+    return code == BRAZE_OK ? tokens_mark(&job->model->tokens, step, job->status) : code;
 }
 
 // ---- the loop ----
@@ -159,7 +159,7 @@ static bool is_stop(const Job *job, int64_t id) {
 
 // Returns whether to go on.
 static bool deliver(Job *job) {
-    int64_t id = job->model->feed.ids[job->prompt_length + job->new_count];
+    int64_t id = job->model->tokens.ids[job->prompt_length + job->new_count];
     if (job->new_ids)
         job->new_ids[job->new_count] = id;
     job->new_count++;
@@ -167,20 +167,20 @@ static bool deliver(Job *job) {
 }
 
 static braze_code run_loop(Job *job) {
-    Feed *feed = &job->model->feed;
+    Tokens *tokens = &job->model->tokens;
     braze_method *method;
     braze_code code = braze_model_method(job->model, "model", &method, job->status);
-    if (code == BRAZE_OK && !feed->ids)
-        code = feed_open(feed, braze_method_gpu(method), job->max_length, job->status);
+    if (code == BRAZE_OK && !tokens->ids)
+        code = tokens_open(tokens, braze_method_gpu(method), job->max_length, job->status);
     for (int64_t started = 0; code == BRAZE_OK && job->new_count < job->max_new_tokens;) {
-        if (started < job->max_new_tokens && started < job->new_count + feed->depth) {
+        if (started < job->max_new_tokens && started < job->new_count + tokens->depth) {
             code = start_step(job, started++);
             continue;
         }
-        code = feed_await(feed, job->new_count, job->status);
+        code = tokens_await(tokens, job->new_count, job->status);
         if (code == BRAZE_OK && !deliver(job))
             // Borrowed weights may be freed once this returns.
-            return feed_await(feed, started - 1, job->status);
+            return tokens_await(tokens, started - 1, job->status);
     }
     return code;
 }

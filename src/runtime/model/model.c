@@ -127,7 +127,7 @@ void braze_model_destroy(braze_model *model) {
     if (!model)
         return;
     const Manifest *manifest = &model->package->manifest;
-    feed_close(&model->feed);
+    tokens_close(&model->tokens);
     Session session = {0};
     braze_status ignored;
     bool on_gpu = uses_gpu(model) && session_begin(&session, &(braze_gpu){.device = model->options.gpu_index},

@@ -2,9 +2,9 @@
 #ifndef BRAZE_RUNTIME_MODEL_MODEL_H
 #define BRAZE_RUNTIME_MODEL_MODEL_H
 
-#include "runtime/model/feed.h"
 #include "runtime/model/memory.h"
 #include "runtime/model/package.h"
+#include "runtime/model/tokens.h"
 #include "runtime/stream/streamer.h"
 #include "runtime/workspace.h"
 
@@ -53,9 +53,9 @@ struct braze_model {
     pthread_mutex_t lane_lock;
     Lane *idle_lanes;
 
-    // Held for all the calls of one generation. It guards the feed.
+    // Held for all the calls of one generation. It guards the tokens.
     pthread_mutex_t generating;
-    Feed feed;
+    Tokens tokens;
 };
 
 // The size or integer that a symbol's value is read from: scale * symbol + shift.
