@@ -34,8 +34,7 @@ typedef struct braze_symbol {
     // Set by a call while the program runs, instead of by the caller before.
     bool late;
     // For a late one: the call is the next to be added, and Braze may compute the value instead of leaving
-    // the call to the host. Only for the CPU. docs/control-flow.md describes such calls, and branches and
-    // loops.
+    // the call to the host. docs/control-flow.md describes such calls, and branches and loops.
     bool read_back;
 } braze_symbol;
 
