@@ -10,7 +10,7 @@ from torch import nn
 import braze
 from decoders import prepared_buffers, prompts, schedules, small_decoder, steps
 from packages import braze_command, export, packaged
-from support import assert_close, compile_whole, default_device, needs_gpu
+from support import assert_close, check, compile_whole, default_device, needs_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +107,15 @@ def test_an_odd_group_is_still_right():
 def test_half_weights_are_not_widened_ahead(rows, dtype):
     schedule, record = run(nn.Linear(256, 200, bias=False, dtype=dtype), torch.randn(rows, 256).to(dtype))
     assert (prepared_buffers(schedule), record.kernels) == ([], 1)
+
+
+def test_scales_that_are_not_one_for_each_group():
+    def fn(x, weight, scales):
+        row = torch.arange(64)
+        return x @ (weight.float() * scales[:, row // 16 + row // 32]).t()
+
+    weight = torch.randint(-128, 128, (9, 64), dtype=torch.int8)
+    check(fn, torch.randn(5, 64), weight, torch.rand(9, 5) / 100)
 
 
 @pytest.mark.cpu_only

@@ -47,6 +47,7 @@ static Expr *group_of(const Port *port, Expr *read, uint32_t free_axes) {
             part->args[1]->op == OP_CONSTANT && part->args[1]->integer % GROUP_UNIT == 0) {
             group = part->args[1];
             offset = expr_sub(offset, part);
+            break;
         }
     }
     const Expr *stride = expr_stride(offset, AXIS_COLUMN);
