@@ -1,6 +1,7 @@
 #include "schedule/summary.h"
 
 #include "ir/flow.h"
+#include "ir/gradients.h"
 #include "ir/print.h"
 
 typedef struct Access {
@@ -77,8 +78,18 @@ static Expr *routine_flops(ExprPool *pool, const Node *routine) {
             sizes.at[i] = operands[0]->sizes.at[i];
         return expr_mul(expr_mul(dims_product(pool, &sizes), two), dims_product(pool, &window));
     }
-    // A causal mask leaves about half of the scores.
+    if (routine->kind == NODE_WEIGHT_GRADIENT) {
+        Dims pixels = operands[1]->sizes;
+        pixels.at[1] = expr_index(pool, 1);
+        return expr_mul(expr_mul(results, two), dims_product(pool, &pixels));
+    }
     Expr *per_key = expr_add(dims_product(pool, &operands[0]->sizes), results);
+    // A gradient makes the scores again, and has two products for each of the forward pass's.
+    if (routine->kind == NODE_ATTENTION_GRADIENT) {
+        Expr *outputs = dims_product(pool, &attention_of(routine).operands[ROLE_OUTPUT]->sizes);
+        per_key = expr_add(results, expr_mul(expr_add(results, outputs), two));
+    }
+    // A causal mask leaves about half of the scores.
     return expr_mul(expr_mul(per_key, last_size(operands[1], 2)), expr_index(pool, routine->causal ? 1 : 2));
 }
 
@@ -109,6 +120,8 @@ static void count_work(const Schedule *schedule, const Kernel *kernel, Summary *
     if (anchor && node_is_routine(anchor)) {
         tally.flops = routine_flops(pool, anchor);
         add_ports(&tally);
+        FOR_EACH (result, kernel->results)
+            traffic = expr_add(traffic, bytes_of(*result, NULL));
     }
     ExprList expressions = kernel_expressions(kernel);
     add_expressions(&tally, &expressions, &kernel->domain);
