@@ -305,8 +305,7 @@ static bool is_ready(const Emitter *emitter, const Expr *expr, const Map *waitin
 }
 
 void hoist(Emitter *emitter, Expr *expr) {
-    ExprList parts = {0};
-    expr_collect(expr, &(Map){0}, &parts);
+    ExprList parts = expr_parts(expr);
     Map waiting = {0};
     FOR_EACH (at, parts) {
         Expr *part = *at;

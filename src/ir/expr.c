@@ -187,3 +187,9 @@ void expr_collect(Expr *expr, Map *seen, ExprList *list) {
         expr_collect(expr->args[i], seen, list);
     PUSH(expr->pool->arena, *list, expr);
 }
+
+ExprList expr_parts(Expr *expr) {
+    ExprList parts = {0};
+    expr_collect(expr, &(Map){0}, &parts);
+    return parts;
+}

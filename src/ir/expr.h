@@ -137,6 +137,8 @@ Expr *expr_substitute(Expr *expr, const Dims *indices, Expr *guard);
 typedef LIST(Expr *) ExprList;
 // Appends each distinct subexpression that is not yet in `seen`, arguments first.
 void expr_collect(Expr *expr, Map *seen, ExprList *list);
+// Its distinct subexpressions, arguments first.
+ExprList expr_parts(Expr *expr);
 
 // ---- lists of dimensions ----
 

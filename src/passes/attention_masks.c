@@ -30,8 +30,7 @@ static Expr *replace(Expr *expr, Expr *from, Expr *to) {
 
 // A first element that was joined to the rest may follow the same rule as they do.
 static Expr *merge_first_element(Expr *select) {
-    ExprList parts = {0};
-    expr_collect(select->args[0], &(Map){0}, &parts);
+    ExprList parts = expr_parts(select->args[0]);
     Expr *zero = expr_index(select->pool, 0);
     Expr *one = expr_index(select->pool, 1);
     FOR_EACH (axis, parts)
@@ -82,8 +81,7 @@ static Expr *visibility(Expr *bias) {
 }
 
 static bool has_finite_hiding(Expr *bias) {
-    ExprList parts = {0};
-    expr_collect(bias, &(Map){0}, &parts);
+    ExprList parts = expr_parts(bias);
     FOR_EACH (part, parts)
         if (dtype_is_float((*part)->dtype) && is_hiding(*part) && isfinite((*part)->value.real))
             return true;
@@ -110,9 +108,9 @@ static Node *hide_with_infinity(Graph *graph, Node *mask) {
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     bool trains = node_is_training_attention(node);
     if (trains ? !attention_of(node).operands[ROLE_MASK]
-               : node->kind != NODE_ATTENTION || node->operand_count < 4)
+               : node->kind != NODE_ATTENTION || node->operand_count <= ROLE_MASK)
         return NULL;
-    Node *mask = node->operands[3];
+    Node *mask = node->operands[ROLE_MASK];
     Expr *bias = expand(node_element(mask), &(int){MAX_EXPANSIONS});
     Expr *visible = visibility(bias);
     Dims axes = dims_axes(&mask->sizes);
@@ -126,7 +124,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         copy.causal |= !expr_is(visible, true);
     } else if (visible && !trains && !node->causal && has_finite_hiding(bias) &&
                expr_example(mask->sizes.at[axes.rank - 2]) <= FEW_QUERIES) {
-        ((Node **)copy.operands)[3] = hide_with_infinity(rewriter->to, copy.operands[3]);
+        ((Node **)copy.operands)[ROLE_MASK] = hide_with_infinity(rewriter->to, copy.operands[ROLE_MASK]);
     }
     return graph_add(rewriter->to, &copy);
 }

@@ -48,10 +48,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 }
 
 Graph *delay_waits(Graph *graph) {
-    bool any = false;
-    FOR_EACH (node, graph->nodes)
-        any |= node_is_wait(*node);
-    if (!any)
+    if (!graph_has(graph, node_is_wait))
         return graph;
     Rewriter rewriter = {.from = graph, .rewrite_node = rewrite};
     bool *held = NEW_ARRAY(graph->arena, bool, graph->nodes.count);

@@ -9,15 +9,7 @@ enum { MAX_CHAIN = 8, MAX_EXPRESSIONS = 64, MAX_COST = 16 };
 
 static Expr *expand_load(Expr *expr, void *context) {
     (void)context;
-    if (expr->op != OP_LOAD || expr->node->kind != NODE_MAP || expr->node->pinned)
-        return expr;
-    return load_expand(expr);
-}
-
-static ExprList parts_of(Expr *element) {
-    ExprList parts = {0};
-    expr_collect(element, &(Map){0}, &parts);
-    return parts;
+    return loads_unpinned_map(expr) ? load_expand(expr) : expr;
 }
 
 // The int8 input, if an element of a float matrix is a cheap function of one element of that and of other
@@ -49,7 +41,7 @@ static Expr *dequantized_element(Node *operand) {
     Expr *element = node_element(operand);
     for (int depth = 0; depth < MAX_CHAIN; depth++) {
         Expr *expanded = expr_rewrite(element, &(Map){0}, expand_load, NULL);
-        ExprList parts = parts_of(expanded);
+        ExprList parts = expr_parts(expanded);
         if (quantized_source(expanded, &operand->sizes, &parts))
             return expanded;
         if (expanded == element || parts.count > MAX_EXPRESSIONS)
@@ -81,7 +73,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Expr *element = node->kind == NODE_MATMUL ? dequantized_element(node->operands[1]) : NULL;
     if (!element)
         return NULL;
-    ExprList parts = parts_of(element);
+    ExprList parts = expr_parts(element);
     FOR_EACH (part, parts)
         if ((*part)->op == OP_LOAD && (*part)->dtype == DTYPE_I8)
             rewriter->mapped[(*part)->node->id]->frozen = false;

@@ -23,8 +23,7 @@ static Expr *heads_sharing(Node *operand) {
     Expr *axis = expr_axis(head, operand->sizes.at[head]), *element = node_element(operand), *group = NULL;
     if (!(element->axes & 1U << head))
         return operand->sizes.at[head];
-    ExprList parts = {0};
-    expr_collect(element, &(Map){0}, &parts);
+    ExprList parts = expr_parts(element);
     FOR_EACH (part, parts)
         for (int i = 0; i < (*part)->count; i++) {
             if ((*part)->args[i] != axis)
@@ -36,11 +35,14 @@ static Expr *heads_sharing(Node *operand) {
     return group && expr_exact_quotient(operand->sizes.at[head], group) ? group : NULL;
 }
 
+static bool has_one_query(const Node *node) {
+    return node->kind == NODE_ATTENTION && expr_is(node->sizes.at[node->sizes.rank - 2], 1);
+}
+
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     const bool *gives_logsumexp = rewriter->context;
     int head = node->sizes.rank - 3;
-    if (node->kind != NODE_ATTENTION || head < 0 || !expr_is(node->sizes.at[head + 1], 1) || node->causal ||
-        gives_logsumexp[node->id])
+    if (!has_one_query(node) || head < 0 || node->causal || gives_logsumexp[node->id])
         return NULL;
     Graph *graph = rewriter->to;
     Node folded = rewriter_prototype(rewriter, node);
@@ -65,15 +67,9 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 }
 
 Graph *fold_query_heads(const Graph *graph) {
-    bool any = false;
-    FOR_EACH (node, graph->nodes)
-        any |= (*node)->kind == NODE_ATTENTION && expr_is((*node)->sizes.at[(*node)->sizes.rank - 2], 1);
-    if (!any)
+    if (!graph_has(graph, has_one_query))
         return (Graph *)graph;
     graph = remove_dead_nodes(graph);
-    bool *gives_logsumexp = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
-    FOR_EACH (node, graph->nodes)
-        if ((*node)->kind == NODE_RESULT)
-            gives_logsumexp[(*node)->operands[0]->id] = true;
+    bool *gives_logsumexp = graph_nodes_with_results(graph);
     return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = gives_logsumexp});
 }

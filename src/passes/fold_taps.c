@@ -43,11 +43,6 @@ static bool plan_folding(const Node *convolution, Folding *folding) {
     return channels > weights->at[2]->integer && padded <= 2 * weights->at[1]->integer;
 }
 
-static Node *zero_unless(Graph *graph, const Dims *sizes, Expr *inside, Node *source, const Dims *index) {
-    Expr *zero = expr_real(graph->pool, source->dtype, 0);
-    return graph_map(graph, sizes, expr_select(inside, node_load_if(source, index, inside), zero));
-}
-
 static Node *fold_input(Graph *graph, const Node *convolution, const Folding *folding, Node *input) {
     const Window *window = &convolution->window;
     ExprPool *pool = graph->pool;
@@ -66,7 +61,7 @@ static Node *fold_input(Graph *graph, const Node *convolution, const Folding *fo
             expr_add(start, expr_mul(tap.at[1 + i - folding->first], expr_index(pool, window->dilation[i])));
         inside = expr_and(inside, expr_within(index.at[2 + i], input->sizes.at[2 + i]));
     }
-    return zero_unless(graph, &sizes, inside, input, &index);
+    return graph_map(graph, &sizes, node_load_or_zero(input, &index, inside));
 }
 
 static Node *fold_weights(Graph *graph, const Folding *folding, Node *weights) {
@@ -80,7 +75,7 @@ static Node *fold_weights(Graph *graph, const Folding *folding, Node *weights) {
     index.at[2] = tap.at[0];
     for (int i = folding->first; i < SPATIAL; i++)
         index.at[3 + i] = tap.at[1 + i - folding->first];
-    return zero_unless(graph, &sizes, inside, weights, &index);
+    return graph_map(graph, &sizes, node_load_or_zero(weights, &index, inside));
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {

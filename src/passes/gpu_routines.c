@@ -20,8 +20,7 @@ typedef struct Chooser {
 
 static Expr *product_term(Node *a, const Dims *a_index, Expr *a_guard, Node *b, const Dims *b_index) {
     Dtype real = dtype_for_arithmetic(a->dtype);
-    Expr *first =
-        expr_select(a_guard, node_load_if(a, a_index, a_guard), expr_real(a_guard->pool, a->dtype, 0));
+    Expr *first = node_load_or_zero(a, a_index, a_guard);
     return expr_mul(expr_cast(first, real), expr_cast(node_load(b, b_index), real));
 }
 

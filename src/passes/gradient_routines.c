@@ -2,7 +2,7 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
-enum { SPATIAL = 3, FIRST_WITH_BFLOAT16 = 80 };
+enum { SPATIAL = 3 };
 
 // ---- the gradient of a convolution's weights ----
 
@@ -24,8 +24,7 @@ static Node *padded_pixels(Graph *graph, const Node *node, Node *input, const Di
         dims_push(&index, expr_sub(axes.at[1 + i], expr_index(pool, window->padding[i])));
         inside = expr_and(inside, expr_within(index.at[2 + i], input->sizes.at[2 + i]));
     }
-    Expr *zero = expr_real(pool, input->dtype, 0);
-    return graph_map(graph, &sizes, expr_select(inside, node_load_if(input, &index, inside), zero));
+    return graph_map(graph, &sizes, node_load_or_zero(input, &index, inside));
 }
 
 // `pixel` is [image, d, h, w] in the gradient.
@@ -149,7 +148,7 @@ static bool lacks_dtype(const Target *target, const Node *node) {
     if (target->id != TARGET_CUDA)
         return dtype_bytes(node->dtype) < 4;
     return node->kind == NODE_WEIGHT_GRADIENT && node->dtype == DTYPE_BF16 &&
-           target->capability < FIRST_WITH_BFLOAT16;
+           target->capability < TENSOR_CORE_CAPABILITY;
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {

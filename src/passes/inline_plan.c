@@ -30,7 +30,6 @@ typedef struct Use {
 
 typedef struct Facts {
     ExprList expressions;
-
     // Of computing an element from the inputs alone; above CHEAP it is not exact.
     int cost_from_inputs;
     // The last node other than a map that it is computed from, or itself.
@@ -96,8 +95,7 @@ static void note_uses(Planner *planner, Root *root, const ExprList *expressions)
 }
 
 static void note_uses_in(Planner *planner, Root *root, Expr *body) {
-    ExprList expressions = {0};
-    expr_collect(body, &(Map){0}, &expressions);
+    ExprList expressions = expr_parts(body);
     note_uses(planner, root, &expressions);
 }
 
@@ -158,10 +156,9 @@ static bool should_inline(const Planner *planner, const Node *node) {
 static void inline_into_readers(Planner *planner, const Node *node) {
     Facts *facts = &planner->facts[node->id];
     FOR_EACH (use, facts->uses) {
-        Dims indices = load_indices(use->load);
         use->root->expressions += facts->expressions.count;
         use->root->cost += arithmetic_cost(&facts->expressions);
-        note_uses_in(planner, use->root, expr_substitute(node->loop.body, &indices, use->load->args[0]));
+        note_uses_in(planner, use->root, load_expand(use->load));
     }
 }
 

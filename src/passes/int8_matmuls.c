@@ -17,19 +17,12 @@ enum {
 
 static bool has_int8_columns(Node *weights) {
     Expr *element = node_element(weights);
-    if (element->op == OP_LOAD && element->node->kind == NODE_MAP && !element->node->pinned)
+    if (loads_unpinned_map(element))
         element = load_expand(element);
-    ExprList parts = {0};
-    expr_collect(element, &(Map){0}, &parts);
-    FOR_EACH (at, parts) {
-        const Expr *load = *at;
-        if (load->op != OP_LOAD || load->dtype != DTYPE_I8 || load->node->kind != NODE_INPUT)
-            continue;
-        Dims indices = load_indices(load);
-        const Expr *stride = expr_stride(dims_dot(load->pool, &indices, &load->node->strides), 0);
-        if (stride && expr_is(stride, 1))
+    ExprList parts = expr_parts(element);
+    FOR_EACH (part, parts)
+        if ((*part)->dtype == DTYPE_I8 && loads_input_along(*part, 0))
             return true;
-    }
     return false;
 }
 
@@ -90,8 +83,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 }
 
 Graph *choose_int8_matmuls(const Graph *graph, const Target *target) {
-    bool any = false;
-    FOR_EACH (node, graph->nodes)
-        any |= target->capability >= TENSOR_CORE_CAPABILITY && suits_kernel(*node);
-    return any ? rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite}) : (Graph *)graph;
+    if (target->capability < TENSOR_CORE_CAPABILITY || !graph_has(graph, suits_kernel))
+        return (Graph *)graph;
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite});
 }

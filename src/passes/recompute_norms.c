@@ -56,8 +56,7 @@ static Distance distance_of(Recomputer *recomputer, const Node *wanted) {
 
 // A cast or a square is cheaper to compute again than to keep in memory.
 static Expr *through_light_maps(Expr *load, int count) {
-    const Node *node = load->node;
-    if (!count || node->kind != NODE_MAP || node->pinned)
+    if (!count || !loads_unpinned_map(load))
         return load;
     Expr *body = load_expand(load), *source = body->count ? body->args[0] : body;
     bool is_light = body->op == OP_CAST || (body->op == OP_MUL && body->args[1] == source);
@@ -105,16 +104,10 @@ static Expr *recomputed(Recomputer *recomputer, Expr *expr) {
 }
 
 // Whether the factor reads an input along its memory, perhaps converting it.
-static bool is_row_of_weights(Expr *factor, const Expr *position) {
-    while (factor->op == OP_CAST ||
-           (factor->op == OP_LOAD && factor->node->kind == NODE_MAP && !factor->node->pinned))
+static bool is_row_of_weights(Expr *factor, int axis) {
+    while (factor->op == OP_CAST || loads_unpinned_map(factor))
         factor = factor->op == OP_CAST ? factor->args[0] : load_expand(factor);
-    if (factor->op != OP_LOAD || factor->node->kind != NODE_INPUT)
-        return false;
-    Dims indices = load_indices(factor);
-    const Expr *stride =
-        expr_stride(dims_dot(factor->pool, &indices, &factor->node->strides), (int)position->integer);
-    return stride && expr_is(stride, 1);
+    return loads_input_along(factor, axis);
 }
 
 static bool is_matrix_vector(const Node *node) {
@@ -127,7 +120,7 @@ static bool is_matrix_vector(const Node *node) {
            length->integer <= LONGEST_ROW && length->integer % ROW_UNIT == 0 &&
            rows->integer <= MAX_WEIGHTS / length->integer &&
            loop->body->args[0]->axes == 1U << loop->parallel &&
-           is_row_of_weights(loop->body->args[1], expr_axis(loop->parallel, length));
+           is_row_of_weights(loop->body->args[1], loop->parallel);
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
@@ -146,9 +139,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 }
 
 Graph *recompute_norms(const Graph *graph) {
-    bool any = false;
-    FOR_EACH (node, graph->nodes)
-        any |= is_matrix_vector(*node);
-    Rewriter rewriter = {.from = graph, .rewrite_node = rewrite, .context = &(Recomputer){0}};
-    return any ? rewriter_run(&rewriter) : (Graph *)graph;
+    if (!graph_has(graph, is_matrix_vector))
+        return (Graph *)graph;
+    return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &(Recomputer){0}});
 }

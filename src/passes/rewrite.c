@@ -71,8 +71,33 @@ Graph *remove_dead_nodes(const Graph *graph) {
     return rewriter_run(&(Rewriter){.from = graph});
 }
 
-Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *index) {
-    return graph_map(graph, sizes, node_load(source, index));
+// ---- questions ----
+
+bool graph_has(const Graph *graph, bool (*test)(const Node *node)) {
+    FOR_EACH (node, graph->nodes)
+        if (test(*node))
+            return true;
+    return false;
+}
+
+bool *graph_nodes_with_results(const Graph *graph) {
+    bool *has_results = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
+    FOR_EACH (node, graph->nodes)
+        if ((*node)->kind == NODE_RESULT)
+            has_results[(*node)->operands[0]->id] = true;
+    return has_results;
+}
+
+bool loads_unpinned_map(const Expr *expr) {
+    return expr->op == OP_LOAD && expr->node->kind == NODE_MAP && !expr->node->pinned;
+}
+
+bool loads_input_along(const Expr *expr, int axis) {
+    if (expr->op != OP_LOAD || expr->node->kind != NODE_INPUT)
+        return false;
+    Dims indices = load_indices(expr);
+    const Expr *stride = expr_stride(dims_dot(expr->pool, &indices, &expr->node->strides), axis);
+    return stride && expr_is(stride, 1);
 }
 
 Dims node_distinct_rows(Node *node) {
@@ -84,14 +109,24 @@ Dims node_distinct_rows(Node *node) {
     return sizes;
 }
 
+// ---- building ----
+
+Expr *node_load_or_zero(Node *node, const Dims *index, Expr *inside) {
+    Expr *zero = expr_integer(inside->pool, node->dtype, 0);
+    return expr_select(inside, node_load_if(node, index, inside), zero);
+}
+
+Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *index) {
+    return graph_map(graph, sizes, node_load(source, index));
+}
+
 Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr *size) {
     Dims sizes = source->sizes;
     sizes.at[dimension] = size;
     Dims index = dims_axes(&sizes);
     index.at[dimension] = expr_add(index.at[dimension], start);
     Expr *inside = expr_binary(OP_LT, index.at[dimension], source->sizes.at[dimension]);
-    Expr *zero = expr_integer(graph->pool, source->dtype, 0);
-    return graph_map(graph, &sizes, expr_select(inside, node_load_if(source, &index, inside), zero));
+    return graph_map(graph, &sizes, node_load_or_zero(source, &index, inside));
 }
 
 Node *graph_cast(Graph *graph, Node *source, Dtype dtype) {

@@ -15,8 +15,9 @@ enum {
     SMALL_PRODUCT = 1 << 29,
 };
 
-// What is done to each element of a node afterwards, by how little a kernel of its own would be needed for
-// it.
+// What is done to each element of a node afterwards. Only SEQUEL_MORE would need a kernel of its own: a
+// library adds a bias, and a reduction's kernel runs anyway. Where a node has several, the last in this order
+// counts.
 typedef enum Sequel { SEQUEL_NONE, SEQUEL_BIAS, SEQUEL_MORE, SEQUEL_IN_REDUCTION } Sequel;
 
 static bool has_shallow_shape(const Node *node) {
@@ -38,12 +39,10 @@ static bool has_shallow_shape(const Node *node) {
 static Sequel sequel_through(const Node *loop, Sequel sequel) {
     if (loop->kind == NODE_REDUCE)
         return SEQUEL_IN_REDUCTION;
-    ExprList parts = {0};
-    expr_collect(loop->loop.body, &(Map){0}, &parts);
+    ExprList parts = expr_parts(loop->loop.body);
     FOR_EACH (at, parts) {
         const Expr *part = *at;
-        if (sequel < SEQUEL_MORE && dtype_is_float(part->dtype) && op_is_scalar(part->op) &&
-            part->op != OP_CAST)
+        if (sequel < SEQUEL_MORE && dtype_is_float(part->dtype) && op_is_scalar(part->op))
             sequel = part->op == OP_ADD && sequel == SEQUEL_NONE ? SEQUEL_BIAS : SEQUEL_MORE;
     }
     return sequel;
@@ -75,10 +74,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 }
 
 Graph *choose_shallow_matmuls(const Graph *graph, const Target *target) {
-    bool any = false;
-    FOR_EACH (node, graph->nodes)
-        any |= target->capability >= TENSOR_CORE_CAPABILITY && has_shallow_shape(*node);
-    if (!any)
+    if (target->capability < TENSOR_CORE_CAPABILITY || !graph_has(graph, has_shallow_shape))
         return (Graph *)graph;
     graph = remove_dead_nodes(graph);
     return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = find_sequels(graph)});

@@ -65,9 +65,6 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 
 Graph *split_attention(const Graph *graph) {
     graph = remove_dead_nodes(graph);
-    bool *has_logsumexp = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
-    FOR_EACH (node, graph->nodes)
-        if ((*node)->kind == NODE_RESULT)
-            has_logsumexp[(*node)->operands[0]->id] = true;
+    bool *has_logsumexp = graph_nodes_with_results(graph);
     return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = has_logsumexp});
 }

@@ -15,7 +15,7 @@ static const Policy GPU_COLUMNS = {1 << 14, 1 << 11, 1 << 7};
 // Such a map, like a conversion of transposed weights, will be computed where it is read.
 static Expr *see_through_map_of_inputs(Expr *load, void *context) {
     (void)context;
-    if (load->op != OP_LOAD || load->node->kind != NODE_MAP || load->node->pinned)
+    if (!loads_unpinned_map(load))
         return load;
     NodeList sources = node_sources(load->node);
     FOR_EACH (source, sources)
@@ -27,9 +27,8 @@ static Expr *see_through_map_of_inputs(Expr *load, void *context) {
 // Layouts are not chosen yet, so this goes by the last dimension of what is read.
 static bool runs_down_columns(const Node *node) {
     uint32_t rows = (1U << node->loop.parallel) - 1;
-    ExprList expressions = {0};
-    expr_collect(expr_rewrite(node->loop.body, &(Map){0}, see_through_map_of_inputs, NULL), &(Map){0},
-                 &expressions);
+    ExprList expressions =
+        expr_parts(expr_rewrite(node->loop.body, &(Map){0}, see_through_map_of_inputs, NULL));
     bool any = false;
     FOR_EACH (at, expressions) {
         const Expr *load = *at;

@@ -39,8 +39,7 @@ static bool runs_along(const Port *port, Expr *read, int axis) {
 // How many rows share an element of `read`, if it is laid out as braze_scaling says. Otherwise NULL.
 static Expr *group_of(const Port *port, Expr *read, uint32_t free_axes) {
     Expr *offset = read->args[1], *group = port->domain.at[AXIS_ROW];
-    ExprList parts = {0};
-    expr_collect(offset, &(Map){0}, &parts);
+    ExprList parts = expr_parts(offset);
     FOR_EACH (at, parts) {
         Expr *part = *at;
         if (part->op == OP_FLOORDIV && part->args[0] == expr_axis(AXIS_ROW, port->domain.at[AXIS_ROW]) &&

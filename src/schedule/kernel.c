@@ -89,8 +89,7 @@ Expr *port_vector_read(const Port *port, int axis) {
 }
 
 bool port_is_contiguous(const Port *port, int axis) {
-    ExprList expressions = {0};
-    expr_collect(port->value, &(Map){0}, &expressions);
+    ExprList expressions = expr_parts(port->value);
     FOR_EACH (expr, expressions) {
         const Expr *stride = (*expr)->op == OP_READ ? expr_stride((*expr)->args[1], axis) : NULL;
         if ((*expr)->op == OP_READ && (!stride || !(expr_is(stride, 0) || expr_is(stride, 1))))

@@ -37,8 +37,7 @@ void sort_by_stride(int *axes, int count, Expr *offset, const Dims *domain) {
 
 // The offset of the read that uses the most axes, preferring one that we laid out ourselves.
 static Expr *main_read(const Schedule *schedule, const Node *node) {
-    ExprList expressions = {0};
-    expr_collect(lower_loads(schedule, node->loop.body), &(Map){0}, &expressions);
+    ExprList expressions = expr_parts(lower_loads(schedule, node->loop.body));
     Expr *best = NULL;
     int best_score = 0;
     FOR_EACH (at, expressions) {

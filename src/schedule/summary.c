@@ -49,8 +49,7 @@ static void add_expressions(Tally *tally, const ExprList *expressions, const Dim
 static void add_ports(Tally *tally) {
     const Node *routine = tally->kernel->anchor;
     FOR_EACH (port, tally->kernel->ports) {
-        ExprList expressions = {0};
-        expr_collect(port->value, &(Map){0}, &expressions);
+        ExprList expressions = expr_parts(port->value);
         bool is_weights =
             port == tally->kernel->ports.items + 1 && (routine->panel || routine->kind == NODE_CONVOLUTION);
         if (is_weights && port->value->op == OP_READ)

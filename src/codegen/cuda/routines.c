@@ -116,8 +116,7 @@ View heads_view(const Port *port, Expr *offset, const Dims *result, Expr *group)
 
 // How many neighbouring heads read the same keys, going by what the batch axis is divided by.
 static Expr *head_group(const Port *port, const Dims *result) {
-    ExprList parts = {0};
-    expr_collect(port->value, &(Map){0}, &parts);
+    ExprList parts = expr_parts(port->value);
     FOR_EACH (part, parts) {
         if ((*part)->op != OP_FLOORDIV || (*part)->args[1]->op != OP_CONSTANT ||
             !expr_exact_quotient(result->at[1], (*part)->args[1]))
