@@ -1,19 +1,5 @@
 #include "codegen/attention_tensors.h"
 
-static Port result_port(const Schedule *schedule, Node *node) {
-    ExprPool *pool = schedule->graph->pool;
-    int rank = node->sizes.rank;
-    Dims batch = dims_slice(&node->sizes, 0, rank - 2);
-    Port port = {
-        .domain = {3, {dims_product(pool, &batch), node->sizes.at[rank - 2], node->sizes.at[rank - 1]}}};
-    Dims axes = dims_axes(&port.domain), index = dims_unflatten(axes.at[AXIS_BATCH], &batch);
-    dims_push(&index, axes.at[AXIS_ROW]);
-    dims_push(&index, axes.at[AXIS_COLUMN]);
-    port.value =
-        node_read(node, dims_dot(pool, &index, &schedule->values[node->id].strides), expr_bool(pool, true));
-    return port;
-}
-
 AttentionTensors attention_tensors(const Emitter *emitter) {
     const Kernel *kernel = emitter->kernel;
     Attention attention = attention_of(kernel->anchor);
@@ -21,9 +7,9 @@ AttentionTensors attention_tensors(const Emitter *emitter) {
     for (int role = 0, next = 0; role < ROLE_COUNT; role++)
         if (attention.operands[role])
             tensors.at[role] = kernel->ports.items[next++];
-    tensors.at[attention_own_role(kernel->anchor)] = result_port(emitter->schedule, kernel->anchor);
+    tensors.at[attention_own_role(kernel->anchor)] = port_in_memory(emitter->schedule, kernel->anchor, false);
     FOR_EACH (result, kernel->results)
-        tensors.at[(*result)->number] = result_port(emitter->schedule, *result);
+        tensors.at[(*result)->number] = port_in_memory(emitter->schedule, *result, false);
     tensors.batch = kernel->domain.at[AXIS_BATCH];
     tensors.queries = kernel->domain.at[AXIS_ROW];
     tensors.keys = tensors.at[ROLE_KEY].domain.at[AXIS_ROW];

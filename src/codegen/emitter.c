@@ -65,9 +65,7 @@ const char *buffer_name(Emitter *emitter, const Node *node) {
     if (name)
         return name;
     const Arguments *arguments = &emitter->code->arguments;
-    int number = 0;
-    while (arguments->buffers.items[number] != buffer)
-        number++;
+    int number = argument_number(arguments, buffer);
     bool written = number < arguments->written;
     name = FORMAT(emitter, "%s%d", written ? "out" : "in", number);
     PUSH(emitter->arena, emitter->preamble,

@@ -1,8 +1,8 @@
 // What the CPU and CUDA code generators share. Every element value is a vector of LANES lanes, which
 // run along the vector axis; a value that does not depend on that axis is equal in all of them. So each
 // operation exists once, and an element's result cannot depend on where in a row it falls.
-#ifndef BRAZE_CODEGEN_CPU_EMITTER_H
-#define BRAZE_CODEGEN_CPU_EMITTER_H
+#ifndef BRAZE_CODEGEN_EMITTER_H
+#define BRAZE_CODEGEN_EMITTER_H
 
 #include "codegen/generate.h"
 

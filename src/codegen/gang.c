@@ -30,12 +30,9 @@ static const char *emit_part(const Emitter *gang, const Kernel *kernel, KernelCo
 // The part's buffers, each followed by a comma.
 static const char *list_buffers(const Emitter *emitter, const Arguments *part) {
     Text list = text_create(emitter->arena);
-    FOR_EACH (buffer, part->buffers) {
-        int number = 0;
-        while (emitter->code->arguments.buffers.items[number] != *buffer)
-            number++;
-        text_print(&list, on_gpu(emitter) ? "buffer%d, " : "call->buffers[%d], ", number);
-    }
+    FOR_EACH (buffer, part->buffers)
+        text_print(&list, on_gpu(emitter) ? "buffer%d, " : "call->buffers[%d], ",
+                   argument_number(&emitter->code->arguments, *buffer));
     return list.data;
 }
 

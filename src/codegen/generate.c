@@ -27,7 +27,7 @@ static Text emit_kernel(Emitter emitter, const Kernel *kernel, KernelCode *code)
     emitter.kernel = kernel;
     emitter.code = code;
     emitter.text = text_create(emitter.arena);
-    if (kernel->anchor && kernel->anchor->kind == NODE_EXTERN) {
+    if (kernel_is_extern(kernel)) {
         code->kind = STEP_EXTERN;
         return emitter.text;
     }

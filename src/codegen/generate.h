@@ -1,6 +1,6 @@
 // Writes C or CUDA C for a schedule's kernels.
-#ifndef BRAZE_CODEGEN_CPU_GENERATE_H
-#define BRAZE_CODEGEN_CPU_GENERATE_H
+#ifndef BRAZE_CODEGEN_GENERATE_H
+#define BRAZE_CODEGEN_GENERATE_H
 
 #include "base/target.h"
 #include "package/hash.h"

@@ -18,10 +18,9 @@ ExprList stage_accesses(const Kernel *kernel, const Stage *stage) {
 }
 
 static int access_cost(Expr *offset, int axis, int lanes) {
-    const Expr *stride = axis == NO_AXIS ? NULL : expr_stride(offset, axis);
-    if (axis == NO_AXIS || (stride && (expr_is(stride, 0) || expr_is(stride, 1))))
+    if (axis == NO_AXIS || offset_is_contiguous(offset, axis))
         return 1;
-    return lanes * (stride ? STRIDED_COST : GATHER_COST);
+    return lanes * (expr_stride(offset, axis) ? STRIDED_COST : GATHER_COST);
 }
 
 // The share of a vector that one point takes up, counting the lanes that a tail leaves idle.
@@ -58,7 +57,8 @@ static bool moves_whole_vectors(const Kernel *kernel, int axis) {
     FOR_EACH (stage, kernel->stages) {
         ExprList accesses = stage->per_point ? stage_accesses(kernel, stage) : (ExprList){0};
         FOR_EACH (access, accesses)
-            if ((*access)->args[1]->axes >> kernel->parallel && access_cost((*access)->args[1], axis, 2) > 1)
+            if ((*access)->args[1]->axes >> kernel->parallel &&
+                !offset_is_contiguous((*access)->args[1], axis))
                 return false;
     }
     return true;
@@ -87,13 +87,16 @@ static int choose_vector_axis(const Kernel *kernel, int lanes) {
 static int find_transposed_axis(const Kernel *kernel, int vector_axis) {
     FOR_EACH (stage, kernel->stages) {
         ExprList accesses = stage_accesses(kernel, stage);
-        FOR_EACH (access, accesses)
-            for (int axis = 0; access_cost((*access)->args[1], vector_axis, 2) > 1 && axis < kernel->parallel;
-                 axis++) {
-                const Expr *stride = expr_stride((*access)->args[1], axis);
+        FOR_EACH (access, accesses) {
+            Expr *offset = (*access)->args[1];
+            if (offset_is_contiguous(offset, vector_axis))
+                continue;
+            for (int axis = 0; axis < kernel->parallel; axis++) {
+                const Expr *stride = expr_stride(offset, axis);
                 if (stride && expr_is(stride, 1))
                     return axis;
             }
+        }
     }
     return NO_AXIS;
 }

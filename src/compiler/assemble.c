@@ -192,9 +192,7 @@ static void add_outputs(Assembler *assembler) {
     const Graph *graph = assembler->schedule->graph;
     FOR_EACH (output, graph->outputs) {
         ProgramOutput entry = {use_buffer(assembler, assembler->schedule->values[output->node->id].buffer),
-                               output->is_view,
-                               {0},
-                               0};
+                               .is_view = output->is_view};
         entry.offset = size_of(assembler, output->is_view ? output->offset : expr_index(graph->pool, 0));
         if (output->is_view)
             entry.view = assembler_add_layout(assembler, output->dtype, &output->sizes, &output->strides);
@@ -279,7 +277,7 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
         use_buffer(&assembler, schedule->buffers.items[i]);
     for (int i = 0; i < schedule->kernels.count; i++) {
         const Kernel *kernel = schedule->kernels.items[i];
-        if (!kernel->anchor || kernel->anchor->kind != NODE_EXTERN)
+        if (!kernel_is_extern(kernel))
             assembler_add_step(&assembler, i, kernel_step(&assembler, kernel, &code->kernels[i]));
         else if (node_calls_host(kernel->anchor))
             assembler_add_step(&assembler, i, extern_step(&assembler, kernel));

@@ -87,9 +87,8 @@ static bool place_after_sources(Stage *stage, const Kernel *kernel) {
 
 // An epilogue gets a tile row by row, and has no way to make any other order of access quick.
 static bool suits_tiles(const Stage *stage) {
-    const Expr *stride = expr_stride(stage->offset, AXIS_COLUMN);
-    Port reads = {.value = stage->body};
-    return stride && (expr_is(stride, 0) || expr_is(stride, 1)) && port_is_contiguous(&reads, AXIS_COLUMN);
+    return offset_is_contiguous(stage->offset, AXIS_COLUMN) &&
+           port_is_contiguous(&(Port){.value = stage->body}, AXIS_COLUMN);
 }
 
 static bool try_line_up(Kernel *kernel, Expr *offset, const Kernel *newcomer, Expr *newcomer_offset) {

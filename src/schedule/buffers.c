@@ -236,3 +236,10 @@ Arguments kernel_arguments(const Schedule *schedule, const Kernel *kernel) {
         add_argument(schedule, &arguments, *source);
     return arguments;
 }
+
+int argument_number(const Arguments *arguments, const Buffer *buffer) {
+    int number = 0;
+    while (arguments->buffers.items[number] != buffer)
+        number++;
+    return number;
+}

@@ -146,7 +146,7 @@ static void merge_kernels(Schedule *schedule, bool on_gpu,
             kernels[kept++] = kernel;
         }
         note_accesses(&bundler, &arguments, place);
-        if (kernel->anchor && kernel->anchor->kind == NODE_EXTERN)
+        if (kernel_is_extern(kernel))
             after_extern = kept;
     }
     schedule->kernels.count = kept;

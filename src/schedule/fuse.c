@@ -110,12 +110,11 @@ static void place(Fuser *fuser, Node *node, bool constant) {
 void fuse_kernels(Schedule *schedule) {
     const Graph *graph = schedule->graph;
     const bool *constant = graph_constant_nodes(graph);
-    Fuser fuser = {schedule,
-                   NEW_ARRAY(graph->arena, Kernel *, graph->nodes.count),
-                   NEW_ARRAY(graph->arena, bool, graph->nodes.count),
-                   0,
-                   -1,
-                   -1};
+    Fuser fuser = {.schedule = schedule,
+                   .last_reader = NEW_ARRAY(graph->arena, Kernel *, graph->nodes.count),
+                   .replaces_input = NEW_ARRAY(graph->arena, bool, graph->nodes.count),
+                   .sizes_known_at = -1,
+                   .marked_at = -1};
     FOR_EACH (mutation, graph->mutations)
         fuser.replaces_input[mutation->value->id] = true;
     FOR_EACH (at, graph->nodes) {

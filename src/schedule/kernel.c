@@ -14,8 +14,7 @@ Expr *lower_loads(const Schedule *schedule, Expr *expr) {
     return expr_rewrite(expr, &(Map){0}, load_to_read, (void *)schedule);
 }
 
-// Sees a tensor as a batch of matrices, and gives its indices in terms of those three axes. An image has
-// a row for each pixel and a column for each channel.
+// Sees a tensor as a batch of matrices, and gives its indices in terms of those three axes.
 static Dims as_matrices(const Dims *sizes, bool is_image, Dims *domain) {
     ExprPool *pool = sizes->at[0]->pool;
     int rank = sizes->rank;
@@ -35,6 +34,15 @@ static Dims as_matrices(const Dims *sizes, bool is_image, Dims *domain) {
     return indices;
 }
 
+Port port_in_memory(const Schedule *schedule, Node *node, bool is_image) {
+    ExprPool *pool = schedule->graph->pool;
+    Port port = {0};
+    Dims indices = as_matrices(&node->sizes, is_image, &port.domain);
+    Expr *offset = dims_dot(pool, &indices, &schedule->values[node->id].strides);
+    port.value = node_read(node, offset, expr_bool(pool, true));
+    return port;
+}
+
 Port port_create(const Schedule *schedule, const Node *routine, int operand) {
     Node *node = routine->operands[operand];
     ExprPool *pool = schedule->graph->pool;
@@ -46,12 +54,12 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
         return (Port){{3, {one, one, one}},
                       .value = node_read(panels, expr_index(pool, 0), expr_bool(pool, true))};
     }
-    Dims indices = as_matrices(&node->sizes, node_has_window(routine), &port.domain);
-    const Value *value = &schedule->values[node->id];
-    if (value->is_virtual)
+    if (schedule->values[node->id].is_virtual) {
+        Dims indices = as_matrices(&node->sizes, node_has_window(routine), &port.domain);
         port.value = lower_loads(schedule, expr_substitute(node->loop.body, &indices, NULL));
-    else
-        port.value = node_read(node, dims_dot(pool, &indices, &value->strides), expr_bool(pool, true));
+    } else {
+        port = port_in_memory(schedule, node, node_has_window(routine));
+    }
     if (routine->shallow)
         return port;
     if (!routine->library)
@@ -88,13 +96,16 @@ Expr *port_vector_read(const Port *port, int axis) {
     return aligned ? read : NULL;
 }
 
+bool offset_is_contiguous(Expr *offset, int axis) {
+    const Expr *stride = expr_stride(offset, axis);
+    return stride && (expr_is(stride, 0) || expr_is(stride, 1));
+}
+
 bool port_is_contiguous(const Port *port, int axis) {
     ExprList expressions = expr_parts(port->value);
-    FOR_EACH (expr, expressions) {
-        const Expr *stride = (*expr)->op == OP_READ ? expr_stride((*expr)->args[1], axis) : NULL;
-        if ((*expr)->op == OP_READ && (!stride || !(expr_is(stride, 0) || expr_is(stride, 1))))
+    FOR_EACH (expr, expressions)
+        if ((*expr)->op == OP_READ && !offset_is_contiguous((*expr)->args[1], axis))
             return false;
-    }
     return true;
 }
 
@@ -150,6 +161,11 @@ ExprList kernel_expressions(const Kernel *kernel) {
     FOR_EACH (stage, kernel->stages)
         collect_stage(stage, &seen, &list);
     return list;
+}
+
+bool stage_combines(const Stage *stage) {
+    const Node *node = stage->node;
+    return node_has_loop(node) && node->kind != NODE_MAP && !node->loop.overwrite;
 }
 
 Stage *kernel_stage(const Kernel *kernel, const Node *node) {

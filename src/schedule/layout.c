@@ -86,6 +86,7 @@ static void move_dimension(int *order, int from, int to) {
     }
 }
 
+// The heads of one position then lie side by side, as the next matmul wants them.
 static bool is_made_of_heads(const Node *node) {
     if (node->kind == NODE_RESULT)
         return node->number == ROLE_KEY_GRADIENT || node->number == ROLE_VALUE_GRADIENT;
@@ -114,13 +115,11 @@ static Dims choose_strides(const Schedule *schedule, const Node *node, const Nod
     if (node_has_window(reader ? reader : node))
         move_dimension(order, 1, rank - 1);
     else if (is_made_of_heads(node) && rank > 3)
-        move_dimension(order, rank - 2,
-                       1); // the heads of one position side by side, as the next matmul wants
+        move_dimension(order, rank - 2, 1);
     else if (node_has_loop(node) && !reader)
         follow_main_read(schedule, node, order);
     else if (reader && is_best_transposed(schedule, node, reader))
         move_dimension(order, rank - 2, rank - 1);
-
     return dims_strides_in_order(&node->sizes, order);
 }
 

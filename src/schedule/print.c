@@ -8,8 +8,7 @@ static void print_stage(Text *text, const Schedule *schedule, const Stage *stage
     text_print(text, "]");
     if (stage->stored)
         text_print(text, " in buffer %d", schedule->values[node->id].buffer->id);
-    bool combines = node_has_loop(node) && node->kind != NODE_MAP && !node->loop.overwrite;
-    text_print(text, " %s= ", combines ? op_info(node->loop.combine)->name : "");
+    text_print(text, " %s= ", stage_combines(stage) ? op_info(node->loop.combine)->name : "");
     if (stage->body)
         expr_print(text, stage->body);
     else

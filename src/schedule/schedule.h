@@ -62,6 +62,7 @@ struct Kernel {
     // A gang's loops, which are independent. Its stages are all of theirs, and its domain counts their
     // points.
     LIST(const Kernel *) parts;
+    // How many buffers they take, counting a shared one each time.
     int part_buffers;
     // Part of the prepare program.
     bool constant;
@@ -101,12 +102,16 @@ void schedule_print(Text *text, const Schedule *schedule);
 // The distinct subexpressions of a stage or of a kernel's stages, arguments first. Ports are not included.
 ExprList stage_expressions(const Stage *stage);
 ExprList kernel_expressions(const Kernel *kernel);
-// "loop", "matmul", "convolution", "attention", "sort" or "extern".
+// Whether it combines its points, or them and its base: a reduction, a scan, or a scatter that does not
+// overwrite.
+bool stage_combines(const Stage *stage);
+// "loop", or the name of its anchor's kind or action, such as "matmul" or "if".
 const char *kernel_kind(const Kernel *kernel);
 // The stage that computes `node`, or NULL.
 Stage *kernel_stage(const Kernel *kernel, const Node *node);
 // Every node that the kernel reads, some perhaps twice, its own stages' included.
 NodeList kernel_sources(const Kernel *kernel);
+
 // The buffers that a kernel touches, each once, in an order that only depends on what the kernel does.
 typedef struct Arguments {
     LIST(const Buffer *) buffers;
@@ -115,6 +120,8 @@ typedef struct Arguments {
 } Arguments;
 
 Arguments kernel_arguments(const Schedule *schedule, const Kernel *kernel);
+// The buffer's place among them, which it must have.
+int argument_number(const Arguments *arguments, const Buffer *buffer);
 
 // A copy that can be restated without changing the original.
 Kernel kernel_copy(Arena *arena, const Kernel *kernel);
@@ -125,11 +132,19 @@ void kernel_permute(Kernel *kernel, const int *order);
 // Whether the order of the points within a row matters: it is a scan or a scatter.
 bool kernel_is_sequential(const Kernel *kernel);
 
+// A tensor in memory, as a batch of matrices. An image has a row for each pixel and a column for each
+// channel.
+Port port_in_memory(const Schedule *schedule, Node *node, bool is_image);
 // The port's OP_READ, if that is all there is to it and its rows and columns have fixed strides.
 Expr *port_direct_read(const Port *port);
 // The port's OP_READ, if that is all there is to it and it runs along the axis from multiples of 16 bytes.
 Expr *port_vector_read(const Port *port, int axis);
-// Whether every read of the port is contiguous or constant along the axis.
+// Whether an offset, or every read of a port, moves by one element or not at all along the axis.
+bool offset_is_contiguous(Expr *offset, int axis);
 bool port_is_contiguous(const Port *port, int axis);
+
+static inline bool kernel_is_extern(const Kernel *kernel) {
+    return kernel->anchor && kernel->anchor->kind == NODE_EXTERN;
+}
 
 #endif

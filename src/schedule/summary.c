@@ -126,8 +126,7 @@ static void count_work(const Schedule *schedule, const Kernel *kernel, Summary *
     add_expressions(&tally, &expressions, &kernel->domain);
     FOR_EACH (stage, kernel->stages) {
         const Node *node = stage->node;
-        bool combines = node_has_loop(node) && node->kind != NODE_MAP && !node->loop.overwrite;
-        if (combines && dtype_is_float(node->dtype))
+        if (stage_combines(stage) && dtype_is_float(node->dtype))
             tally.flops = expr_add(tally.flops, dims_product(pool, &node->loop.domain));
         Expr *written = node->kind == NODE_SCATTER ? dims_product(pool, &node->loop.domain) : NULL;
         if (stage->stored)
@@ -142,7 +141,7 @@ static void count_work(const Schedule *schedule, const Kernel *kernel, Summary *
 static Origins kernel_origins(const Schedule *schedule, const Kernel *kernel) {
     Arena *arena = schedule->graph->arena;
     const Node *anchor = kernel->anchor;
-    if (anchor && anchor->kind == NODE_EXTERN)
+    if (kernel_is_extern(kernel))
         return (Origins){(const Origin **)&anchor->origin, 1, 1};
     Origins origins = anchor ? node_origins(anchor) : (Origins){0};
     for (int i = 0; anchor && i < anchor->operand_count; i++)
@@ -156,7 +155,7 @@ static Origins kernel_origins(const Schedule *schedule, const Kernel *kernel) {
 }
 
 const char *kernel_kind(const Kernel *kernel) {
-    if (kernel->anchor && kernel->anchor->kind == NODE_EXTERN)
+    if (kernel_is_extern(kernel))
         return action_name(kernel->anchor->action);
     return kernel->anchor ? node_kind_name(kernel->anchor->kind) : "loop";
 }

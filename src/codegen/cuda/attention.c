@@ -4,7 +4,7 @@
 // The attention*.cuh, which the build embeds.
 extern const char cuda_attention[], cuda_tensor_attention[];
 
-enum { QUERY, KEY, VALUE, MASK, WARP = 32 };
+enum { QUERY, KEY, VALUE, MASK };
 
 // Which template to call, and how to launch it.
 typedef struct Shape {

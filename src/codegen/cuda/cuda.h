@@ -7,11 +7,17 @@
 
 #define PRELUDE_MARK "// prelude\n"
 
+// MAX_TEAM is the largest that is chosen without measuring.
+enum { WARP = 32, MAX_LANES = 8, MAX_TEAM = 512 };
+
 void emit_gpu_loop_kernel(Emitter *emitter);
 void emit_gpu_routine(Emitter *emitter);
 void emit_gpu_attention(Emitter *emitter);
 void emit_int8_matmul(Emitter *emitter);
 void emit_shallow_matmul(Emitter *emitter);
+// For the routines of ir/gradients.h.
+void describe_weight_gradient(Emitter *emitter);
+void emit_gpu_training_attention(Emitter *emitter);
 // Takes a kernel's copy after arrange_loops. Returns false, having done nothing, unless it is a transpose.
 bool emit_tiled_map(Emitter *emitter, Kernel *kernel);
 

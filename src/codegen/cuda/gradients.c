@@ -18,9 +18,7 @@ void describe_weight_gradient(Emitter *emitter) {
         view = channels_last(port_view(&kernel->ports.items[i]), node->operands[i]->sizes);
         push_view(emitter, &view);
     }
-    const int64_t *fields[] = {node->window.stride, node->window.padding, node->window.dilation};
-    for (int i = 0; i < 3 * COUNT_OF(fields); i++)
-        push_number(emitter, fields[i / 3][i % 3]);
+    push_window(emitter, &node->window);
 }
 
 static bool is_worth_a_library(const Emitter *emitter, const AttentionTensors *tensors) {
@@ -47,7 +45,7 @@ static void offer_gradient_to_library(Emitter *emitter, const AttentionTensors *
         const Port *port = &tensors->at[roles[i]];
         if (!port->value)
             continue;
-        views[i] = heads_view(port, port->value->args[1], &node->sizes, expr_index(node->graph->pool, 1));
+        views[i] = heads_view(port, &node->sizes, expr_index(node->graph->pool, 1));
         if (!views[i].node)
             return;
     }

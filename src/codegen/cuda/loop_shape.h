@@ -5,10 +5,7 @@
 #include "codegen/cuda/cuda.h"
 
 enum {
-    WARP = 32,
-    MAX_LANES = 8,
     BLOCK_THREADS = 128,
-    MAX_TEAM = 512,
     // Loads that a thread should have in flight.
     TRIPS_IN_FLIGHT = 4,
     MAX_UNROLLED_TRIPS = 32,

@@ -198,62 +198,71 @@ static bool scans_in_teams(const Kernel *kernel) {
            dims_example_product(stage->offset->pool, &rows) < MAX_TEAM;
 }
 
-void emit_gpu_loop_kernel(Emitter *emitter) {
-    Kernel kernel = kernel_copy(emitter->arena, emitter->kernel);
+// Counts the trips along the vector axis, and notes whether a vector can be partly past its end.
+static void count_trips(Nest *nest) {
+    Emitter *emitter = nest->emitter;
     ExprPool *pool = emitter->schedule->graph->pool;
-    bool atomic = kernel.stages.items->node->kind == NODE_SCATTER && kernel.parallel < kernel.domain.rank &&
-                  !emitter->deterministic;
-    if (atomic)
-        kernel.parallel = kernel.domain.rank;
-    emitter->kernel = &kernel;
-    begin_function(emitter);
-    bool team_scan = scans_in_teams(&kernel);
-    int axis = emitter->vector_axis = team_scan ? NO_AXIS : arrange_loops(&kernel, MAX_LANES);
-    if (emit_tiled_map(emitter, &kernel)) {
-        emitter->kernel = NULL;
+    int axis = emitter->vector_axis;
+    if (axis == NO_AXIS)
         return;
-    }
-    choose_lanes(emitter);
+    Expr *covered = expr_index(pool, (int64_t)emitter->lanes * emitter->lane_step);
+    Expr *extent = expr_add(nest->kernel->domain.at[axis],
+                            expr_index(pool, emitter->row_offset ? emitter->lanes - 1 : 0));
+    nest->trips.at[axis] = expr_mul(expr_ceil_div(extent, covered), expr_index(pool, emitter->lane_step));
+    emitter->has_tail = emitter->row_offset || !expr_exact_quotient(extent, covered);
+}
 
-    Nest nest = nest_create(emitter, team_scan ? emit_team_scan : emit_sweep);
-    nest.atomic = atomic;
-    if (axis != NO_AXIS) {
-        Expr *covered = expr_index(pool, (int64_t)emitter->lanes * emitter->lane_step);
-        Expr *extent =
-            expr_add(kernel.domain.at[axis], expr_index(pool, emitter->row_offset ? emitter->lanes - 1 : 0));
-        nest.trips.at[axis] = expr_mul(expr_ceil_div(extent, covered), expr_index(pool, emitter->lane_step));
-        emitter->has_tail = emitter->row_offset || !expr_exact_quotient(extent, covered);
-    }
-    Block block =
-        kernel_is_sequential(&kernel) && !team_scan ? (Block){BLOCK_THREADS, 1, 1} : choose_block(&nest);
-    if (emitter->is_part)
-        block = (Block){PART_THREADS, 1, 1};
-    nest.team = block.team;
-    nest.sweep_trips = expr_ceil_div(all_sweep_trips(&nest), expr_index(pool, block.team));
-    if (indices_fit_narrow(&kernel, &nest.trips))
-        emitter->index_type = "int32_t";
-    if (emit_matrix_vector(nest, &kernel)) {
-        emitter->kernel = NULL;
-        return;
-    }
-
-    Expr *tasks = product_of_axes(&nest, 0, kernel.parallel);
+static void emit_teams(const Nest *nest, Block block) {
+    Emitter *emitter = nest->emitter;
+    const Kernel *kernel = nest->kernel;
+    Expr *tasks = product_of_axes(nest, 0, kernel->parallel);
     LINE(emitter, "u%s task = team_number<u%s>(%s);", emitter->index_type, emitter->index_type,
          emitter->is_part ? "block" : "blockIdx.x");
-    if (kernel.parallel < kernel.domain.rank)
+    if (kernel->parallel < kernel->domain.rank)
         LINE(emitter, "int member = team_member();");
     LINE(emitter, "if (task >= %s) return;", emit_scalar(emitter, tasks));
-    if (define_axes(&nest, "task", 0, kernel.parallel))
+    if (define_axes(nest, "task", 0, kernel->parallel))
         LINE(emitter, "if (n <= 0) return;");
     if (emitter->row_offset)
         LINE(emitter, "int early = (%s) & (LANES - 1);", emit_scalar(emitter, emitter->row_offset));
     if (!emitter->is_part) {
-        prefetch_weights(&nest);
+        prefetch_weights(nest);
         await_earlier_kernels(emitter);
     }
-    keep_rows_in_registers(&nest);
-    emit_row(&nest);
-    offer_other_teams(&nest);
-    end_gpu_kernel(emitter, block, expr_ceil_div(tasks, expr_index(pool, block.threads / block.team)), "");
-    emitter->kernel = NULL;
+    keep_rows_in_registers(nest);
+    emit_row(nest);
+    offer_other_teams(nest);
+    end_gpu_kernel(emitter, block, expr_ceil_div(tasks, expr_index(tasks->pool, block.threads / block.team)),
+                   "");
+}
+
+void emit_gpu_loop_kernel(Emitter *emitter) {
+    Kernel *kernel = NEW(emitter->arena, Kernel);
+    *kernel = kernel_copy(emitter->arena, emitter->kernel);
+    bool atomic = kernel->stages.items->node->kind == NODE_SCATTER &&
+                  kernel->parallel < kernel->domain.rank && !emitter->deterministic;
+    if (atomic)
+        kernel->parallel = kernel->domain.rank;
+    emitter->kernel = kernel;
+    begin_function(emitter);
+    bool team_scan = scans_in_teams(kernel);
+    emitter->vector_axis = team_scan ? NO_AXIS : arrange_loops(kernel, MAX_LANES);
+    if (emit_tiled_map(emitter, kernel))
+        return;
+    choose_lanes(emitter);
+
+    Nest nest = nest_create(emitter, team_scan ? emit_team_scan : emit_sweep);
+    nest.atomic = atomic;
+    count_trips(&nest);
+    Block block =
+        kernel_is_sequential(kernel) && !team_scan ? (Block){BLOCK_THREADS, 1, 1} : choose_block(&nest);
+    if (emitter->is_part)
+        block = (Block){PART_THREADS, 1, 1};
+    nest.team = block.team;
+    nest.sweep_trips =
+        expr_ceil_div(all_sweep_trips(&nest), expr_index(emitter->schedule->graph->pool, block.team));
+    if (indices_fit_narrow(kernel, &nest.trips))
+        emitter->index_type = "int32_t";
+    if (!emit_matrix_vector(nest, kernel))
+        emit_teams(&nest, block);
 }

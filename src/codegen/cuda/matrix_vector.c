@@ -10,8 +10,6 @@
 extern const char cuda_matrix_vector[];
 
 enum {
-    WARP = 32,
-    MAX_TEAM = 512,
     MAX_ROWS = 16,
     ENOUGH_BLOCKS = 128,
     // What a thread aims for: its vectors of one row, and the bytes that it holds of all the block's rows.

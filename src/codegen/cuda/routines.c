@@ -7,56 +7,6 @@
 // sort.cuh, which the build embeds.
 extern const char cuda_sort[];
 
-static void push_size(Emitter *emitter, Expr *size) {
-    PUSH(emitter->arena, emitter->code->parameters, size);
-}
-
-void push_number(Emitter *emitter, int64_t number) {
-    push_size(emitter, expr_index(emitter->schedule->graph->pool, number));
-}
-
-// As a GpuTensor. A view of no node is an absent tensor.
-void push_view(Emitter *emitter, const View *view) {
-    const Arguments *arguments = &emitter->code->arguments;
-    int argument = view->node ? 0 : GPU_NO_ARGUMENT;
-    while (view->node &&
-           arguments->buffers.items[argument] != emitter->schedule->values[view->node->id].buffer)
-        argument++;
-    Expr *zero = expr_index(emitter->schedule->graph->pool, 0);
-    push_number(emitter, argument);
-    push_number(emitter, view->node ? view->node->dtype : 0);
-    push_size(emitter, view->offset ? view->offset : zero);
-    for (int i = 0; i < GPU_TENSOR_RANK; i++)
-        push_size(emitter, i < view->sizes.rank ? view->sizes.at[i] : zero);
-    for (int i = 0; i < GPU_TENSOR_RANK; i++)
-        push_size(emitter, i < view->strides.rank ? view->strides.at[i] : zero);
-}
-
-// A dimension of one element gets the stride that it would have in a dense tensor. Without a fixed stride
-// for each axis, the view is of no node.
-static View view_of(const Node *node, Expr *offset, const Dims *sizes) {
-    View view = {node, offset, *sizes, {.rank = sizes->rank}};
-    Expr *dense = expr_index(offset->pool, 1);
-    for (int axis = sizes->rank - 1; axis >= 0; axis--) {
-        Expr *stride = expr_stride(offset, axis);
-        if (!stride || stride->axes)
-            return (View){0};
-        view.offset = expr_sub(view.offset, expr_mul(stride, expr_axis(axis, sizes->at[axis])));
-        view.strides.at[axis] = expr_is(sizes->at[axis], 1) ? dense : stride;
-        Expr *spanned = expr_mul(view.strides.at[axis], sizes->at[axis]);
-        dense = expr_binary(OP_MAX, dense, spanned);
-    }
-    return view;
-}
-
-View port_view(const Port *port) {
-    return view_of(port->value->node, port->value->args[1], &port->domain);
-}
-
-View node_view(const Emitter *emitter, const Node *node) {
-    return (View){node, NULL, node->sizes, emitter->schedule->values[node->id].strides};
-}
-
 // ---- matmul and convolution ----
 
 static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
@@ -75,11 +25,6 @@ static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
     push_number(emitter, kernel->anchor->activation == ACTIVATION_GELU_TANH ? GPU_GELU_TANH : GPU_IDENTITY);
 }
 
-View channels_last(View view, Dims sizes) {
-    static const int order[] = {0, 2, 3, 4, 1};
-    return (View){view.node, view.offset, sizes, dims_strides_in_order(&sizes, order)};
-}
-
 static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
     const Node *node = kernel->anchor;
     const Window *window = &node->window;
@@ -94,25 +39,11 @@ static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
     for (int i = 0; i < COUNT_OF(views); i++)
         push_view(emitter, &views[i]);
     push_size(emitter, grouped[0]);
-    const int64_t *fields[] = {window->stride, window->padding, window->dilation};
-    for (int i = 0; i < 3 * COUNT_OF(fields); i++)
-        push_number(emitter, fields[i / 3][i % 3]);
+    push_window(emitter, window);
     push_number(emitter, window->transposed);
 }
 
 // ---- attention ----
-
-// A port as [batch, heads, positions, depth], with one head for each `group` of the routine's.
-View heads_view(const Port *port, Expr *offset, const Dims *result, Expr *group) {
-    Expr *heads = expr_exact_quotient(result->at[1], group);
-    if (!heads)
-        return (View){0};
-    Dims sizes = {4, {result->at[0], heads, port->domain.at[AXIS_ROW], port->domain.at[AXIS_COLUMN]}};
-    Dims axes = dims_axes(&sizes);
-    Expr *batch = expr_add(expr_mul(axes.at[0], result->at[1]), expr_mul(axes.at[1], group));
-    return view_of(port->value->node,
-                   expr_substitute(offset, &(Dims){3, {batch, axes.at[2], axes.at[3]}}, NULL), &sizes);
-}
 
 // How many neighbouring heads read the same keys, going by what the batch axis is divided by.
 static Expr *head_group(const Port *port, const Dims *result) {
@@ -155,8 +86,7 @@ static void offer_attention_to_library(Emitter *emitter, const Kernel *kernel) {
     if (group != head_group(&kernel->ports.items[2], &node->sizes))
         group = one;
     for (int i = 0; i < kernel->ports.count; i++) {
-        const Port *port = &kernel->ports.items[i];
-        views[1 + i] = heads_view(port, port->value->args[1], &node->sizes, i == 1 || i == 2 ? group : one);
+        views[1 + i] = heads_view(&kernel->ports.items[i], &node->sizes, i == 1 || i == 2 ? group : one);
         if (!views[1 + i].node)
             return;
     }

@@ -5,7 +5,7 @@
 extern const char cuda_shallow_matmul[];
 
 // A warp's threads stand in 8 rows of 4, and each takes a vector.
-enum { WARP = 32, THREAD_ROWS = 8, VECTOR = 8, STEP = 4 * VECTOR, BLOCK_WARPS = 4 };
+enum { THREAD_ROWS = 8, VECTOR = 8, STEP = 4 * VECTOR, BLOCK_WARPS = 4 };
 
 // What one thread has.
 typedef struct Tile {

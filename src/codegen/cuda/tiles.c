@@ -1,14 +1,12 @@
 // A map whose accesses run along two different axes. A block takes a tile of those two, and computes along
 // the kernel's vector axis. What lies across that is read before and written after, through shared memory.
 #include "codegen/cuda/cuda.h"
-#include "codegen/stages.h"
 
 // tile.cuh, which the build embeds.
 extern const char cuda_tile[];
 
 enum {
     THREADS = 256,
-    MAX_LANES = 8,
     // Lanes that cannot move as one: more would leave too few neighbouring threads to fill a cache line.
     UNALIGNED_LANES = 2,
     FEWEST_POINTS = 1024,
@@ -43,10 +41,9 @@ static void find_crossing_accesses(Tiling *tiling) {
         FOR_EACH (at, accesses) {
             Expr *access = *at, *offset = access->args[1];
             const Expr *guard = access->node == stage->node ? stage->guard : access->args[0];
-            const Expr *stride = expr_stride(offset, tiling->sides[ALONG].axis);
             int bytes = dtype_bytes(access->dtype) == 8 || access->dtype == DTYPE_U32 ? 8 : 4;
             if (map_get(&seen, access) || (offset->uses | guard->uses) & USES_MEMORY ||
-                (stride && (expr_is(stride, 0) || expr_is(stride, 1))) ||
+                offset_is_contiguous(offset, tiling->sides[ALONG].axis) ||
                 !is_aligned(offset, &kernel->domain, tiling->sides[ACROSS].axis, 1) ||
                 (tiling->point_bytes + bytes) * FEWEST_POINTS > MOST_SHARED_BYTES)
                 continue;

@@ -11,16 +11,20 @@ typedef struct View {
 } View;
 
 // Each adds to the step's parameters.
+void push_size(Emitter *emitter, Expr *size);
 void push_number(Emitter *emitter, int64_t number);
+// As a GpuTensor. A view of no node is an absent tensor.
 void push_view(Emitter *emitter, const View *view);
+// Its strides, padding and dilation.
+void push_window(Emitter *emitter, const Window *window);
 
+// A dimension of one element gets the stride that it would have in a dense tensor. Without a fixed stride
+// for each axis, the view is of no node.
+View view_of(const Node *node, Expr *offset, const Dims *sizes);
 View port_view(const Port *port);
 View node_view(const Emitter *emitter, const Node *node);
 View channels_last(View view, Dims sizes);
-View heads_view(const Port *port, Expr *offset, const Dims *result, Expr *group);
-
-// For the routines of ir/gradients.h.
-void describe_weight_gradient(Emitter *emitter);
-void emit_gpu_training_attention(Emitter *emitter);
+// A port as [batch, heads, positions, depth], with one head for each `group` of those in `result`.
+View heads_view(const Port *port, const Dims *result, Expr *group);
 
 #endif
