@@ -28,6 +28,11 @@ const char *packaging_store(Packaging *packaging, const char *folder, Content co
     return *name;
 }
 
+void packaging_fail_damaged(Packaging *packaging, const Draft *draft, const MethodWeight *weight) {
+    REFUSE(packaging, "%s is damaged: the weight \"%s\" does not match its checksum", draft->zip->label,
+           weight->name);
+}
+
 // ---- reading the sources ----
 
 static void check_reserved_words(Packaging *packaging, const int64_t *reserved, int count) {
@@ -65,12 +70,13 @@ static void add_draft(Packaging *packaging, const braze_source *source, ZipFile 
     arena_defer(arena, destroy_graph, draft->graph);
     const braze_package_options *options = &packaging->options;
     bool has_own = source->target_count > 0;
-    const Pt2Options reading = {has_own ? source->targets : options->targets,
-                                has_own ? source->target_count : options->target_count, options->operators};
+    const char *const *targets = has_own ? source->targets : options->targets;
+    int32_t target_count = has_own ? source->target_count : options->target_count;
+    const Pt2Options reading = {targets, target_count, options->operators};
     pt2_read(zip, program, &reading, &draft->method.signature, draft->graph);
     draft->method.signature.name = name;
     draft->method.metadata = take_metadata(packaging, source->metadata, source->metadata_count);
-    packaging_choose_targets(packaging, draft);
+    packaging_choose_targets(packaging, draft, targets, target_count);
     PUSH(arena, packaging->drafts, draft);
 }
 

@@ -44,11 +44,8 @@ static const Target *own_target(Arena *arena, const Method *method) {
     return parse_target(arena, arena_format(arena, "sm_%d", capability));
 }
 
-void packaging_choose_targets(Packaging *packaging, Draft *draft) {
+void packaging_choose_targets(Packaging *packaging, Draft *draft, const char *const *names, int32_t count) {
     Arena *arena = &packaging->arena;
-    bool has_own = draft->source->target_count > 0;
-    const char *const *names = has_own ? draft->source->targets : packaging->options.targets;
-    int32_t count = has_own ? draft->source->target_count : packaging->options.target_count;
     for (int32_t i = 0; i < count; i++) {
         const Target *target = parse_target(arena, names ? names[i] : NULL);
         bool is_new = true;

@@ -108,21 +108,20 @@ static int32_t add_storage(Arena *arena, Method *method, const void *data, int64
     return method->storages.count - 1;
 }
 
-static void check_storage(Arena *arena, const Draft *draft, const MethodWeight *weight) {
+static void check_storage(Packaging *packaging, const Draft *draft, const MethodWeight *weight) {
     const MethodStorage *storage = &draft->method.signature.storages.items[weight->storage];
+    if (!storage->unchecked)
+        return;
     uint32_t crc = 0;
-    if (storage->unchecked)
-        hash_mapped(draft->zip, storage->data, storage->bytes, &crc);
-    if (storage->unchecked && crc != storage->unchecked->crc)
-        arena_fail(arena, BRAZE_INVALID_ARGUMENT,
-                   "%s is damaged: the weight \"%s\" does not match its checksum", draft->zip->label,
-                   weight->name);
+    hash_mapped(draft->zip, storage->data, storage->bytes, &crc);
+    if (crc != storage->unchecked->crc)
+        packaging_fail_damaged(packaging, draft, weight);
 }
 
 static void quantize_weight(Quantizer *quantizer, Draft *draft, const MethodWeight old, int dimension) {
     Arena *arena = &quantizer->packaging->arena;
     Method *method = &draft->method.signature;
-    check_storage(arena, draft, &old);
+    check_storage(quantizer->packaging, draft, &old);
     const MethodStorage source = method->storages.items[old.storage];
     const braze_tensor *view = &old.view;
     const Matrix matrix = {source.data + old.offset * braze_dtype_bytes(view->dtype),

@@ -31,10 +31,10 @@ static void examine(Candidate *candidate) {
     candidate->is_damaged = storage->unchecked && crc != storage->unchecked->crc;
 }
 
-static Candidate *examine_storages(Arena *arena, const Draft *draft) {
+static Candidate *examine_storages(Packaging *packaging, const Draft *draft) {
     enum { WORTH_THREADS = 8 << 20 };
     const Method *method = &draft->method.signature;
-    Candidate *candidates = NEW_ARRAY(arena, Candidate, method->storages.count);
+    Candidate *candidates = NEW_ARRAY(&packaging->arena, Candidate, method->storages.count);
     FOR_EACH (weight, method->weights) {
         Candidate *candidate = &candidates[weight->storage];
         *candidate = (Candidate){draft, &method->storages.items[weight->storage], weight,
@@ -46,9 +46,7 @@ static Candidate *examine_storages(Arena *arena, const Draft *draft) {
             examine(&candidates[i]);
     for (int i = 0; i < method->storages.count; i++)
         if (candidates[i].is_damaged)
-            arena_fail(arena, BRAZE_INVALID_ARGUMENT,
-                       "%s is damaged: the weight \"%s\" does not match its checksum", draft->zip->label,
-                       candidates[i].weight->name);
+            packaging_fail_damaged(packaging, draft, candidates[i].weight);
     return candidates;
 }
 
@@ -77,7 +75,7 @@ static void add_storage(Packaging *packaging, Candidate *candidate) {
 static void gather(Packaging *packaging, Draft *draft, Map *known) {
     Arena *arena = &packaging->arena;
     Method *method = &draft->method.signature;
-    Candidate *candidates = examine_storages(arena, draft);
+    Candidate *candidates = examine_storages(packaging, draft);
     // Two storages of one method stay two.
     bool *is_taken = NEW_ARRAY(arena, bool, packaging->manifest.storages.count + 1);
     FOR_EACH (weight, method->weights) {

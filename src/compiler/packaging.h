@@ -49,10 +49,13 @@ typedef struct Packaging {
 void packaging_report(Packaging *packaging, const char *stage, int64_t done, int64_t total);
 // Returns the name of the entry with these bytes, which it adds to the folder unless there is one.
 const char *packaging_store(Packaging *packaging, const char *folder, Content content, Hash hash);
+// For a weight that does not match its checksum.
+_Noreturn void packaging_fail_damaged(Packaging *packaging, const Draft *draft, const MethodWeight *weight);
 
 // This and packaging_add_project do nothing unless the options ask for a project.
 void packaging_check_project(Packaging *packaging);
-void packaging_choose_targets(Packaging *packaging, Draft *draft);
+// With no names, the target is this machine, or its GPU if the method was exported on one.
+void packaging_choose_targets(Packaging *packaging, Draft *draft, const char *const *names, int32_t count);
 // Does nothing unless the options ask for it.
 void packaging_quantize(Packaging *packaging);
 // Fills in the manifest's storages, and makes the drafts' weights views of those.
