@@ -315,6 +315,25 @@ def test_a_wrong_weight_is_refused_before_any_is_replaced(model, eager, changes,
     assert_close(model(x := torch.randn(4, 6)), eager(x))
 
 
+@pytest.mark.parametrize("borrow", [False, True])
+def test_weights_that_cannot_be_folded_replace_none(borrow):
+    class Lookup(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.bias = nn.Parameter(torch.randn(4, 2)), nn.Parameter(torch.randn(2))
+            self.register_buffer("rows", torch.tensor([0, 3]))
+
+        def forward(self, x):
+            return x @ self.table[self.rows] + self.bias
+
+    eager, x = Lookup().requires_grad_(False), torch.randn(3, 2)
+    model = packaged(export(eager, x))
+    model.load_weights({"bias": eager.bias.add_(1)}, strict=False, borrow=borrow)
+    with pytest.raises(IndexError):
+        model.load_weights({"rows": torch.tensor([0, 4]), "bias": torch.zeros(2)}, strict=False)
+    assert_close(model(x), eager(x))
+
+
 # Making and opening packages
 
 

@@ -165,8 +165,8 @@ enum {
     BRAZE_WEIGHTS_BORROW = 2,
 };
 
-// Replaces weights or state, after the calls under way have ended. An unknown name, or a wrong dtype or
-// size, is refused before anything is replaced.
+// Replaces weights or state, after the calls under way have ended. After a failure, such as an unknown name
+// or a wrong dtype or size, nothing has been replaced or borrowed.
 braze_code braze_method_set_weights(braze_method *method, const braze_weight *weights, int32_t count,
                                     uint32_t flags, braze_status *status);
 

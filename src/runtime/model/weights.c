@@ -120,6 +120,40 @@ static void apply(Update *update) {
         put_in_place(update, change);
 }
 
+static void release(void *memory) {
+    memory_release(memory);
+}
+
+// Packing and folding the new weights can still fail, and the old ones then return.
+static void apply_and_bind(Update *update) {
+    Arena *arena = &update->arena;
+    braze_model *model = update->method->model;
+    const Manifest *manifest = &model->package->manifest;
+    size_t supply_bytes = (size_t)model->package->view_count * sizeof(Supply);
+    const Supply *supplies = arena_copy(arena, model->supplies, supply_bytes);
+    const Variable *variables =
+        arena_copy(arena, model->variables, (size_t)manifest->storages.count * sizeof(Variable));
+    for (int i = 0; i < manifest->storages.count; i++)
+        if (variables[i].value)
+            arena_defer(arena, release, memory_retain(variables[i].value));
+    apply(update);
+
+    braze_status status;
+    braze_code code = BRAZE_OK;
+    for (int i = 0; code == BRAZE_OK && i < manifest->methods.count; i++)
+        if (model->methods[i].is_loaded)
+            code = method_bind(&model->methods[i], false, &status);
+    if (code == BRAZE_OK)
+        return;
+    memcpy(model->supplies, supplies, supply_bytes);
+    for (int i = 0; i < manifest->storages.count; i++) {
+        memory_release(model->variables[i].value);
+        model->variables[i] = (Variable){memory_retain(variables[i].value), variables[i].is_filled};
+    }
+    model->generation++;
+    arena_rethrow(arena, &status);
+}
+
 static void set_weights(void *context) {
     Update *update = context;
     if (update->count < 0 || (update->count && !update->given) ||
@@ -130,7 +164,7 @@ static void set_weights(void *context) {
     if (update->flags & BRAZE_WEIGHTS_COMPLETE)
         check_complete(update);
     budget_check_file(&update->arena, update->method);
-    apply(update);
+    apply_and_bind(update);
 }
 
 static void keep_borrowed(void *context) {
@@ -159,9 +193,6 @@ braze_code braze_method_set_weights(braze_method *method, const braze_weight *we
     pthread_rwlock_wrlock(&model->lock);
     braze_code code = perform(&(Update){.method = method, .given = weights, .count = count, .flags = flags},
                               set_weights, status);
-    for (int i = 0; code == BRAZE_OK && i < model->package->manifest.methods.count; i++)
-        if (model->methods[i].is_loaded)
-            code = method_bind(&model->methods[i], false, status);
     pthread_rwlock_unlock(&model->lock);
     return code;
 }
