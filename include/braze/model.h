@@ -64,7 +64,7 @@ braze_code braze_model_open_linked(const braze_linked_entry *entries, const braz
 // A model that starts with the same weights and state, and is independent from then on. Weights that were
 // borrowed are copied; all others are shared until one of the two replaces them.
 braze_code braze_model_clone(braze_model *model, braze_model **clone, braze_status *status);
-// No call may be under way. Outputs stay valid.
+// No call may be under way. Outputs stay valid, except for their strings.
 void braze_model_destroy(braze_model *model);
 
 // The manifest: JSON, in UTF-8, as docs/format.md describes it. It lives as long as the model.
@@ -140,10 +140,10 @@ typedef struct braze_call_options {
 } braze_call_options;
 
 // `inputs` has an item for each input, or for each that is not fixed. All are checked before anything runs.
-// `outputs` gets an item for each output, laid out as eager PyTorch would, in memory that no input or weight
-// shares; after a failure there is nothing to release. Calls that use state take turns, and all others
-// run side by side. An error inside a kernel, such as a bad index, may leave state partly written. `options`
-// may be NULL.
+// `outputs` gets an item for each output, laid out as a clone of eager PyTorch's would be, in memory that no
+// input or weight shares; after a failure there is nothing to release. Calls that use state take turns, and
+// all others run side by side. An error inside a kernel, such as a bad index, may leave state partly written.
+// `options` may be NULL.
 braze_code braze_method_call(braze_method *method, const braze_item *inputs, int32_t input_count,
                              braze_item *outputs, int32_t output_count, const braze_call_options *options,
                              braze_status *status);
