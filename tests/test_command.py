@@ -111,6 +111,9 @@ def test_a_renamed_and_rezipped_program_with_sharded_weights(eager, tmp_path):
     assert_answers(other, *words, "--weights", index)
     assert_answers(other, *words, "--weights", tmp_path)
     assert_answers(other, *words, "-w", tmp_path / "head.safetensors", "-w", tmp_path / "tabl.safetensors")
+    for weights in (index, tmp_path):
+        overwriting = ("run", *words, "-w", weights, "-o", tmp_path / "head.safetensors")
+        assert "also an input" in braze_command(*overwriting, status=1)
     assert "table.weight" in braze_command("run", *words, "-w", tmp_path / "head.safetensors", status=1)
     words = ("run", "model.brz", "ids.npy", "offset.npy", "-w", tmp_path / "head.safetensors")
     assert "table.weight" in braze_command(*words, status=1)
@@ -137,6 +140,12 @@ def test_inspect():
         "peak memory",
     ):
         assert part in text
+
+
+def test_inspect_gives_none_no_value():
+    torch.export.save(export(lambda x, mask: x + 1, torch.ones(2), None), "optional.pt2")
+    braze_command("compile", "optional.pt2")
+    assert "mask: none\n" in braze_command("inspect", "optional.brz")
 
 
 def test_bench_makes_up_missing_inputs():

@@ -61,6 +61,7 @@ int64_t option_integer(const Arguments *arguments, const char *name, int64_t oth
 // Cuts NAME=VALUE at its first '='. Returns NULL and leaves `value` whole if it has none.
 const char *split_assignment(const char *word, const char **value);
 // Fails if `output`, which may be NULL, is a file that the command reads.
+// The shards of a checkpoint count only while it is open.
 void refuse_to_overwrite(const Arguments *arguments, const char *output);
 
 // ---- console.c ----

@@ -43,7 +43,7 @@ static void print_ports(const char *label, const json_t *ports) {
             print_type(port, "shape");
         else
             printf("%s: %s", field(port, "name"), kind);
-        if (json_object_get(port, "value"))
+        if (json_object_get(port, "value") && strcmp(kind, "none") != 0)
             printf(", fixed at %s", field(port, "value"));
         puts(json_is_true(json_object_get(port, "written")) ? ", written to" : "");
     }

@@ -68,7 +68,8 @@ static int32_t merge_weights(braze_tensor_file *const *files, int file_count, br
 }
 
 // A checkpoint that lacks a weight must not be mixed with the package's own unasked.
-static void supply_weights(braze_method *method, Strings paths, bool partial) {
+static void supply_weights(braze_method *method, const Arguments *arguments) {
+    Strings paths = option_values(arguments, "weights");
     braze_tensor_file **files = allocate((size_t)paths.count, sizeof *files);
     braze_status status;
     size_t most = 0;
@@ -79,10 +80,11 @@ static void supply_weights(braze_method *method, Strings paths, bool partial) {
             fail("%s: weights go by name, so they must be in safetensors", paths.items[i]);
         most += (size_t)files[i]->count;
     }
+    refuse_to_overwrite(arguments, option_text(arguments, "output", NULL));
     braze_weight *weights = allocate(most, sizeof *weights);
     int32_t count = merge_weights(files, paths.count, weights);
-    if (braze_method_set_weights(method, weights, count, partial ? 0 : BRAZE_WEIGHTS_COMPLETE, &status) !=
-        BRAZE_OK)
+    uint32_t flags = option_given(arguments, "partial") ? 0 : BRAZE_WEIGHTS_COMPLETE;
+    if (braze_method_set_weights(method, weights, count, flags, &status) != BRAZE_OK)
         fail("--weights: %s", status.message);
     for (int i = 0; i < paths.count; i++)
         braze_tensor_file_close(files[i]);
@@ -95,8 +97,7 @@ Session open_session(const Arguments *arguments) {
     check(braze_model_method(session.model, option_text(arguments, "method", NULL), &session.method, &status),
           &status);
     if (option_given(arguments, "weights"))
-        supply_weights(session.method, option_values(arguments, "weights"),
-                       option_given(arguments, "partial"));
+        supply_weights(session.method, arguments);
     session.input_count = braze_method_count(session.method, BRAZE_INPUTS);
     session.output_count = braze_method_count(session.method, BRAZE_OUTPUTS);
     session.inputs = allocate((size_t)session.input_count, sizeof(braze_item));
