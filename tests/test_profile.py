@@ -2,6 +2,8 @@
 
 import collections
 import html.parser
+import itertools
+import re
 
 import pytest
 import torch
@@ -121,6 +123,20 @@ class Page(html.parser.HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+@pytest.mark.cpu_only
+def test_no_two_buffers_of_the_reports_memory_plan_overlap(tmp_path):
+    torch.compile(lambda x: x[x > 0].cumsum(0) * 2, backend="braze", fullgraph=True)(torch.randn(24))
+    braze.report(tmp_path / "report.html")
+    plan = (tmp_path / "report.html").read_text().rpartition("Memory plan")[2]
+    assert 'class="late"></i>' in plan
+    found = re.findall(r'<rect x="(.*?)" y="(.*?)" width="(.*?)" height="(.*?)"', plan)
+    # Heights are rounded to hundredths.
+    for (x, y, width, height), (u, v, across, up) in itertools.combinations(
+        [tuple(map(float, box)) for box in found], 2
+    ):
+        assert min(x + width, u + across) <= max(x, u) or min(y + height, v + up) < max(y, v) + 0.02
 
 
 def test_report(inputs, tmp_path, monkeypatch):

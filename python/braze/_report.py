@@ -20,6 +20,7 @@ _HEAD = Html(
 _PLACES = {
     "scratch": "scratch memory",
     "borrowed": "scratch, inside the largest output",
+    "late": "scratch whose size depends on data, at a typical size",
     "host": "outputs, and tensors of fallback calls",
 }
 # With more graphs than this, their sections start closed.
@@ -132,18 +133,18 @@ def _profile_table(profile: _profile.Profile) -> Iterator[Html]:
 
 
 def _stack_buffers(program: dict[str, Any]) -> None:
-    """Gives each buffer a place in one picture: scratch memory, and above it the host's tensors."""
-    hosted = [x for x in program["buffers"] if x["place"] == "host"]
+    """Gives each buffer a place in one picture: scratch memory, and above it all that has no offset."""
+    loose = [x for x in program["buffers"] if x["place"] in ("host", "late")]
     borrowed = [x for x in program["buffers"] if x["place"] == "borrowed"]
     floor = program["scratch_bytes"]
     if borrowed:
-        lender = max(hosted, key=lambda x: int(x["bytes"]))
-        hosted.remove(lender)
+        lender = max(loose, key=lambda x: int(x["bytes"]))
+        loose.remove(lender)
         for buffer in (*borrowed, lender):
             buffer["offset"] += floor
         floor += lender["bytes"]
     live: list[dict[str, Any]] = []
-    for buffer in hosted:
+    for buffer in loose:
         live = [x for x in live if x["last_step"] >= buffer["first_step"]]
         buffer["offset"] = live[-1]["offset"] + live[-1]["bytes"] if live else floor
         live.append(buffer)
