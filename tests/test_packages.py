@@ -144,6 +144,16 @@ def test_nested_keyword_and_fixed_arguments(strict):
             model(*changed_args, **kwargs | changes)
 
 
+def test_tuples_as_keys():
+    def function(edges):
+        return {("a", (1, 2)): edges["a", "b"] * 2, ("b",): edges["b", "a"] + 1}
+
+    edges = {("a", "b"): torch.randn(2), ("b", "a"): torch.randn(2)}
+    result, expected = packaged(export(function, edges))(edges), function(edges)
+    assert list(result) == list(expected)
+    assert_close(result, expected)
+
+
 @dataclasses.dataclass
 class Box:
     low: torch.Tensor

@@ -32,7 +32,12 @@ class Record(dict[Any, Any]):
         return list(self.values())[key]
 
 
-def _find_keys(context: Any, count: int) -> list[Any] | None:
+def _as_key(key: Any) -> Any:
+    """JSON has made a list of each tuple."""
+    return tuple(map(_as_key, key)) if isinstance(key, list) else key
+
+
+def _find_keys(kind: str | None, context: Any, count: int) -> list[Any] | None:
     """The names of a node's children, if its context is a mapping's or a dataclass's."""
     if isinstance(context, dict):
         keys = context.get("dict_context")
@@ -41,7 +46,9 @@ def _find_keys(context: Any, count: int) -> list[Any] | None:
             keys = json.loads(context)
         except (TypeError, ValueError):
             return None
-    if isinstance(keys, list) and len(keys) == 2 and all(isinstance(names, list) for names in keys):
+    if kind in _MAPPINGS and isinstance(keys, list):
+        keys = list(map(_as_key, keys))
+    elif isinstance(keys, list) and len(keys) == 2 and all(isinstance(names, list) for names in keys):
         keys = keys[0]
     named = (
         isinstance(keys, list) and len(keys) == count and not any(isinstance(k, list | dict) for k in keys)
@@ -58,7 +65,7 @@ class Tree:
         self._container: Container | None = None
         children = spec["children_spec"]
         self.is_leaf = self._type is None
-        self.keys = _find_keys(spec["context"], len(children))
+        self.keys = _find_keys(self._type, spec["context"], len(children))
         labels = self.keys or range(len(children))
         self._children = [
             Tree(child, f"{path}[{label!r}]") for label, child in zip(labels, children, strict=True)
