@@ -7,11 +7,7 @@ import torch
 from braze import _native, _torch
 
 # In the order of braze_dtype.
-DTYPES = (
-    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16),
-    *(torch.uint32, torch.int32, torch.uint64, torch.int64),
-    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16, torch.float32, torch.float64),
-)
+DTYPES: tuple[torch.dtype, ...] = tuple(getattr(torch, name) for name in _native.DTYPE_NAMES)
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 CPU = torch.device("cpu")
 
