@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import gzip
 import io
 import json
 import zipfile
@@ -368,6 +369,15 @@ def test_a_buffer_loads_many_times(program, eager, tmp_path):
             assert_close(braze.load(source)(x := torch.randn(4, 6)), eager(x))
 
 
+def test_a_buffer_may_be_compressed_or_have_other_bytes_first(program, eager, tmp_path):
+    with gzip.open(tmp_path / "model.brz.gz", "wb") as file:
+        braze.package(program, file)
+    (prefixed := io.BytesIO()).write(b"header")
+    with gzip.open(tmp_path / "model.brz.gz") as file:
+        for source in (file, braze.package(program, prefixed)):
+            assert_close(braze.load(source)(x := torch.randn(4, 6)), eager(x))
+
+
 def test_methods_share_equal_weights(program, eager):
     def weight_entries(buffer):
         return [name for name in zipfile.ZipFile(buffer).namelist() if name.startswith("weights/")]
@@ -440,6 +450,10 @@ def test_wrong_arguments(program, content, tmp_path):
         (lambda: braze.package({}, io.BytesIO()), ValueError, "at least one"),
         (lambda: packaged(program, metadata={"size": 3}), TypeError, "strings"),
         (lambda: packaged(program, targets={"other": "sm_90"}), ValueError, "'other'"),
+        (lambda: packaged(program, quantize=torch.int8), TypeError, "quantize is 'int8' or None"),
+        (lambda: braze.package(program, io.StringIO()), TypeError, "binary file"),
+        (lambda: braze.load(io.StringIO("PK")), TypeError, "binary file"),
+        (lambda: braze.verify(braze.load(content), torch.ones(4, 6)), TypeError, "no eager model"),
         (lambda: braze.package(program, tmp_path / "no/model.brz"), OSError, "no/model.brz"),
         (lambda: braze.package(program, Full()), OSError, "no room"),
         (lambda: braze.load(tmp_path / "missing.brz"), FileNotFoundError, "missing.brz"),

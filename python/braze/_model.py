@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import io
 import json
 import os
 import re
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 Location = str | os.PathLike[str] | IO[bytes]
+
+_ZIP_MARK = b"PK\3\4"
 
 
 @functools.cache
@@ -49,7 +52,7 @@ class Model:
         self._weights = {weight["name"]: weight for weight in method["weights"]}
         self._signature = Signature(method)
         self._inputs = [
-            Place(f'the input "{port["name"]}"', port.get("dtype"), *[port.get("written", False)] * 2)
+            Place(f'the input "{port["name"]}"', port.get("dtype"), "written" in port, "written" in port)
             for port in method["inputs"]
         ]
         self._output_dtypes = [port.get("dtype") for port in method["outputs"]]
@@ -186,7 +189,7 @@ class Model:
 def _read_all(buffer: Any) -> bytes:
     if isinstance(buffer, bytes | bytearray | memoryview):
         return bytes(buffer)
-    if not hasattr(buffer, "read"):
+    if not hasattr(buffer, "read") or isinstance(buffer, io.TextIOBase):
         raise TypeError(f"a package is a path, bytes or a binary file, not a {type(buffer).__name__}")
     if not buffer.seekable():
         return bytes(buffer.read())
@@ -194,7 +197,9 @@ def _read_all(buffer: Any) -> bytes:
     buffer.seek(0)
     content = bytes(buffer.read())
     buffer.seek(position)
-    return content
+    # `package` starts where the buffer stands, and goes back there.
+    is_prefixed = not content.startswith(_ZIP_MARK) and content.startswith(_ZIP_MARK, position)
+    return content[position:] if is_prefixed else content
 
 
 def open_model(

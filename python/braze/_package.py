@@ -1,6 +1,8 @@
 """braze.package: PyTorch saves each program, and the C library does the rest."""
 
+import contextlib
 import functools
+import io
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
@@ -69,6 +71,8 @@ def write_package(
 ) -> None:
     from braze._torch_export import wants_determinism
 
+    if quantize is not None and not isinstance(quantize, str):
+        raise TypeError(f"quantize is 'int8' or None, not {quantize!r}")
     programs = tuple((s.method, os.fsencode(s.path), s.targets, _text_pairs(s.metadata)) for s in sources)
     settings = (
         _text_pairs(metadata),
@@ -85,14 +89,16 @@ def write_package(
             raise ValueError("the path has a null character")
         _native.package(programs, path, *settings)
         return
-    if not hasattr(destination, "write"):
+    if not hasattr(destination, "write") or isinstance(destination, io.TextIOBase):
         raise TypeError(f"a package goes to a path or a binary file, not to a {type(destination).__name__}")
     start = destination.tell() if destination.seekable() else None
     _native.package(programs, functools.partial(_write_all, destination), *settings)
     destination.flush()
     if start is not None:
-        destination.truncate()
-        destination.seek(start)
+        # A compressed file calls itself seekable, but can do neither.
+        with contextlib.suppress(io.UnsupportedOperation):
+            destination.truncate()
+            destination.seek(start)
 
 
 def save_until_accepted(programs: list[tuple["ExportedProgram", Path]], build: Callable[[], None]) -> None:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from braze._model import Model
+from braze.aoti import AOTICompiledModel
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -42,6 +45,11 @@ def verify(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Verification
     Pass what torch.compile returned to check it with its options. Tensors and random generators are left as
     they were. After a failure the process compiles its functions anew.
     """
+    if isinstance(fn, Model | AOTICompiledModel):
+        raise TypeError(
+            "a loaded package has no eager model to be verified against. "
+            "Save eager's results, and check them with `braze run --expect`"
+        )
     # Importing braze does not import PyTorch.
     from braze import _trial
 
