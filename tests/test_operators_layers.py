@@ -81,6 +81,23 @@ def test_convolutions(path):
     check(Convolutions().requires_grad_(False), sample(2, 6, 3, 7, 9), **path)
 
 
+@every_path
+@pytest.mark.parametrize("size", [2, 4, 8, 16])
+def test_convolutions_in_narrow_groups(size, path):
+    def fn(x, weight, wide):
+        groups = x.shape[1] // size
+        return (
+            F.conv2d(F.conv2d(x, weight, padding=1, groups=groups).relu(), weight, stride=2, groups=groups),
+            F.conv2d(x, wide, dilation=2, groups=groups),
+            F.conv_transpose2d(x, weight, stride=2, groups=groups),
+        )
+
+    x = sample(2, 5 * size, 9, 17)
+    # It must not reach the groups that share its vector.
+    x[0, size, 4, 4] = torch.nan
+    check(fn, x, sample(5 * size, size, 3, 3), sample(5 * size, size, 1, 4), **path)
+
+
 def test_zero_padding_joins_the_convolution():
     x, weight = sample(1, 8, 9, 9), sample(8, 8, 3, 3)
     apart = check(lambda x, w: F.conv2d(F.pad(x, (0, 1, 0, 1)), w, stride=2), x, weight)

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#define BRAZE_KERNEL_ABI 1
+#define BRAZE_KERNEL_ABI 2
 
 typedef struct braze_call braze_call;
 typedef struct braze_routines braze_routines;
@@ -89,7 +89,7 @@ typedef struct braze_operand {
 
 // In the three routines below each result element reaches `finish` exactly once. A tile's first column
 // is a multiple of the target's float32 lanes, and so is its width unless it ends at the last column
-// (both counted within the group, for a grouped convolution that is not depthwise).
+// (both counted within the group, if a convolution's groups have panels of their own).
 
 // [batch][m][k] times [batch][k][n]. Any size may be zero.
 typedef struct braze_matmul {
@@ -114,6 +114,8 @@ typedef struct braze_convolution {
     braze_operand input;
     // [groups][ceil(group_outputs / panel)][taps][group_inputs][panel], padded with zeros. Depthwise
     // (several groups, one input and one output in each): [ceil(groups / panel)][taps][panel].
+    // From ABI 2, x86-64 float32 groups of `panel` inputs and outputs, a divisor of the lanes, may share
+    // vectors: [ceil(groups * panel / lanes)][taps][group_inputs][lanes].
     const void *weights;
     int64_t panel;
     braze_tile_function *finish;

@@ -106,3 +106,9 @@ int64_t target_panel_width(const Target *target, int element_bytes, int64_t colu
     int64_t panels = (units + widest - 1) / widest;
     return (units + panels - 1) / panels * unit;
 }
+
+bool target_shares_vectors(const Target *target, int element_bytes, int64_t group_size) {
+    int64_t lanes = target->vector_bytes / 4;
+    return element_bytes == 4 && lanes >= 8 && group_size > 1 && group_size < lanes &&
+           lanes % group_size == 0;
+}

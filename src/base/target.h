@@ -45,5 +45,7 @@ braze_code target_parse_gpu(const char *name, Target *target, braze_status *stat
 // The width of the weight panels that the target's routines want, for `columns` output columns of
 // `element_bytes` each. For a depthwise convolution, the columns are its channels.
 int64_t target_panel_width(const Target *target, int element_bytes, int64_t columns, bool depthwise);
+// Whether several groups of a convolution, each with this many inputs and outputs, lie in one vector.
+bool target_shares_vectors(const Target *target, int element_bytes, int64_t group_size);
 
 #endif

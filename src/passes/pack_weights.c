@@ -15,8 +15,8 @@ typedef struct Packer {
 } Packer;
 
 // `order` lists the weights' dimensions as they lie in memory. Dimension `column` is cut into panels: its
-// place in the order is the panel's, and the position within a panel comes last. Returns a view of the
-// packed tensor that equals the weights.
+// first place in the order is the panel's, and its second is the position within the panel. Returns a view of
+// the packed tensor that equals the weights.
 static Node *pack(Graph *graph, Node *weights, const int *order, int column, int64_t width) {
     int rank = weights->sizes.rank;
     Expr *panel = expr_index(graph->pool, width);
@@ -24,19 +24,24 @@ static Node *pack(Graph *graph, Node *weights, const int *order, int column, int
     Dims logical = dims_axes(&weights->sizes);
     Dims sizes = {0};
     Dims place = {0};
-    for (int i = 0; i < rank; i++) {
-        bool cut = order[i] == column;
-        dims_push(&sizes, cut ? expr_ceil_div(columns, panel) : weights->sizes.at[order[i]]);
-        dims_push(&place, cut ? expr_binary(OP_FLOORDIV, logical.at[column], panel) : logical.at[order[i]]);
+    bool is_cut = false;
+    for (int i = 0; i <= rank; i++) {
+        if (order[i] != column) {
+            dims_push(&sizes, weights->sizes.at[order[i]]);
+            dims_push(&place, logical.at[order[i]]);
+            continue;
+        }
+        dims_push(&sizes, is_cut ? panel : expr_ceil_div(columns, panel));
+        dims_push(&place, expr_binary(is_cut ? OP_MOD : OP_FLOORDIV, logical.at[column], panel));
+        is_cut = true;
     }
-    dims_push(&sizes, panel);
-    dims_push(&place, expr_binary(OP_MOD, logical.at[column], panel));
 
     Dims axes = dims_axes(&sizes);
     Dims index = {.rank = rank};
-    for (int i = 0; i < rank; i++)
-        index.at[order[i]] = axes.at[i];
-    index.at[column] = expr_add(expr_mul(index.at[column], panel), axes.at[rank]);
+    for (int i = 0; i <= rank; i++) {
+        Expr **at = &index.at[order[i]];
+        *at = *at ? expr_add(expr_mul(*at, panel), axes.at[i]) : axes.at[i];
+    }
     Expr *inside = expr_binary(OP_LT, index.at[column], columns);
     Dtype real = dtype_for_arithmetic(weights->dtype);
     Expr *value = expr_cast(node_load_if(weights, &index, inside), real);
@@ -49,22 +54,11 @@ static Node *pack(Graph *graph, Node *weights, const int *order, int column, int
 // A bfloat16 or float16 matrix that is only widened, or else the matrix itself.
 static Node *before_widening(Graph *graph, Node *weights) {
     Expr *body = weights->kind == NODE_MAP ? weights->loop.body : node_element(weights);
-    if (body->op == OP_LOAD && body->node->kind == NODE_MAP && !body->node->pinned) {
-        Dims indices = load_indices(body);
-        body = expr_substitute(body->node->loop.body, &indices, body->args[0]);
-    }
+    if (loads_unpinned_map(body))
+        body = load_expand(body);
     bool widens = body->op == OP_CAST && body->dtype == DTYPE_F32 && dtype_is_float(body->args[0]->dtype) &&
                   dtype_bytes(body->args[0]->dtype) == 2;
     return widens ? graph_map(graph, &weights->sizes, body->args[0]) : weights;
-}
-
-static bool has_contiguous_columns(Node *weights) {
-    const Expr *load = node_element(weights);
-    if (load->op != OP_LOAD || load->node->kind != NODE_INPUT)
-        return false;
-    Dims indices = load_indices(load);
-    const Expr *stride = expr_stride(dims_dot(load->pool, &indices, &load->node->strides), 0);
-    return stride && expr_is(stride, 1);
 }
 
 // Panels hold the arithmetic type. Where that would cost bandwidth, or gain nothing for the memory it takes,
@@ -76,10 +70,37 @@ static Node *without_panels(Packer *packer, Graph *graph, const Node *matmul, No
     if (!thin && !packer->never_panels && dtype_bytes(narrow->dtype) != 2)
         return NULL;
     if (!stored) {
-        stored = has_contiguous_columns(narrow) ? narrow : graph_arrange(graph, narrow, (const int[]){1, 0});
+        stored = loads_input_along(node_element(narrow), 0)
+                     ? narrow
+                     : graph_arrange(graph, narrow, (const int[]){1, 0});
         map_put(graph->arena, &packer->by_columns, weights, stored);
     }
     return graph_cast(graph, stored, weights->dtype);
+}
+
+// The arguments of `pack`, and the panel as kernel.h counts it.
+typedef struct Packing {
+    const int *order;
+    int column;
+    int64_t width, panel;
+} Packing;
+
+static Packing packing_for(const Target *target, const Node *routine) {
+    // A filter is [groups][outputs][inputs][three of taps].
+    static const int matrix[] = {1, 0, 1}, by_outputs[] = {0, 1, 3, 4, 5, 2, 1},
+                     by_groups[] = {0, 3, 4, 5, 2, 0, 1};
+    Expr *const *sizes = routine->operands[1]->sizes.at;
+    int bytes = dtype_bytes(routine->dtype);
+    if (routine->kind == NODE_CONVOLUTION && sizes[1] == sizes[2] && sizes[1]->op == OP_CONSTANT &&
+        !expr_is(sizes[0], 1)) {
+        int64_t group = sizes[1]->integer, lanes = target_panel_width(target, bytes, 1, true);
+        if (group == 1)
+            return (Packing){by_groups, 0, lanes, lanes};
+        if (target_shares_vectors(target, bytes, group))
+            return (Packing){by_groups, 0, lanes / group, group};
+    }
+    int64_t panel = target_panel_width(target, bytes, expr_example(sizes[1]), false);
+    return (Packing){routine->kind == NODE_MATMUL ? matrix : by_outputs, 1, panel, panel};
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
@@ -92,21 +113,15 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         (weights->sizes.rank != 2 || !packer->constant[weights->id] || packer->constant[node->id]))
         return NULL;
 
-    static const int matrix_order[] = {1, 0};
-    static const int filter_order[] = {0, 1, 3, 4, 5, 2};
-    Expr *const *sizes = weights->sizes.at;
-    bool depthwise = !is_matmul && !expr_is(sizes[0], 1) && expr_is(sizes[1], 1) && expr_is(sizes[2], 1);
-    int column = depthwise ? 0 : 1;
     Node copy = rewriter_prototype(rewriter, node);
     Node *plain = is_matmul ? without_panels(packer, rewriter->to, node, copy.operands[1]) : NULL;
     if (plain)
         return graph_matmul(rewriter->to, copy.operands[0], plain);
-    copy.panel =
-        target_panel_width(packer->target, dtype_bytes(node->dtype), expr_example(sizes[column]), depthwise);
+    Packing packing = packing_for(packer->target, node);
+    copy.panel = packing.panel;
     Node *operands[] = {copy.operands[0], map_get(&packer->packed, weights)};
     if (!operands[1]) {
-        operands[1] =
-            pack(rewriter->to, copy.operands[1], is_matmul ? matrix_order : filter_order, column, copy.panel);
+        operands[1] = pack(rewriter->to, copy.operands[1], packing.order, packing.column, packing.width);
         map_put(rewriter->to->arena, &packer->packed, weights, operands[1]);
     }
     copy.operands = operands;

@@ -12,9 +12,19 @@ static bool is_depthwise(const braze_convolution *c) {
     return c->groups > 1 && c->group_inputs == 1 && c->group_outputs == 1;
 }
 
+static bool shares_vectors(const braze_convolution *c) {
+    return c->groups > 1 && c->group_inputs == c->group_outputs &&
+           target_shares_vectors(current.target, element_bytes(), c->group_inputs);
+}
+
+// How many output channels are cut into panels together.
+static int64_t panel_columns(const braze_convolution *c) {
+    return is_depthwise(c) || shares_vectors(c) ? c->groups * c->group_outputs : c->group_outputs;
+}
+
 // `weights` is [output channel][tap][input channel of the group].
 static void *pack(const braze_convolution *c, const Array *weights) {
-    int64_t columns = is_depthwise(c) ? c->groups : c->group_outputs, panels = divide_up(columns, c->panel);
+    int64_t columns = panel_columns(c), panels = divide_up(columns, c->panel);
     int64_t depth = weights->rows * weights->columns;
     void *packed = allocate(weights->batch / columns * panels * depth * c->panel, element_bytes());
     for (int64_t output = 0; output < weights->batch; output++) {
@@ -70,17 +80,23 @@ static void check(braze_convolution c, Form form) {
              "padding %ld,%ld,%ld, dilation %ld,%ld,%ld, transposed %d, form %d",
              c.images, c.groups, c.group_inputs, c.group_outputs, TRIPLE(c.input_size), TRIPLE(c.output_size),
              TRIPLE(c.taps), TRIPLE(c.stride), TRIPLE(c.padding), TRIPLE(c.dilation), c.transposed, form);
-    int64_t outputs = c.groups * c.group_outputs, columns = is_depthwise(&c) ? c.groups : c.group_outputs;
+    int64_t outputs = c.groups * c.group_outputs, columns = panel_columns(&c);
     Array input = random_array(c.images, volume(c.input_size), c.groups * c.group_inputs, form);
     Array weights = random_array(outputs, volume(c.taps), c.group_inputs, BY_ROWS);
     if (input.rows > 50 && form != SAME_ROWS)
         set_somewhere(&input, random_below(2) ? INFINITY : NAN);
     c.real = current.real;
     c.input = install(0, input, form);
-    c.panel = target_panel_width(current.target, element_bytes(), columns, is_depthwise(&c));
+    c.panel =
+        target_panel_width(current.target, element_bytes(), columns, is_depthwise(&c) || shares_vectors(&c));
     c.finish = finish;
     void *packed = pack(&c, &weights);
     c.weights = packed;
+    c.panel = shares_vectors(&c) ? c.group_outputs : c.panel;
+    // A group that fills a vector may be finished together with its neighbours.
+    columns = c.group_outputs * element_bytes() == current.target->vector_bytes && element_bytes() == 4
+                  ? outputs
+                  : columns;
     run_teams(run_convolution, &c, c.images, volume(c.output_size), outputs, columns);
     for (int64_t image = 0; image < c.images; image++)
         for (int64_t pixel = 0; pixel < volume(c.output_size); pixel++)
@@ -120,7 +136,10 @@ static braze_convolution square(int64_t groups, int64_t inputs, int64_t outputs,
 static void test_random_geometry(void) {
     for (int done = 0; done < 300;) {
         braze_convolution c = square(PICK(2, 16, 19, 150), 1, 1, 1, 1, 1, 0);
-        if (done % 3 != 0) {
+        if (done % 6 == 0) {
+            c.groups = PICK(2, 3, 8, 21);
+            c.group_inputs = c.group_outputs = PICK(2, 4, 8, 16);
+        } else if (done % 3 != 0) {
             c.groups = PICK(1, 1, 1, 2, 5);
             c.group_inputs = PICK(0, 1, 1, 2, 3, 3, 8, 16, 37, 70, 300);
             c.group_outputs = PICK(1, 2, 5, 16, 24, 70, 150);
@@ -155,6 +174,14 @@ static void test_usual_layers(void) {
             check(square(48, 1, 1, side, 3, stride, random_below(3) > 0), BY_ROWS);
 }
 
+static void test_narrow_groups(void) {
+    for (int64_t size = 2; size <= 16; size *= 2)
+        for (int64_t stride = 1; stride <= 2; stride++) {
+            check(square(48 / size, size, size, 14 + stride, 3, stride, 1), BY_ROWS);
+            check(square(3, size, size, 16, 3, stride, random_below(2)), FETCHED);
+        }
+}
+
 static void test_winograd_tiles(void) {
     check(square(1, 150, 35, 9, 3, 1, 1), FETCHED);
     check(square(2, 33, 32, 10, 3, 1, 0), BY_COLUMNS);
@@ -169,5 +196,6 @@ static void test_winograd_tiles(void) {
 int main(void) {
     for_each_variant(test_winograd_tiles);
     for_each_variant(test_random_geometry);
+    for_each_variant(test_narrow_groups);
     for_each_variant(test_usual_layers);
 }

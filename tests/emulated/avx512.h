@@ -46,6 +46,14 @@
 EMULATE_ARITHMETIC(ps, __m512, __m256, float)
 EMULATE_ARITHMETIC(pd, __m512d, __m256d, double)
 
+static inline __m512 emulated_permute(__m512i sources, __m512 value) {
+    __m512 result = value;
+    for (int lane = 0; lane < 16; lane++)
+        result[lane] = value[((__v16si)sources)[lane]];
+    return result;
+}
+
+#define _mm512_permutexvar_ps emulated_permute
 #define _mm512_fmadd_ps emulated_fmadd_ps
 #define _mm512_fmadd_pd emulated_fmadd_pd
 #define _mm512_max_ps emulated_max_ps

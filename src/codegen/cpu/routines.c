@@ -220,10 +220,11 @@ static void emit_sort(Emitter *emitter, const Node *sort) {
 }
 
 // Tiles end short of a whole vector only where a group of this many columns ends.
-static Expr *columns_in_a_group(const Kernel *kernel) {
+static Expr *columns_in_a_group(const Kernel *kernel, int lanes) {
     const Node *node = kernel->anchor;
     Expr *const *weights = node->operands[1]->sizes.at;
-    bool by_group = node->kind == NODE_CONVOLUTION && !(expr_is(weights[1], 1) && expr_is(weights[2], 1));
+    bool by_group = node->kind == NODE_CONVOLUTION && node->panel >= lanes &&
+                    !(expr_is(weights[1], 1) && expr_is(weights[2], 1));
     return by_group ? weights[1] : kernel->domain.at[AXIS_COLUMN];
 }
 
@@ -246,7 +247,7 @@ void emit_routine_kernel(Emitter *emitter) {
     const char *const *operands = routines[node->kind].operands;
     for (int i = 0; i < kernel->ports.count && operands[i]; i++)
         emit_operand_function(emitter, &kernel->ports.items[i], operands[i]);
-    emit_finish(emitter, columns_in_a_group(kernel));
+    emit_finish(emitter, columns_in_a_group(kernel, emitter->lanes));
 
     begin_function(emitter);
     LINE(emitter, "braze_%s job = {.real = BRAZE_REAL_F%d, .finish = " KERNEL_NAME "_finish};", name,

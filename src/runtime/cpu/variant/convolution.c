@@ -16,7 +16,6 @@ enum {
     TASK_SUMS = 256 * 1024 / REAL_BYTES,
     WINDOW_ELEMENTS = 256 * 1024 / REAL_BYTES,
     FINISH_COLUMNS = 64,
-
 };
 
 typedef struct Plan {
@@ -274,7 +273,7 @@ void OWN_NAME(convolution_run)(const braze_call *call, const braze_convolution *
                                .panel = convolution->panel,
                                .finish = convolution->finish};
         matmul_blocked(call, &matmul, convolution->weights);
-    } else if (convolution->groups > 1 && convolution->group_inputs == 1 && convolution->group_outputs == 1) {
+    } else if (depthwise_suits(convolution)) {
         depthwise_run(call, convolution);
     } else {
         run_windowed(call, convolution);

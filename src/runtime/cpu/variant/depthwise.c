@@ -1,6 +1,8 @@
 // Each lane is a channel. A strip of neighbouring outputs is summed in registers, so that a vector of
 // input is loaded once for all the taps of a line that read it. With so little arithmetic a window's copy
 // shows, so the usual filters read a channels-last input where it lies.
+//
+// Narrow groups work the same way, once for each input of a group, which is spread over the group's lanes.
 #include "runtime/cpu/variant/depthwise.h"
 
 #include "runtime/cpu/variant/simd.h"
@@ -16,6 +18,9 @@ enum {
     WINDOW_ELEMENTS = 64 * 1024 / REAL_BYTES,
     IN_PLACE_CHANNELS = 512 / REAL_BYTES,
     IN_PLACE_SUMS = 32 * 1024 / REAL_BYTES,
+    // Every strip of a box reads them all, so they should stay in the first-level cache.
+    BOX_WEIGHTS = 20 * 1024 / REAL_BYTES,
+    HAS_NARROW_GROUPS = REAL_BITS == 32 && LANES >= 8,
 };
 
 // What all strips of a box share. Pitches are in elements.
@@ -28,7 +33,7 @@ typedef struct Filter {
     Axis axes[3];
     // For each vector of channels.
     const real *weights[IN_PLACE_CHANNELS / LANES];
-    int64_t weight_pitch[3], vectors;
+    int64_t weight_pitch[3], vectors, group_size;
 } Filter;
 
 typedef struct Strip {
@@ -39,9 +44,25 @@ typedef struct Strip {
 
 typedef void StripFunction(const Filter *filter, const Strip *strip);
 
+// How many lanes a group takes.
+typedef enum Grouping { SINGLE, NARROW, WHOLE } Grouping;
+
+// One of the inputs that every group has.
+typedef struct Input {
+    Grouping grouping;
+    int64_t number;
+    Bits lanes;
+} Input;
+
+INLINE Vector load_input(const real *from, Input input) {
+    return input.grouping == SINGLE   ? load(from)
+           : input.grouping == NARROW ? permute(load(from), input.lanes)
+                                      : splat(from[input.number]);
+}
+
 // Up to taps / 2 positions at each end of the line may be padding, or else all of it.
 INLINE void add_line(Vector *sums, const Filter *filter, const Strip *strip, const real *from, int64_t pitch,
-                     const real *weights, const int taps, const int stride) {
+                     const real *weights, Input input, const int taps, const int stride) {
     Vector line_weights[MOST_TAPS];
     FOR_UNROLLED (int x = 0; x < taps; x++)
         line_weights[x] = in_register(load(weights + x * filter->weight_pitch[2]));
@@ -49,7 +70,7 @@ INLINE void add_line(Vector *sums, const Filter *filter, const Strip *strip, con
     FOR_UNROLLED (int at = 0; at < positions; at++, from += pitch) {
         bool outside = (at < taps / 2 && strip->position[2] < -at) ||
                        (at >= positions - taps / 2 && strip->position[2] + at >= filter->size[2]);
-        Vector value = in_register(load(outside ? filter->zeros : from));
+        Vector value = in_register(load_input(outside ? filter->zeros : from, input));
         FOR_UNROLLED (int i = 0; i < STRIP; i++)
             if (at >= i * stride && at < i * stride + taps)
                 sums[i] = multiply_add(value, line_weights[at - i * stride], sums[i]);
@@ -58,17 +79,20 @@ INLINE void add_line(Vector *sums, const Filter *filter, const Strip *strip, con
 
 // For any taps, stride and dilation, from a window.
 INLINE void add_any_line(Vector *sums, const Filter *filter, const real *from, const real *weights,
-                         const int length) {
+                         Input input, const int length) {
     for (int64_t x = 0; x < filter->axes[2].taps; x++, from += filter->window.tap_pitch[2]) {
         Vector weight = load(weights + x * filter->weight_pitch[2]);
         FOR_UNROLLED (int i = 0; i < length; i++)
-            sums[i] = multiply_add(load(from + i * filter->window.output_pitch[2]), weight, sums[i]);
+            sums[i] =
+                multiply_add(load_input(from + i * filter->window.output_pitch[2], input), weight, sums[i]);
     }
 }
 
 // `taps` and `stride` describe the last dimension, or are zero for any.
 INLINE void sum_strip(const Filter *filter, const Strip *strip, const int length, const int taps,
-                      const int stride) {
+                      const int stride, const Grouping grouping) {
+    const int64_t inputs = grouping == SINGLE ? 1 : filter->group_size;
+    const Bits group_starts = (Bits){EACH_LANE(PLUS_LANE, 0)} & (real_bits)-inputs;
     const Axis *axes = filter->axes;
     const int64_t *pitch = filter->window.tap_pitch, vectors = filter->vectors;
     for (int64_t v = 0; v < vectors; v++) {
@@ -81,11 +105,14 @@ INLINE void sum_strip(const Filter *filter, const Strip *strip, const int length
             bool inside = (uint64_t)(strip->position[0] + z * axes[0].dilation) < (uint64_t)filter->size[0];
             uint64_t lines = inside ? filter->size[1] : 0, line = strip->position[1];
             for (int64_t y = 0; y < axes[1].taps; y++) {
-                if (taps == 0)
-                    add_any_line(sums, filter, from, weights, length);
-                else
-                    add_line(sums, filter, strip, line < lines ? from : filter->zeros,
-                             line < lines ? pitch[2] : 0, weights, taps, stride);
+                for (int64_t i = 0; i < inputs; i++) {
+                    Input input = {grouping, i, group_starts + (real_bits)i};
+                    if (taps == 0)
+                        add_any_line(sums, filter, from, weights + i * LANES, input, length);
+                    else
+                        add_line(sums, filter, strip, line < lines ? from : filter->zeros,
+                                 line < lines ? pitch[2] : 0, weights + i * LANES, input, taps, stride);
+                }
                 line += axes[1].dilation;
                 from += pitch[1];
                 weights += filter->weight_pitch[1];
@@ -151,52 +178,79 @@ static void square_strip_2(const Filter *filter, const Strip *strip) {
     sum_square_strip(filter, strip, 2);
 }
 
-#define EACH_FILTER(f) f(3, 1) f(3, 2) f(5, 1) f(5, 2) f(7, 1)
-#define DEFINE_STRIP(taps, stride)                                                  \
-    static void strip_##taps##_##stride(const Filter *filter, const Strip *strip) { \
-        sum_strip(filter, strip, STRIP, taps, stride);                              \
+// The filters that are unrolled. Zero taps stand for any other.
+#define USUAL_FILTERS(f, grouping) f(3, 1, grouping) f(3, 2, grouping)
+#define WIDE_FILTERS(f) f(5, 1, SINGLE) f(5, 2, SINGLE) f(7, 1, SINGLE)
+#if REAL_BITS == 64
+#define RARER_FILTERS(f)
+#elif LANES < 8
+#define RARER_FILTERS(f) WIDE_FILTERS(f)
+#else
+#define RARER_FILTERS(f) WIDE_FILTERS(f) USUAL_FILTERS(f, WHOLE) USUAL_FILTERS(f, NARROW) f(0, 0, NARROW)
+#endif
+#define EACH_FILTER(f) USUAL_FILTERS(f, SINGLE) RARER_FILTERS(f) f(0, 0, SINGLE)
+
+#define DEFINE_STRIP(taps, stride, grouping)                                                     \
+    static void strip_##taps##_##stride##_##grouping(const Filter *filter, const Strip *strip) { \
+        sum_strip(filter, strip, STRIP, taps, stride, grouping);                                 \
     }
 EACH_FILTER(DEFINE_STRIP)
 
-static void any_strip(const Filter *filter, const Strip *strip) {
-    sum_strip(filter, strip, STRIP, 0, 0);
-}
-
 static void single_output(const Filter *filter, const Strip *strip) {
-    sum_strip(filter, strip, 1, 0, 0);
+    if (HAS_NARROW_GROUPS && filter->group_size > 1)
+        sum_strip(filter, strip, 1, 0, 0, NARROW);
+    else
+        sum_strip(filter, strip, 1, 0, 0, SINGLE);
 }
 
-static StripFunction *strip_function(int64_t taps, int64_t stride, int64_t dilation) {
-#define LIST_STRIP(taps, stride) {taps, stride, strip_##taps##_##stride},
-    static const struct {
-        int taps, stride;
-        StripFunction *function;
-    } unrolled[] = {EACH_FILTER(LIST_STRIP)};
-    for (size_t i = 0; i < sizeof unrolled / sizeof *unrolled; i++)
-        if (taps == unrolled[i].taps && stride == unrolled[i].stride && dilation == 1)
-            return unrolled[i].function;
-    return any_strip;
+typedef struct StripKind {
+    int taps, stride;
+    Grouping grouping;
+    StripFunction *function;
+} StripKind;
+
+static const StripKind *strip_kind(int64_t taps, int64_t stride, int64_t dilation, int64_t group_size) {
+#define LIST_STRIP(taps, stride, grouping) {taps, stride, grouping, strip_##taps##_##stride##_##grouping},
+    static const StripKind kinds[] = {EACH_FILTER(LIST_STRIP)};
+    Grouping grouping = !HAS_NARROW_GROUPS || group_size == 1 ? SINGLE : group_size < LANES ? NARROW : WHOLE;
+    const StripKind *kind = kinds;
+    while (kind->taps
+               ? kind->grouping != grouping || kind->taps != taps || kind->stride != stride || dilation != 1
+               : (kind->grouping == SINGLE) != (grouping == SINGLE))
+        kind++;
+    return kind;
+}
+
+static bool is_unrolled(const braze_convolution *c) {
+    return !c->transposed && strip_kind(c->taps[2], c->stride[2], c->dilation[2], c->group_inputs)->taps != 0;
+}
+
+// Groups as wide as a vector suit the other convolutions too, which are better at the rarer filters.
+bool depthwise_suits(const braze_convolution *c) {
+    if (c->groups == 1 || c->group_inputs != c->group_outputs)
+        return false;
+    return c->group_inputs == 1 || (HAS_NARROW_GROUPS && c->group_inputs == c->panel &&
+                                    (c->panel < LANES || (c->panel == LANES && is_unrolled(c))));
 }
 
 static bool readable_in_place(const braze_convolution *c) {
     int64_t overhang = (c->output_size[2] - 1) * c->stride[2] + c->taps[2] - c->padding[2] - c->input_size[2];
-    return c->input.locate && c->input.column_stride == 1 && c->groups % LANES == 0 && !c->transposed &&
-           strip_function(c->taps[2], c->stride[2], c->dilation[2]) != any_strip &&
-           larger(c->padding[2], overhang) <= c->taps[2] / 2;
+    return c->input.locate && c->input.column_stride == 1 && c->groups * c->group_inputs % LANES == 0 &&
+           is_unrolled(c) && larger(c->padding[2], overhang) <= c->taps[2] / 2;
 }
 
 static void point_at_weights(Filter *filter, const braze_convolution *convolution, int64_t first_channel) {
-    int64_t panel_size = convolution->panel;
+    int64_t panel = larger(convolution->panel, LANES), panel_size = panel * convolution->group_inputs;
     const real *weights = convolution->weights;
     for (int d = 2; d >= 0; d--) {
         filter->weight_pitch[d] = filter->axes[d].tap_step * panel_size;
         weights += filter->axes[d].first_tap * panel_size;
         panel_size *= convolution->taps[d];
     }
-    weights += first_channel / convolution->panel * panel_size;
-    int64_t lane = first_channel % convolution->panel;
+    weights += first_channel / panel * panel_size;
+    int64_t lane = first_channel % panel;
     for (int64_t v = 0; v < filter->vectors; v++, lane += LANES) {
-        if (lane == convolution->panel) {
+        if (lane == panel) {
             lane = 0;
             weights += panel_size;
         }
@@ -237,9 +291,13 @@ static void sum_box(const Filter *filter, const Box *box, real *sums) {
     const int64_t *pitch = filter->window.output_pitch, sums_pitch = filter->vectors * LANES;
     int64_t width = box->outputs[2].count, length = width < STRIP ? 1 : STRIP;
     StripFunction *function =
-        width < STRIP ? single_output : strip_function(axes[2].taps, axes[2].stride, axes[2].dilation);
+        width < STRIP
+            ? single_output
+            : strip_kind(axes[2].taps, axes[2].stride, axes[2].dilation, filter->group_size)->function;
     if (REAL_BITS == 32 && axes[0].taps == 1 && axes[1].taps == 3)
-        function = function == strip_3_1 ? square_strip_1 : function == strip_3_2 ? square_strip_2 : function;
+        function = function == strip_3_1_SINGLE   ? square_strip_1
+                   : function == strip_3_2_SINGLE ? square_strip_2
+                                                  : function;
     for (int64_t z = 0; z < box->outputs[0].count; z++) {
         for (int64_t y = 0; y < box->outputs[1].count; y++, sums += width * sums_pitch) {
             for (int64_t next = 0; next < width; next += length) {
@@ -258,8 +316,10 @@ static void sum_box(const Filter *filter, const Box *box, real *sums) {
 void depthwise_run(const braze_call *call, const braze_convolution *convolution) {
     _Alignas(Vector) static const real zeros[IN_PLACE_CHANNELS];
     bool in_place = readable_in_place(convolution);
-    Cut channels =
-        cut_at_most(convolution->groups, COLUMN_UNIT, in_place ? IN_PLACE_CHANNELS : WINDOW_CHANNELS);
+    int64_t group_size = convolution->group_inputs, most = in_place ? IN_PLACE_CHANNELS : WINDOW_CHANNELS;
+    if (group_size > 1)
+        most = smaller(most, BOX_WEIGHTS / (group_size * convolution->taps[1] * convolution->taps[2]));
+    Cut channels = cut_at_most(convolution->groups * group_size, COLUMN_UNIT, most);
     int64_t pitch = round_up(cut_longest(&channels), LANES);
     Boxes boxes = in_place ? boxes_plan(convolution, convolution->taps, STRIP, IN_PLACE_SUMS / pitch,
                                         4 * WINDOW_ELEMENTS / pitch)
@@ -279,7 +339,8 @@ void depthwise_run(const braze_call *call, const braze_convolution *convolution)
             continue;
         Filter filter = {.zeros = zeros,
                          .axes = {box.axes[0], box.axes[1], box.axes[2]},
-                         .vectors = divide_up(span.count, LANES)};
+                         .vectors = divide_up(span.count, LANES),
+                         .group_size = group_size};
         point_at_weights(&filter, convolution, span.start);
         if (in_place && box.outputs[2].count >= STRIP)
             read_in_place(&filter, convolution, &box, span);

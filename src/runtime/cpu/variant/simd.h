@@ -170,6 +170,20 @@ INLINE Vector maximum(Vector value, Vector best) {
 #endif
 }
 
+// Lane i of the result is lane sources[i] of `value`.
+INLINE Vector permute(Vector value, Bits sources) {
+#if defined(FOR_X86_V4) && REAL_BITS == 32
+    return _mm512_permutexvar_ps((__m512i)sources, value);
+#elif defined(FOR_X86_V3) && REAL_BITS == 32
+    return _mm256_permutevar8x32_ps(value, (__m256i)sources);
+#else
+    Vector result = value;
+    FOR_UNROLLED (int lane = 0; lane < LANES; lane++)
+        result[lane] = value[sources[lane]];
+    return result;
+#endif
+}
+
 // Stops the compiler from loading `value` again for each of its uses.
 INLINE Vector in_register(Vector value) {
 #if defined(X86)
