@@ -14,12 +14,20 @@ typedef struct Packer {
     Map packed, by_columns;
 } Packer;
 
-// `order` lists the weights' dimensions as they lie in memory. Dimension `column` is cut into panels: its
-// first place in the order is the panel's, and its second is the position within the panel. Returns a view of
-// the packed tensor that equals the weights.
-static Node *pack(Graph *graph, Node *weights, const int *order, int column, int64_t width) {
+// `order` lists the weights' dimensions as they lie in memory. Dimension `column` is cut into pieces of
+// `width`: its first place in the order is the piece's, and its second is the position within the piece.
+typedef struct Packing {
+    int order[BRAZE_MAX_RANK + 1], column;
+    int64_t width;
+    // As kernel.h counts it.
+    int64_t panel;
+} Packing;
+
+// Returns a view of the packed tensor that equals the weights.
+static Node *pack(Graph *graph, Node *weights, const Packing *packing) {
+    const int *order = packing->order, column = packing->column;
     int rank = weights->sizes.rank;
-    Expr *panel = expr_index(graph->pool, width);
+    Expr *panel = expr_index(graph->pool, packing->width);
     Expr *columns = weights->sizes.at[column];
     Dims logical = dims_axes(&weights->sizes);
     Dims sizes = {0};
@@ -78,29 +86,19 @@ static Node *without_panels(Packer *packer, Graph *graph, const Node *matmul, No
     return graph_cast(graph, stored, weights->dtype);
 }
 
-// The arguments of `pack`, and the panel as kernel.h counts it.
-typedef struct Packing {
-    const int *order;
-    int column;
-    int64_t width, panel;
-} Packing;
-
+// A filter is [groups][outputs][inputs][three of taps].
 static Packing packing_for(const Target *target, const Node *routine) {
-    // A filter is [groups][outputs][inputs][three of taps].
-    static const int matrix[] = {1, 0, 1}, by_outputs[] = {0, 1, 3, 4, 5, 2, 1},
-                     by_groups[] = {0, 3, 4, 5, 2, 0, 1};
     Expr *const *sizes = routine->operands[1]->sizes.at;
     int bytes = dtype_bytes(routine->dtype);
     if (routine->kind == NODE_CONVOLUTION && sizes[1] == sizes[2] && sizes[1]->op == OP_CONSTANT &&
         !expr_is(sizes[0], 1)) {
         int64_t group = sizes[1]->integer, lanes = target_panel_width(target, bytes, 1, true);
-        if (group == 1)
-            return (Packing){by_groups, 0, lanes, lanes};
-        if (target_shares_vectors(target, bytes, group))
-            return (Packing){by_groups, 0, lanes / group, group};
+        if (group == 1 || target_shares_vectors(target, bytes, group))
+            return (Packing){{0, 3, 4, 5, 2, 0, 1}, 0, lanes / group, group == 1 ? lanes : group};
     }
     int64_t panel = target_panel_width(target, bytes, expr_example(sizes[1]), false);
-    return (Packing){routine->kind == NODE_MATMUL ? matrix : by_outputs, 1, panel, panel};
+    return routine->kind == NODE_MATMUL ? (Packing){{1, 0, 1}, 1, panel, panel}
+                                        : (Packing){{0, 1, 3, 4, 5, 2, 1}, 1, panel, panel};
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
@@ -121,7 +119,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     copy.panel = packing.panel;
     Node *operands[] = {copy.operands[0], map_get(&packer->packed, weights)};
     if (!operands[1]) {
-        operands[1] = pack(rewriter->to, copy.operands[1], packing.order, packing.column, packing.width);
+        operands[1] = pack(rewriter->to, copy.operands[1], &packing);
         map_put(rewriter->to->arena, &packer->packed, weights, operands[1]);
     }
     copy.operands = operands;
