@@ -54,10 +54,30 @@ static Expr *main_read(const Schedule *schedule, const Node *node) {
     return best;
 }
 
-// Reorders the dimensions that the main read moves along. The others keep their places.
+static void move_dimension(int *order, int from, int to) {
+    for (int step = from < to ? 1 : -1; from != to; from += step) {
+        int moved = order[from];
+        order[from] = order[from + step];
+        order[from + step] = moved;
+    }
+}
+
+// The heads of one position then lie side by side, as the next matmul wants them.
+static void move_lines_inside(int *axes, int count, Expr *offset) {
+    for (int i = 0; i < count - 1; i++) {
+        const Expr *stride = expr_stride(offset, axes[i]);
+        if (stride && expr_is(stride, 1)) {
+            move_dimension(axes, i, count - 1);
+            return;
+        }
+    }
+}
+
+// Reorders the dimensions that the main read moves along. The others keep their places. A read that looks its
+// elements up counts only if it takes whole lines, as when a channels-last image is resampled.
 static void follow_main_read(const Schedule *schedule, const Node *node, int *order) {
     Expr *offset = main_read(schedule, node);
-    if (!offset || offset->uses & USES_MEMORY)
+    if (!offset)
         return;
     int axes[BRAZE_MAX_RANK];
     int places[BRAZE_MAX_RANK];
@@ -73,20 +93,14 @@ static void follow_main_read(const Schedule *schedule, const Node *node, int *or
         dimension_of[axes[count]] = places[count] = i;
         count++;
     }
-    sort_by_stride(axes, count, offset, &node->loop.domain);
+    if (offset->uses & USES_MEMORY)
+        move_lines_inside(axes, count, offset);
+    else
+        sort_by_stride(axes, count, offset, &node->loop.domain);
     for (int i = 0; i < count; i++)
         order[places[i]] = dimension_of[axes[i]];
 }
 
-static void move_dimension(int *order, int from, int to) {
-    for (int step = from < to ? 1 : -1; from != to; from += step) {
-        int moved = order[from];
-        order[from] = order[from + step];
-        order[from + step] = moved;
-    }
-}
-
-// The heads of one position then lie side by side, as the next matmul wants them.
 static bool is_made_of_heads(const Node *node) {
     if (node->kind == NODE_RESULT)
         return node->number == ROLE_KEY_GRADIENT || node->number == ROLE_VALUE_GRADIENT;
