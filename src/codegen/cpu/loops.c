@@ -35,6 +35,33 @@ static void count_active_lanes(const Nest *nest, int axis) {
              emit_scalar(emitter, nest->kernel->domain.at[axis]), axis);
 }
 
+static void prefetch_in_later_row(const Nest *nest, const Expr *access) {
+    enum { LEAST_BYTES_AHEAD = 2048 };
+    Emitter *emitter = nest->emitter;
+    Expr *offset = access->args[1], *down = expr_stride(offset, nest->kernel->parallel - 1);
+    const Expr *across = expr_stride(offset, emitter->vector_axis);
+    if (!down || !across || !expr_is(across, 1) || down->low <= 0 || offset->uses & USES_MEMORY)
+        return;
+    int64_t bytes = down->low * dtype_bytes(access->dtype);
+    int rows = down->op == OP_CONSTANT && bytes < LEAST_BYTES_AHEAD ? (int)(LEAST_BYTES_AHEAD / bytes) : 1;
+    LINE(emitter, "__builtin_prefetch(%s + %s + %d * %s);", buffer_name(emitter, access->node),
+         emit_scalar(emitter, offset), rows, emit_scalar(emitter, down));
+}
+
+// A row's second sweep works on what is in cache, so memory would stand idle. It fetches what a later row
+// reads first, and each sweep after it what that row writes.
+static void prefetch_later_row(const Nest *nest, int pass) {
+    const Kernel *kernel = nest->kernel;
+    if (pass == 0 || kernel->parallel == 0 || nest->emitter->vector_axis < kernel->parallel)
+        return;
+    FOR_EACH (stage, kernel->stages) {
+        ExprList accesses = stage->per_point ? stage_accesses(kernel, stage) : (ExprList){0};
+        FOR_EACH (access, accesses)
+            if ((*access)->node == stage->node ? stage->pass == pass : stage->pass == 0 && pass == 1)
+                prefetch_in_later_row(nest, *access);
+    }
+}
+
 static void emit_sweep(const Nest *nest, int pass) {
     Emitter *emitter = nest->emitter;
     const Kernel *kernel = nest->kernel;
@@ -50,6 +77,7 @@ static void emit_sweep(const Nest *nest, int pass) {
         count_active_lanes(nest, axis);
     }
     emit_point(nest, pass);
+    prefetch_later_row(nest, pass);
     for (int axis = kernel->parallel; axis < kernel->domain.rank; axis++)
         close_scope(emitter);
     end_sweep(nest, pass);
