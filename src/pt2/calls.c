@@ -56,6 +56,21 @@ Value reader_cast(Reader *reader, Value value, Dtype dtype) {
                        arena_copy(reader->arena, &result, sizeof result));
 }
 
+static Value list_of(const Reader *reader, const Dims *dims) {
+    Value list = {.kind = VALUE_LIST};
+    for (int i = 0; i < dims->rank; i++)
+        PUSH(reader->arena, list.items, (Value){VALUE_SIZE, .size = dims->at[i]});
+    return list;
+}
+
+Value reader_view(Reader *reader, Value base, const Layout *view) {
+    const Named inputs[] = {{"self", base},
+                            {"size", list_of(reader, &view->sizes)},
+                            {"stride", list_of(reader, &view->strides)},
+                            {"storage_offset", {VALUE_SIZE, .size = view->offset}}};
+    return reader_call(reader, "aten.as_strided.default", inputs, COUNT_OF(inputs), view);
+}
+
 void scope_refuse(Scope *scope, const Step *step, const char *reason) {
     Reader *reader = scope->reader;
     Origin *origin = NEW(reader->arena, Origin);
@@ -91,8 +106,7 @@ static void cast_for_autocast(Reader *reader, Value *value, Dtype dtype) {
 static void apply_autocast(Reader *reader, Step *step, Dtype dtype) {
     static const char packets[] =
         "linear matmul mm bmm mv dot addmm addmv baddbmm einsum tensordot inner linalg_matmul prelu "
-        "convolution "
-        "_convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
+        "convolution _convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
         "scaled_dot_product_attention index_copy index_put scatter_add grid_sampler";
     if (dtype_is_float(dtype) && step_is_one_of(step, packets))
         FOR_EACH (input, step->inputs)

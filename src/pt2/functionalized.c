@@ -52,13 +52,6 @@ static Dims dims_in(const Argument *argument, const char *name) {
     return dims;
 }
 
-static Value list_of(const Reader *reader, const Dims *dims) {
-    Value list = {.kind = VALUE_LIST};
-    for (int i = 0; i < dims->rank; i++)
-        PUSH(reader->arena, list.items, (Value){VALUE_SIZE, .size = dims->at[i]});
-    return list;
-}
-
 // The view of a base's copy. That has the base's strides, since PyTorch wraps only bases without gaps.
 static Value view_of(const Argument *argument, const Value *bases, const Value *copies) {
     Reader *reader = argument->reader;
@@ -82,11 +75,7 @@ static Value view_of(const Argument *argument, const Value *bases, const Value *
     }
     if (view->sizes.rank != view->strides.rank)
         reader_damaged(reader, "a view's sizes and strides differ in number");
-    const Named inputs[] = {{"self", copy},
-                            {"size", list_of(reader, &view->sizes)},
-                            {"stride", list_of(reader, &view->strides)},
-                            {"storage_offset", {VALUE_SIZE, .size = view->offset}}};
-    return reader_call(reader, "aten.as_strided.default", inputs, COUNT_OF(inputs), view);
+    return reader_view(reader, copy, view);
 }
 
 static Value views_of(const Argument *argument, const Value *bases, const Value *copies) {

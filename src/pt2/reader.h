@@ -214,6 +214,8 @@ Value reader_call_many(Reader *reader, const char *name, const Named *inputs, in
 // Adds a call with one result.
 Value reader_call(Reader *reader, const char *name, const Named *inputs, int count, const Layout *result);
 Value reader_cast(Reader *reader, Value value, Dtype dtype);
+// The elements that lie at `view` in the storage of `base`.
+Value reader_view(Reader *reader, Value base, const Layout *view);
 // Notes that the step cannot be compiled, and goes on without its outputs.
 void scope_refuse(Scope *scope, const Step *step, const char *reason);
 // Reads the graph's nodes, and returns the list of its outputs.

@@ -87,13 +87,6 @@ static Value add_input(Reader *reader, MethodWeight *weight, const Layout *layou
     return reader_input(reader, layout, weight->storage);
 }
 
-static Value list_of(Reader *reader, const Dims *sizes) {
-    Value list = {.kind = VALUE_LIST};
-    for (int i = 0; i < sizes->rank; i++)
-        PUSH(reader->arena, list.items, (Value){VALUE_SIZE, .size = sizes->at[i]});
-    return list;
-}
-
 // A write to one view must show in the others, so the graph gets the whole storage.
 static Value view_of_whole(Reader *reader, MethodWeight weight, const Layout *layout) {
     Value *whole = map_find(&reader->views, &weight.storage, sizeof weight.storage);
@@ -109,11 +102,7 @@ static Value view_of_whole(Reader *reader, MethodWeight weight, const Layout *la
         *whole = add_input(reader, &all, flat);
         PUSH(reader->arena, reader->method->weights, all);
     }
-    Named inputs[] = {{"self", *whole},
-                      {"size", list_of(reader, &layout->sizes)},
-                      {"stride", list_of(reader, &layout->strides)},
-                      {"storage_offset", {VALUE_SIZE, .size = layout->offset}}};
-    return reader_call(reader, "aten.as_strided.default", inputs, COUNT_OF(inputs), layout);
+    return reader_view(reader, *whole, layout);
 }
 
 // Of the weight that was listed last. Equal views of a storage are one input.
