@@ -1,5 +1,6 @@
 #include "ir/interpret.h"
 
+#include "ir/analysis.h"
 #include "ir/flow.h"
 #include "ir/gradients.h"
 #include "ir/interpret_whole.h"
@@ -32,23 +33,15 @@ static bool is_call_result(const Node *node) {
     return node->kind == NODE_RESULT && node_calls_host(node->operands[0]);
 }
 
-static void mark_live(const Graph *graph, NodeState *states) {
+static void mark_uses(const Graph *graph, NodeState *states) {
+    const bool *live = graph_live_nodes(graph);
     FOR_EACH (output, graph->outputs)
-        states[output->node->id] = (NodeState){.live = true, .seen_by_host = true, .is_output = true};
-    FOR_EACH (mutation, graph->mutations)
-        states[mutation->input->id].live = states[mutation->value->id].live = true;
-    FOR_EACH (assertion, graph->assertions)
-        states[(*assertion)->id].live = true;
-    for (int id = graph->nodes.count - 1; id >= 0; id--) {
-        const Node *node = graph->nodes.items[id];
-        states[id].live |= node->kind == NODE_EXTERN;
-        if (!states[id].live)
-            continue;
-        NodeList sources = node_sources(node);
-        FOR_EACH (source, sources) {
-            states[(*source)->id].live = true;
-            states[(*source)->id].seen_by_host |= node_calls_host(node);
-        }
+        states[output->node->id] = (NodeState){.seen_by_host = true, .is_output = true};
+    FOR_EACH (at, graph->nodes) {
+        const Node *node = *at;
+        states[node->id].live = live[node->id];
+        for (int i = 0; node_calls_host(node) && i < node->operand_count; i++)
+            states[node->operands[i]->id].seen_by_host = true;
     }
 }
 
@@ -295,7 +288,7 @@ void graph_interpret(const Graph *graph, const braze_run *run) {
         .states = states,
         .marks = graph_marks(graph),
     };
-    mark_live(graph, states);
+    mark_uses(graph, states);
     assign_slots(graph, states);
 
     for (int id = 0; id < graph->nodes.count; id++) {
