@@ -88,7 +88,7 @@ static void trace_view(const Tensor *view) {
         if (siblings[i].parent != parent)
             continue;
         siblings[i].place =
-            redirect(shape_element(call.results[i].node), (Redirection){stand_in, parent->place, true, {0}});
+            redirect(node_element(call.results[i].node), (Redirection){stand_in, parent->place, true, {0}});
         call_require(&call, siblings[i].place->depth < MAX_PLACE_DEPTH, "it ends too long a chain of views");
     }
 }
@@ -121,7 +121,7 @@ void alias_refresh(Tensor *tensor) {
     if (tensor->version == root->version)
         return;
     Expr *place = place_of(tensor);
-    Expr *element = redirect(place, (Redirection){root->place->node, shape_element(root->node), false, {0}});
+    Expr *element = redirect(place, (Redirection){root->place->node, node_element(root->node), false, {0}});
     set_value(tensor, graph_map(root->node->graph, &tensor->sizes, element), root->version);
 }
 
@@ -157,7 +157,7 @@ static Node *write_through(const Call *call, Tensor *view, Node *value) {
                  "it writes through a view whose dtype has another width");
     guard = both(guard, place->args[0]);
     Dims index = load_indices(place);
-    Loop loop = {view->sizes, view->sizes.rank, expr_bitcast(shape_element(value), root->dtype), index,
+    Loop loop = {view->sizes, view->sizes.rank, expr_bitcast(node_element(value), root->dtype), index,
                  guard,       .overwrite = true};
     // A scatter into the view need touch no more of the root than it does of the view.
     if (value->kind == NODE_SCATTER && value->operands[0] == view->node && view->dtype == root->dtype &&
@@ -176,11 +176,11 @@ static Node *write_through(const Call *call, Tensor *view, Node *value) {
 void alias_write(const Call *call, Tensor *tensor, Node *value) {
     Tensor *root = tensor->root;
     value = shape_reshape(shape_cast(value, tensor->dtype), &tensor->sizes);
-    if (value == tensor->node || shape_is_empty(&tensor->sizes))
+    if (value == tensor->node || dims_have_zero(&tensor->sizes))
         return;
     if (call->condition && call->condition != root->condition)
         value = graph_map(call->graph, &tensor->sizes,
-                          expr_select(call->condition, shape_element(value), shape_element(tensor->node)));
+                          expr_select(call->condition, node_element(value), node_element(tensor->node)));
     set_value(root, tensor == root ? value : write_through(call, tensor, value), root->version + 1);
     root->writer = call->graph->origin;
 }

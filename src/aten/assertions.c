@@ -12,7 +12,7 @@ static void assert_true(Call *call) {
     const Dims scalar = {0};
     Expr *holds = call_is_number(call, "self")
                       ? call_number(call, "self", DTYPE_BOOL, 0)
-                      : expr_cast(shape_element(shape_reshape(self, &scalar)), DTYPE_BOOL);
+                      : expr_cast(node_element(shape_reshape(self, &scalar)), DTYPE_BOOL);
     late_assert(call, holds, BRAZE_ASSERTION_FAILED, call_string(call, "assert_msg", "an assertion failed"));
 }
 

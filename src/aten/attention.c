@@ -34,7 +34,7 @@ static Node *hide_unless(const Call *call, const Dims *sizes, Expr *visible) {
 static Node *given_mask(const Call *call) {
     const char *name = call->variant <= CPU ? "attn_mask" : "attn_bias";
     Node *mask = call_has(call, name) ? call_node(call, name) : NULL;
-    return mask && mask->dtype == DTYPE_BOOL ? hide_unless(call, &mask->sizes, shape_element(mask)) : mask;
+    return mask && mask->dtype == DTYPE_BOOL ? hide_unless(call, &mask->sizes, node_element(mask)) : mask;
 }
 
 // The last query sees every key, and each one before it a key less.
@@ -46,7 +46,7 @@ static Node *mask_from_the_end(const Call *call, Expr *queries, Expr *keys) {
 
 // A library may give a row that sees no key minus infinity, of which the backward operators would make NaN.
 static Node *finite_logsumexp(const Call *call, Node *logsumexp) {
-    Expr *x = shape_element(logsumexp);
+    Expr *x = node_element(logsumexp);
     return graph_map(call->graph, &logsumexp->sizes,
                      expr_select(equal(x, like(x, -INFINITY)), like(x, 0), x));
 }
@@ -100,10 +100,10 @@ static Node *attend(const Call *call, Attention *attention) {
 }
 
 static Expr *attention(Call *call) {
-    if (shape_is_empty(&call_node(call, "value")->sizes))
+    if (dims_have_zero(&call_node(call, "value")->sizes))
         return expr_integer(call->pool, call->dtype, 0);
     Attention arguments = attention_arguments(call);
-    return shape_element(attend(call, &arguments));
+    return node_element(attend(call, &arguments));
 }
 
 // PyTorch's kernels drop other weights than Braze's, so the state of one must never reach the other.
@@ -111,7 +111,7 @@ static const int64_t OWN_DROPOUT = 0x4272617A65C0FFEE;
 
 // The first two results of 64 bits are eager's state for dropout. The rest are uninitialized there.
 static void return_state(Call *call, Node *seed) {
-    Expr *state[] = {seed ? shape_element(seed) : NULL, expr_integer(call->pool, DTYPE_I64, OWN_DROPOUT)};
+    Expr *state[] = {seed ? node_element(seed) : NULL, expr_integer(call->pool, DTYPE_I64, OWN_DROPOUT)};
     int count = seed ? 0 : COUNT_OF(state);
     for (Tensor *result = call->results; result < call->results + call->result_count; result++) {
         bool is_state =

@@ -17,7 +17,7 @@ void call_require(const Call *call, bool condition, const char *reason) {
 
 static bool has_only_empty_results(const Call *call) {
     for (int i = 0; i < call->result_count; i++)
-        if (!shape_is_empty(&call->results[i].sizes))
+        if (!dims_have_zero(&call->results[i].sizes))
             return false;
     return call->result_count > 0;
 }
@@ -33,7 +33,7 @@ void call_lower(Call *call) {
     }
     for (int i = 0; i < call->result_count; i++) {
         Tensor *result = &call->results[i];
-        if (shape_is_empty(&result->sizes))
+        if (dims_have_zero(&result->sizes))
             result->node = graph_map(call->graph, &result->sizes, expr_integer(call->pool, result->dtype, 0));
         call_require(call, result->node, "it has more results than expected");
     }
@@ -97,7 +97,7 @@ static Expr *as_number(const Call *call, const braze_argument *argument) {
     case BRAZE_ARGUMENT_TENSOR:
         call_require(call, call->tensor_table[argument->integer].sizes.rank == 0,
                      "an argument is not a number");
-        return shape_element(call->tensor_table[argument->integer].node);
+        return node_element(call->tensor_table[argument->integer].node);
     default:
         call_decline(call, "an argument is not a number");
     }

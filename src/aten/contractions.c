@@ -15,12 +15,12 @@ static void linear(Call *call) {
     Node *input = as_rows(call_node_of_rank(call, "input", 1, BRAZE_MAX_RANK));
     Node *weight = shape_transpose(as_rows(call_node_of_rank(call, "weight", 1, 2)), 0, 1);
     Node *product = product_of(call, input, weight);
-    Expr *element = expr_cast(shape_element(product), call->math);
+    Expr *element = expr_cast(node_element(product), call->math);
     if (call_has(call, "bias")) {
         Node *bias = call_node(call, "bias");
         bias = bias->sizes.rank > 1 ? shape_reshape(shape_broadcast(bias, &call->sizes), &product->sizes)
                                     : shape_broadcast(bias, &product->sizes);
-        element = add(element, round_to(shape_element(bias), call->dtype));
+        element = add(element, round_to(node_element(bias), call->dtype));
     }
     call_return(call, 0, graph_map(call->graph, &product->sizes, expr_cast(element, call->dtype)));
 }
@@ -51,7 +51,7 @@ static void matmul(Call *call) {
 static Expr *outer(Call *call) {
     call_require(call, call->sizes.rank == 2, "it should give a matrix");
     Node *column = shape_spread(call_node(call, "self"), &call->sizes, 0);
-    return multiply(round_to(shape_element(column), call->dtype), call_operand(call, "vec2"));
+    return multiply(round_to(node_element(column), call->dtype), call_operand(call, "vec2"));
 }
 
 // For a mixture of experts: runs of rows, which end at "offs", each times a matrix of its own. Each row reads
@@ -66,14 +66,14 @@ static Expr *grouped_product(Call *call) {
     Dims search = {2, {rows->sizes.at[0], ends->sizes.at[0]}}, at = dims_axes(&search);
     Expr *end = expr_cast(node_load(ends, &(Dims){1, {at.at[1]}}), DTYPE_I64);
     Expr *is_past = at_most(end, expr_cast(at.at[0], DTYPE_I64));
-    Expr *group = shape_element(graph_reduce(call->graph, OP_ADD, &search, 1, expr_cast(is_past, DTYPE_I64)));
+    Expr *group = node_element(graph_reduce(call->graph, OP_ADD, &search, 1, expr_cast(is_past, DTYPE_I64)));
 
     Dims domain = dims_insert(&call->sizes, 2, rows->sizes.at[1]), axes = dims_axes(&domain);
     Dims left = {2, {axes.at[0], axes.at[2]}};
     Dims right = {3, {expr_position(group, matrices->sizes.at[0]), axes.at[2], axes.at[1]}};
     Expr *term = multiply(expr_cast(node_load(rows, &left), call->math),
                           expr_cast(node_load(matrices, &right), call->math));
-    Expr *sum = shape_element(graph_reduce(call->graph, OP_ADD, &domain, 2, term));
+    Expr *sum = node_element(graph_reduce(call->graph, OP_ADD, &domain, 2, term));
     return expr_select(less(group, expr_cast(matrices->sizes.at[0], DTYPE_I64)), sum, like(sum, 0));
 }
 
@@ -212,8 +212,8 @@ static Term contract(const Einsum *einsum, const Term *left, const Term *right) 
     } else {
         Dims sizes = shape_replace(&a->sizes, 2, b->sizes.at[2]);
         result.node = graph_map(call->graph, &sizes,
-                                multiply(round_to(shape_element(shape_broadcast(a, &sizes)), call->dtype),
-                                         round_to(shape_element(shape_broadcast(b, &sizes)), call->dtype)));
+                                multiply(round_to(node_element(shape_broadcast(a, &sizes)), call->dtype),
+                                         round_to(node_element(shape_broadcast(b, &sizes)), call->dtype)));
     }
     Dims sizes = sizes_of(einsum, &result.labels);
     result.node = shape_reshape(shape_cast(result.node, call->dtype), &sizes);

@@ -35,7 +35,7 @@ Node *convolution_weights(const Call *call, Node *weight, bool transposed) {
 
 // Zeros that an earlier call put around the image can be the convolution's own padding.
 static bool has_absorbable_padding(const Tensor *input, int spatial) {
-    if (!input->unpadded || shape_is_empty(&input->unpadded->sizes))
+    if (!input->unpadded || dims_have_zero(&input->unpadded->sizes))
         return false;
     for (int i = 0; i < input->sizes.rank; i++)
         if (i < input->sizes.rank - spatial ? input->sizes.at[i] != input->unpadded->sizes.at[i]
@@ -116,7 +116,7 @@ static Expr *convolution(Call *call) {
     Node *sums = dtype_is_float(weight->dtype)
                      ? graph_convolution(call->graph, image, weight, &window, &sizes)
                      : integer_convolution(image, weight, &window, &sizes);
-    Expr *result = shape_element(shape_reshape(sums, &call->sizes));
+    Expr *result = node_element(shape_reshape(sums, &call->sizes));
     if (!call_has(call, "bias"))
         return result;
     Dims channel = {1, {call->index.at[first - 1]}};

@@ -86,11 +86,11 @@ static void limit_norms(Call *call) {
                  "its table is not a float matrix");
     Dims sizes = {2, {indices->sizes.at[0], table->sizes.at[1]}};
     Lookup lookup = {.index = dims_axes(&sizes)};
-    lookup_set(&lookup, 0, shape_element(indices), table->sizes.at[0], true);
+    lookup_set(&lookup, 0, node_element(indices), table->sizes.at[0], true);
     Node *used = graph_map(call->graph, &sizes, lookup_load(call, &lookup, table));
-    Expr *norm = widen(shape_element(compose_norm(call, used, call_number(call, "norm_type", DTYPE_F64, 2))));
+    Expr *norm = widen(node_element(compose_norm(call, used, call_number(call, "norm_type", DTYPE_F64, 2))));
     Expr *limit = call_number(call, "max_norm", call->math, 1);
-    Expr *shortened = multiply(widen(shape_element(used)), divide(limit, plus(norm, 1e-7)));
+    Expr *shortened = multiply(widen(node_element(used)), divide(limit, plus(norm, 1e-7)));
     Loop loop = {sizes,
                  0,
                  expr_cast(shortened, call->dtype),
@@ -117,7 +117,7 @@ static Node *bag_numbers(const Call *call, Expr *tokens) {
     if (!call_has(call, "offsets"))
         return shape_cast(call_node(call, "offset2bag"), DTYPE_I64);
     Node *offsets = call_node_of_rank(call, "offsets", 1, 1);
-    Expr *start = expr_cast(shape_element(offsets), DTYPE_I64), *end = expr_cast(tokens, DTYPE_I64);
+    Expr *start = expr_cast(node_element(offsets), DTYPE_I64), *end = expr_cast(tokens, DTYPE_I64);
     Expr *place = expr_axis(0, offsets->sizes.at[0]);
     Expr *previous =
         expr_cast(node_load(offsets, &(Dims){1, {maximum(plus(place, -1), like(place, 0))}}), DTYPE_I64);
@@ -130,8 +130,8 @@ static Node *bag_numbers(const Call *call, Expr *tokens) {
     Loop loop = {offsets->sizes,   0, like(start, 1), {1, {expr_position(start, tokens)}}, guard,
                  .combine = OP_ADD};
     Node *starts = graph_scatter(call->graph, filled(call, &sizes, DTYPE_I64, 0), &loop);
-    Node *started = graph_scan(call->graph, OP_ADD, &sizes, 0, shape_element(starts));
-    return graph_map(call->graph, &sizes, plus(shape_element(started), -1));
+    Node *started = graph_scan(call->graph, OP_ADD, &sizes, 0, node_element(starts));
+    return graph_map(call->graph, &sizes, plus(node_element(started), -1));
 }
 
 static Bags bags_of(const Call *call, const Dims *table, Expr *count) {
@@ -169,7 +169,7 @@ static void return_bag_maxima(Call *call, const Bags *bags, Expr *x) {
     x = expr_select(is_nan(x), expr_select(is_first, like(x, INFINITY), like(x, -INFINITY)), x);
     Node *maxima = collect(&bags->tokens, filled(call, &call->sizes, call->math, -INFINITY), OP_MAX,
                            bags->bag, bags->holds, x);
-    Expr *place = shape_element(first_places(call, bags, equal(x, of_bag(bags, maxima))));
+    Expr *place = node_element(first_places(call, bags, equal(x, of_bag(bags, maxima))));
     Expr *count = indices->sizes.at[0], *exists = less(place, expr_cast(count, DTYPE_I64));
     Expr *token =
         expr_cast(node_load_if(indices, &(Dims){1, {expr_position(place, count)}}, exists), DTYPE_I64);
@@ -195,7 +195,7 @@ static void embedding_bag(Call *call) {
     int64_t mode = call_integer(call, "mode", BAG_SUM);
     Bags bags = bags_of(call, &table->sizes, call->sizes.at[0]);
     // Eager ignores tokens past the last offset only in the kernel that needs no bag numbers.
-    if (call_flag(call, "include_last_offset", false) && !shape_is_empty(&call->results[1].sizes))
+    if (call_flag(call, "include_last_offset", false) && !dims_have_zero(&call->results[1].sizes))
         bags.holds = call_check(call, bags.holds, both(bags.tokens.counts, invert(bags.holds)),
                                 BRAZE_ASSERTION_FAILED, "the last offset must be the number of indices");
     Expr *x = weighted(call, &bags, widen(lookup_load(call, &bags.tokens.entry, table)));
@@ -206,7 +206,7 @@ static void embedding_bag(Call *call) {
         return_bag_maxima(call, &bags, x);
         return;
     }
-    Expr *sum = shape_element(
+    Expr *sum = node_element(
         collect(&bags.tokens, filled(call, &call->sizes, call->math, 0), OP_ADD, bags.bag, bags.holds, x));
     Expr *size = expr_cast(tally_at(sizes, call->index.at[0]), call->math);
     call_return_element(call, 0, mode == BAG_MEAN ? divide(sum, maximum(size, like(size, 1))) : sum);

@@ -160,11 +160,11 @@ static Expr *power_of_two(Expr *exponent) {
 // The most fractional bits that leave the largest weight an int16.
 static Expr *fraction_bits(const Rows *table, Expr *weight) {
     enum { MOST_BITS = 22 };
-    Expr *largest = shape_element(graph_reduce(table->graph, OP_MAX, &table->domain, 0, weight));
+    Expr *largest = node_element(graph_reduce(table->graph, OP_MAX, &table->domain, 0, weight));
     Dims choices = {1, {like(table->length, MOST_BITS)}};
     Expr *unit = power_of_two(expr_cast(plus(expr_axis(0, choices.at[0]), 1), DTYPE_I32));
     Expr *fits = less(plus(multiply(largest, expr_cast(unit, DTYPE_F64)), 0.5), like(largest, INT16_MAX + 1));
-    return shape_element(graph_reduce(table->graph, OP_ADD, &choices, 0, expr_cast(fits, DTYPE_I32)));
+    return node_element(graph_reduce(table->graph, OP_ADD, &choices, 0, expr_cast(fits, DTYPE_I32)));
 }
 
 Node *filter_bytes(const Resize *resize, Node *image) {
@@ -174,7 +174,7 @@ Node *filter_bytes(const Resize *resize, Node *image) {
     Expr *scaled = multiply(filter.weight, expr_cast(power_of_two(bits), DTYPE_F64));
     filter.weight = expr_cast(add(scaled, expr_binary(OP_COPYSIGN, like(scaled, 0.5), scaled)), DTYPE_I32);
     Node *sums = weighted_sums(resize, &filter, image);
-    Expr *value = expr_binary(OP_SHR, add(shape_element(sums), power_of_two(plus(bits, -1))), bits);
+    Expr *value = expr_binary(OP_SHR, add(node_element(sums), power_of_two(plus(bits, -1))), bits);
     return graph_map(image->graph, &sums->sizes,
                      expr_cast(clamp(value, like(value, 0), like(value, UINT8_MAX)), DTYPE_U8));
 }

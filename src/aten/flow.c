@@ -162,14 +162,12 @@ static void end_cond(Call *call) {
 // ---- loops ----
 
 static Expr *trips_of(const Region *loop) {
-    return shape_element(loop->carried.items[loop->carried.count - 1]);
+    return node_element(loop->carried.items[loop->carried.count - 1]);
 }
 
 static Node *row_of(const Call *call, Node *stack, Expr *trip) {
     call_require(call, stack->sizes.rank, "it runs along a tensor that has no dimensions");
-    Dims sizes = shape_remove(&stack->sizes, 0), axes = dims_axes(&sizes);
-    Dims index = dims_insert(&axes, 0, expr_position(trip, stack->sizes.at[0]));
-    return graph_map(call->graph, &sizes, node_load_if(stack, &index, is_positive(stack->sizes.at[0])));
+    return shape_part(stack, expr_position(trip, stack->sizes.at[0]));
 }
 
 static void begin_loop(Call *call) {
@@ -204,7 +202,7 @@ static void begin_loop(Call *call) {
     if (loop->outer_seed)
         call->randomness->seed = graph_map(
             graph, &(Dims){0},
-            add(multiply(shape_element(loop->outer_seed), expr_integer(call->pool, DTYPE_I64, SEED_STEP)),
+            add(multiply(node_element(loop->outer_seed), expr_integer(call->pool, DTYPE_I64, SEED_STEP)),
                 trips));
     if (length)
         add_test(call, loop, ACTION_WHILE, less(trips, expr_cast(length, DTYPE_I64)));
@@ -234,7 +232,7 @@ static Node *next_value(const Call *call, const Region *loop, int number) {
     call_require(call, value->dtype == row->dtype && dims_equal(&value->sizes, &row->sizes),
                  "it changes its rows' type");
     return graph_map(call->graph, &row->sizes,
-                     expr_select(is_zero(trips_of(loop)), shape_element(row), shape_element(value)));
+                     expr_select(is_zero(trips_of(loop)), node_element(row), node_element(value)));
 }
 
 static void end_loop(Call *call) {

@@ -80,7 +80,7 @@ static Expr *columns_to_image(Call *call) {
         dims_push(&index, window);
     }
     Expr *term = element_or_zero(shape_reshape(call_node(call, "self"), &sizes), &index, inside);
-    return shape_element(graph_reduce(call->graph, OP_ADD, &domain, rank, term));
+    return node_element(graph_reduce(call->graph, OP_ADD, &domain, rank, term));
 }
 
 const Lowering folding_lowerings[] = {

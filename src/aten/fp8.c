@@ -40,7 +40,7 @@ static void to_fp8(Call *call) {
     Expr *x = expr_cast(rows_element(&rows, self), DTYPE_F32);
     if (call->result_count > 1) {
         Node *exponents = row_exponents(&rows, x, self->dtype, call->dtype);
-        Expr *exponent = expr_cast(shape_element(exponents), DTYPE_I32);
+        Expr *exponent = expr_cast(node_element(exponents), DTYPE_I32);
         x = multiply(x,
                      power_of_two(subtract(like(exponent, 2 * BIAS + top_exponent(call->dtype)), exponent)));
         call_return(call, 1, exponents);

@@ -34,7 +34,7 @@ static void softmax_backward(Call *call) {
     }
     // After the likelihood loss this leaves cross-entropy's gradient as one map.
     bool summed = gradient->sums && gradient->summed_dimension == dimension;
-    Expr *sum = summed ? widen(shape_element(gradient->sums)) : rows_reduce(&rows, OP_ADD, slope);
+    Expr *sum = summed ? widen(node_element(gradient->sums)) : rows_reduce(&rows, OP_ADD, slope);
     call_return(call, 0, rows_map(&rows, subtract(slope, multiply(expr_unary(OP_EXP, y), sum))));
 }
 
@@ -43,11 +43,11 @@ static void negative_log_likelihood_backward(Call *call) {
     int classes = call->sizes.rank > 1;
     int64_t reduction = call_integer(call, "reduction", REDUCTION_MEAN);
     Rows rows = rows_along(call->graph, &call->sizes, 1U << classes);
-    Expr *target = expr_cast(shape_element(shape_reshape(call_node(call, "target"), &rows.sizes)), DTYPE_I64);
+    Expr *target = expr_cast(node_element(shape_reshape(call_node(call, "target"), &rows.sizes)), DTYPE_I64);
     Dims seen_as = reduction == REDUCTION_NONE ? rows.sizes : (Dims){0};
-    Expr *slope = negate(widen(shape_element(shape_reshape(call_node(call, "grad_output"), &seen_as))));
+    Expr *slope = negate(widen(node_element(shape_reshape(call_node(call, "grad_output"), &seen_as))));
     if (reduction == REDUCTION_MEAN)
-        slope = divide(slope, widen(shape_element(shape_reshape(call_node(call, "total_weight"), &seen_as))));
+        slope = divide(slope, widen(node_element(shape_reshape(call_node(call, "total_weight"), &seen_as))));
     if (call_has(call, "weight")) {
         Lookup class = {.index = {.rank = 1}};
         lookup_set(&class, 0, target, call->sizes.at[classes], false);
@@ -60,7 +60,7 @@ static void negative_log_likelihood_backward(Call *call) {
     Dtype lanes = call->sizes.at[classes]->high <= INT32_MAX ? DTYPE_I32 : DTYPE_I64;
     Expr *is_target = equal(expr_cast(rows.index.at[classes], lanes), expr_cast(target, lanes));
     call_return(call, 0,
-                rows_map(&rows, expr_select(is_target, shape_element(sums),
+                rows_map(&rows, expr_select(is_target, node_element(sums),
                                             expr_integer(call->pool, call->dtype, 0))));
     call->results->sums = sums;
     call->results->summed_dimension = classes;
@@ -80,7 +80,7 @@ typedef struct Norm {
 
 // A tensor with an element for each row, repeated along the rows.
 static Node *along_rows(const Rows *rows, Node *node) {
-    return rows_map(rows, shape_element(shape_reshape(node, &rows->sizes)));
+    return rows_map(rows, node_element(shape_reshape(node, &rows->sizes)));
 }
 
 static Norm norm_of(const Call *call, const Dims *sizes, uint32_t along, uint32_t parameters) {
@@ -164,7 +164,7 @@ static void batch_norm_backward(Call *call) {
     bool is_native = call_has(call, "train");
     norm.is_fixed = !call_flag(call, is_native ? "train" : "update", true);
     if (norm.is_fixed) {
-        Expr *variance = widen(shape_element(call_node_of_rank(call, "running_var", 1, 1)));
+        Expr *variance = widen(node_element(call_node_of_rank(call, "running_var", 1, 1)));
         Expr *inverse = reciprocal_root(add(variance, call_number(call, "eps", variance->dtype, 1e-5)));
         norm.mean = along_rows(&norm.rows, call_node(call, "running_mean"));
         norm.inverse_deviation = along_rows(&norm.rows, rows_node(&norm.rows, inverse));
@@ -182,9 +182,9 @@ static void weight_norm_backward(Call *call) {
     Expr *x = expr_cast(rows_element(&rows, direction), call->math);
     Expr *slope = expr_cast(rows_element(&rows, call_node_of_rank(call, "grad_w", rank, rank)), call->math);
     Expr *length =
-        expr_cast(shape_element(shape_reshape(call_node(call, "saved_g"), &rows.sizes)), call->math);
+        expr_cast(node_element(shape_reshape(call_node(call, "saved_g"), &rows.sizes)), call->math);
     Expr *norm =
-        expr_cast(shape_element(shape_reshape(call_node(call, "saved_norms"), &rows.sizes)), call->math);
+        expr_cast(node_element(shape_reshape(call_node(call, "saved_norms"), &rows.sizes)), call->math);
     Expr *along = divide(rows_reduce(&rows, OP_ADD, multiply(slope, x)), norm);
     Expr *across = subtract(slope, multiply(x, rows_share(&rows, divide(along, norm))));
     call_return(call, 0, rows_map(&rows, multiply(across, rows_share(&rows, divide(length, norm)))));
@@ -225,7 +225,7 @@ static void convolution_backward(Call *call) {
         const Dims *sizes = &convolution_image(weight)->sizes;
         window.transposed = false;
         call_return(call, wanted_result(call, 1),
-                    shape_is_empty(&input->sizes) || shape_is_empty(&gradient->sizes)
+                    dims_have_zero(&input->sizes) || dims_have_zero(&gradient->sizes)
                         ? graph_map(call->graph, sizes, expr_integer(call->pool, input->dtype, 0))
                         : graph_weight_gradient(call->graph, transposed ? gradient : input,
                                                 transposed ? input : gradient, &window, sizes));

@@ -29,11 +29,10 @@ static Range usable(const Call *call, Range range, double margin) {
 // Adds each point's weight, or 1, into a tensor of `sizes`.
 static Node *count_into(const Call *call, const Dims *sizes, Loop loop) {
     loop.body = call_has(call, "weight")
-                    ? widen(shape_element(shape_reshape(call_node(call, "weight"), &loop.domain)))
+                    ? widen(node_element(shape_reshape(call_node(call, "weight"), &loop.domain)))
                     : expr_integer(call->pool, DTYPE_I64, 1);
     loop.combine = OP_ADD;
-    Node *zeros = graph_map(call->graph, sizes, like(loop.body, 0));
-    return shape_is_empty(&loop.domain) ? zeros : graph_scatter(call->graph, zeros, &loop);
+    return graph_scatter(call->graph, graph_map(call->graph, sizes, like(loop.body, 0)), &loop);
 }
 
 // The last bin also holds its upper edge.
@@ -47,7 +46,7 @@ static void histogram_of_equal_bins(Call *call) {
     Node *self = shape_flatten(call_node(call, "self"));
     Range range = {call_number(call, "min", call->math, 0), call_number(call, "max", call->math, 0)};
     Range found = range_of_data(call, self);
-    Expr *is_open = equal(range.low, range.high), *bins = call->sizes.at[0], *x = widen(shape_element(self));
+    Expr *is_open = equal(range.low, range.high), *bins = call->sizes.at[0], *x = widen(node_element(self));
     range = usable(
         call,
         (Range){expr_select(is_open, found.low, range.low), expr_select(is_open, found.high, range.high)}, 1);
@@ -85,7 +84,7 @@ static Node *edges_along(const Call *call, int dimension, int count) {
 static Node *as_density(const Call *call, Node *counts, Node *const *edges) {
     Rows all = rows_along(call->graph, &call->sizes, UINT32_MAX);
     Expr *total = rows_reduce(&all, OP_ADD, rows_element(&all, counts));
-    Expr *density = divide(expr_cast(shape_element(counts), call->math), expr_cast(total, call->math));
+    Expr *density = divide(expr_cast(node_element(counts), call->math), expr_cast(total, call->math));
     for (int i = 0; i < call->sizes.rank; i++) {
         Expr *bin = call->index.at[i];
         density = divide(density, subtract(widen(node_load(edges[i], &(Dims){1, {plus(bin, 1)}})),
@@ -104,7 +103,7 @@ static void histogram(Call *call) {
     for (int i = 0; i < count; i++) {
         edges[i] = edges_along(call, i, count);
         call_return(call, 1 + i, edges[i]);
-        Expr *x = widen(shape_element(coordinates(call, i, count))), *bins = call->sizes.at[i];
+        Expr *x = widen(node_element(coordinates(call, i, count))), *bins = call->sizes.at[i];
         Expr *passed = search_row(edges[i], &only, x, true);
         Expr *is_inside =
             both(is_positive(passed), at_most(x, widen(node_load(edges[i], &(Dims){1, {bins}}))));

@@ -140,7 +140,7 @@ static Expr *embedding(Call *call) {
 // `self` along "dim" at the positions that `indices`, which has the result's sizes, holds.
 static void gather_from(Call *call, Node *self, int dimension, Node *indices) {
     Lookup lookup = {.index = dims_axes(&indices->sizes)};
-    lookup_set(&lookup, dimension, shape_element(indices), self->sizes.at[dimension], false);
+    lookup_set(&lookup, dimension, node_element(indices), self->sizes.at[dimension], false);
     call_return(call, 0, graph_map(call->graph, &indices->sizes, lookup_load(call, &lookup, self)));
 }
 
@@ -167,7 +167,7 @@ static void take_along(Call *call) {
     Node *indices = call_node(call, "indices");
     indices = is_flat ? shape_flatten(indices) : shape_broadcast(indices, &call->sizes);
     Lookup lookup = {.index = call->index};
-    lookup_set(&lookup, dimension, shape_element(indices), sizes.at[dimension], !is_flat);
+    lookup_set(&lookup, dimension, node_element(indices), sizes.at[dimension], !is_flat);
     call_return_element(call, 0, lookup_load(call, &lookup, shape_broadcast(self, &sizes)));
 }
 
@@ -192,12 +192,12 @@ static void masked_scatter(Call *call) {
     Node *mask = shape_flatten(shape_broadcast(call_node(call, "mask"), &call->sizes));
     Node *self = shape_flatten(shape_broadcast(call_node(call, "self"), &call->sizes));
     Node *source = shape_flatten(call_node(call, "source"));
-    Expr *is_set = expr_cast(shape_element(mask), DTYPE_BOOL);
+    Expr *is_set = expr_cast(node_element(mask), DTYPE_BOOL);
     Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, expr_cast(is_set, DTYPE_I64));
     Lookup lookup = {.index = {.rank = 1}};
-    lookup_set(&lookup, 0, plus(shape_element(counts), -1), source->sizes.at[0], false);
+    lookup_set(&lookup, 0, plus(node_element(counts), -1), source->sizes.at[0], false);
     lookup.valid = either(lookup.valid, invert(is_set));
-    Expr *element = expr_select(is_set, lookup_load(call, &lookup, source), shape_element(self));
+    Expr *element = expr_select(is_set, lookup_load(call, &lookup, source), node_element(self));
     call_return(call, 0, graph_map(call->graph, &self->sizes, element));
 }
 

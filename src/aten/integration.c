@@ -18,15 +18,14 @@ static Node *areas(const Call *call, int *dimension) {
     *dimension = call_dimension(call, "dim", y->sizes.rank, -1);
     Node *heights = with_next(call, OP_ADD, y, *dimension);
     if (!call_has(call, "x"))
-        return graph_map(
-            call->graph, &heights->sizes,
-            multiply(shape_element(heights), times(call_number(call, "dx", call->math, 1), 0.5)));
+        return graph_map(call->graph, &heights->sizes,
+                         multiply(node_element(heights), times(call_number(call, "dx", call->math, 1), 0.5)));
     Node *x = call_node_of_rank(call, "x", 1, y->sizes.rank);
     Dims sizes = x->sizes.rank == 1 ? y->sizes : shape_common(&x->sizes, &y->sizes);
     x = x->sizes.rank == 1 ? shape_spread(x, &sizes, *dimension) : shape_broadcast(x, &sizes);
     Node *widths = with_next(call, OP_SUB, x, *dimension);
-    Expr *height = shape_element(shape_broadcast(heights, &widths->sizes));
-    return graph_map(call->graph, &widths->sizes, times(multiply(height, shape_element(widths)), 0.5));
+    Expr *height = node_element(shape_broadcast(heights, &widths->sizes));
+    return graph_map(call->graph, &widths->sizes, times(multiply(height, node_element(widths)), 0.5));
 }
 
 static void trapezoid(Call *call) {
@@ -41,7 +40,7 @@ static void running_trapezoid(Call *call) {
     Node *pieces = areas(call, &dimension);
     call_return(call, 0,
                 graph_scan(call->graph, OP_ADD, &pieces->sizes, dimension,
-                           expr_cast(shape_element(pieces), DTYPE_F64)));
+                           expr_cast(node_element(pieces), DTYPE_F64)));
 }
 
 const Lowering integration_lowerings[] = {

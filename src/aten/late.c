@@ -24,7 +24,7 @@ Expr *late_only_element(const Call *call, const char *name) {
 }
 
 Expr *late_total(const Call *call, Op combine, const Dims *extents, Expr *body) {
-    return shape_element(graph_reduce(call->graph, combine, extents, 0, body));
+    return node_element(graph_reduce(call->graph, combine, extents, 0, body));
 }
 
 // ---- setting symbols ----

@@ -40,7 +40,7 @@ static Node *mask_of(const Call *call) {
     }
     Expr *zero = expr_real(call->pool, call->math, 0);
     return graph_map(call->graph, &mask->sizes,
-                     expr_select(expr_cast(shape_element(mask), DTYPE_BOOL), like(zero, -INFINITY), zero));
+                     expr_select(expr_cast(node_element(mask), DTYPE_BOOL), like(zero, -INFINITY), zero));
 }
 
 // Here a query that sees no key gets NaN, where the IR's attention gives zeros.
@@ -48,16 +48,16 @@ static Node *spoil_blind_rows(Node *attended, Node *mask) {
     Rows rows = rows_along(mask->graph, &mask->sizes, 1U << (mask->sizes.rank - 1));
     Node *least_hidden = rows_node(&rows, rows_reduce(&rows, OP_MAX, rows_element(&rows, mask)));
     Dims queries = dims_slice(&attended->sizes, 0, 3);
-    Expr *x = shape_element(attended),
-         *is_blind = is_negative(shape_element(shape_broadcast(least_hidden, &queries)));
+    Expr *x = node_element(attended),
+         *is_blind = is_negative(node_element(shape_broadcast(least_hidden, &queries)));
     return graph_map(mask->graph, &attended->sizes, expr_select(is_blind, like(x, NAN), x));
 }
 
 static Node *attention_weights(const Call *call, Node *query, Node *key, Node *mask, Expr *scale) {
     Node *scores = product_of(call, query, shape_transpose(key, 2, 3));
-    Expr *score = multiply(shape_element(scores), expr_cast(scale, call->math));
+    Expr *score = multiply(node_element(scores), expr_cast(scale, call->math));
     if (mask)
-        score = add(score, shape_element(shape_broadcast(mask, &scores->sizes)));
+        score = add(score, node_element(shape_broadcast(mask, &scores->sizes)));
     return compose(call, "aten.softmax.int", &scores->sizes,
                    (Operand[]){{"self", .node = graph_map(call->graph, &scores->sizes, score)}, {0}});
 }
@@ -131,8 +131,8 @@ static Expr *bilinear(Call *call) {
     Dims domain = dims_insert(&call->sizes, rank, weight->sizes.at[1]), axes = dims_axes(&domain);
     Node *halfway = shape_reshape(compose_linear(call, first, shape_reshape(weight, &rows), NULL), &domain);
     Dims index = shape_remove(&axes, rank - 1);
-    Expr *term = multiply(widen(shape_element(halfway)), round_to(node_load(second, &index), call->dtype));
-    Expr *sum = shape_element(graph_reduce(call->graph, OP_ADD, &domain, rank, term));
+    Expr *term = multiply(widen(node_element(halfway)), round_to(node_load(second, &index), call->dtype));
+    Expr *sum = node_element(graph_reduce(call->graph, OP_ADD, &domain, rank, term));
     return call_has(call, "bias") ? add(sum, call_operand(call, "bias")) : sum;
 }
 

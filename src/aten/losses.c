@@ -37,9 +37,7 @@ static Expr *adjust_picked(Expr *expr, void *context) {
     if (expr->op != OP_LOAD || !(expr->args[expr->count - 1]->uses & USES_MEMORY) ||
         !is_adjustment(expr->node) || --*budget < 0)
         return expr;
-    Dims index = load_indices(expr);
-    return expr_rewrite(expr_substitute(expr->node->loop.body, &index, expr->args[0]), &(Map){0},
-                        adjust_picked, budget);
+    return expr_rewrite(load_expand(expr), &(Map){0}, adjust_picked, budget);
 }
 
 // The loss of each row against a distribution over the classes: `probabilities`, which may be NULL for

@@ -129,8 +129,7 @@ static Call describe_call(const Driver *driver) {
         .lowering = driver->lowering,
         .variant = driver->lowering->variant,
         .operands = &captured->operands,
-        .condition =
-            captured->condition < 0 ? NULL : shape_element(driver->tensors[captured->condition].node),
+        .condition = captured->condition < 0 ? NULL : node_element(driver->tensors[captured->condition].node),
         .size_table = driver->sizes,
         .tensor_table = driver->tensors,
         .randomness = driver->randomness,
@@ -157,7 +156,7 @@ static void require_distinct_elements(const Call *call, const Tensor *self) {
     const char *name = call->operation->name;
     if (!call->lowering->element || strstr(name, "fill") || strstr(name, "zero") || strstr(name, "copy"))
         return;
-    for (int i = 0; i < self->sizes.rank && !shape_is_empty(&self->sizes); i++)
+    for (int i = 0; i < self->sizes.rank && !dims_have_zero(&self->sizes); i++)
         if (expr_is(self->strides.at[i], 0) && self->sizes.at[i]->low > 1)
             arena_fail(
                 call->graph->arena, BRAZE_INVALID_ARGUMENT,

@@ -20,7 +20,7 @@ static Node *as_samples(const Call *call, const char *name) {
 static void multi_margin(Call *call) {
     Node *scores = as_samples(call, "self");
     Rows rows = rows_along(call->graph, &scores->sizes, 1U << 1);
-    Expr *target = shape_element(shape_reshape(call_node(call, "target"), &rows.sizes));
+    Expr *target = node_element(shape_reshape(call_node(call, "target"), &rows.sizes));
     Lookup lookup = {.index = rows.index};
     lookup_set(&lookup, 1, target, rows.length, false);
     Expr *own = rows_share(&rows, widen(lookup_load(call, &lookup, scores)));
@@ -40,7 +40,7 @@ static void multi_margin(Call *call) {
 // A sample's labels end at the first negative one. The second result tells which classes they name.
 static void multilabel_margin(Call *call) {
     Node *scores = as_samples(call, "self"), *labels = shape_cast(as_samples(call, "target"), DTYPE_I64);
-    Node *lowest = graph_scan(call->graph, OP_MIN, &labels->sizes, 1, shape_element(labels));
+    Node *lowest = graph_scan(call->graph, OP_MIN, &labels->sizes, 1, node_element(labels));
     Expr *classes = scores->sizes.at[1];
     Dims domain = dims_insert(&scores->sizes, 2, classes), axes = dims_axes(&domain);
     Dims at_class = dims_slice(&axes, 0, 2), at_label = shape_remove(&axes, 1);
@@ -55,7 +55,7 @@ static void multilabel_margin(Call *call) {
     Expr *term = hinge(add(subtract(like(own, 1), own), widen(node_load(scores, &at_class))));
     term = expr_select(both(counts, invert(node_load(named, &at_class))), term, like(term, 0));
     Node *sums = graph_reduce(call->graph, OP_ADD, &domain, 1, term);
-    loss_return(call, &sums->sizes, divide(shape_element(sums), expr_cast(classes, call->math)));
+    loss_return(call, &sums->sizes, divide(node_element(sums), expr_cast(classes, call->math)));
     call_return(call, 1, named);
 }
 
@@ -73,8 +73,8 @@ static void cosine_embedding(Call *call) {
         rows_node(&rows, divide(rows_reduce(&rows, OP_ADD, multiply(x, y)), expr_unary(OP_SQRT, squares)));
 
     sizes = shape_common(&cosines->sizes, &targets->sizes);
-    Expr *cosine = shape_element(shape_broadcast(cosines, &sizes));
-    Expr *target = expr_cast(shape_element(shape_broadcast(targets, &sizes)), call->math);
+    Expr *cosine = node_element(shape_broadcast(cosines, &sizes));
+    Expr *target = expr_cast(node_element(shape_broadcast(targets, &sizes)), call->math);
     Expr *apart = hinge(subtract(cosine, call_number(call, "margin", call->math, 0)));
     loss_return(call, &sizes,
                 expr_select(equal(target, like(target, 1)), subtract(like(cosine, 1), cosine),
@@ -89,7 +89,7 @@ static Expr *distance_between(const Call *call, const char *first, const char *s
                           {"eps", .number = call_number(call, "eps", DTYPE_F64, 1e-6)},
                           {0}};
     Dims kept = shape_remove(sizes, sizes->rank - 1);
-    return widen(shape_element(compose(call, "aten.pairwise_distance.default", &kept, operands)));
+    return widen(node_element(compose(call, "aten.pairwise_distance.default", &kept, operands)));
 }
 
 static void triplet_margin(Call *call) {

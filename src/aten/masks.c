@@ -6,7 +6,7 @@
 #include "aten/sorting.h"
 
 static Expr *is_set(Node *mask) {
-    return expr_cast(shape_element(mask), DTYPE_BOOL);
+    return expr_cast(node_element(mask), DTYPE_BOOL);
 }
 
 static Node *filled(const Call *call, Expr *length, Dtype dtype, int64_t value) {
@@ -26,7 +26,7 @@ Expr *mask_count(const Call *call, Node *mask) {
 Node *mask_positions(const Call *call, Node *mask, Expr *length, int64_t filler) {
     mask = shape_flatten(mask);
     Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, as_count(mask));
-    Expr *place = plus(expr_cast(shape_element(counts), DTYPE_I64), -1);
+    Expr *place = plus(expr_cast(node_element(counts), DTYPE_I64), -1);
     Loop loop = {mask->sizes,
                  1,
                  expr_cast(expr_axis(0, mask->sizes.at[0]), counts->dtype),
@@ -47,7 +47,7 @@ static Expr *coordinate(Expr *position, const Dims *sizes, int dimension) {
 
 Node *mask_coordinates(Node *positions, const Dims *sizes, int dimension) {
     return graph_map(positions->graph, &positions->sizes,
-                     coordinate(shape_element(positions), sizes, dimension));
+                     coordinate(node_element(positions), sizes, dimension));
 }
 
 // Sets the size of the result's first dimension.
@@ -91,7 +91,7 @@ static Expr *masked_select(Call *call) {
     Node *self = call_node(call, "self"), *mask = call_node(call, "mask");
     Dims sizes = shape_common(&self->sizes, &mask->sizes);
     Node *positions = all_positions(call, shape_broadcast(mask, &sizes), 1);
-    return pick_from_row(shape_flatten(shape_broadcast(self, &sizes)), &(Dims){0}, shape_element(positions));
+    return pick_from_row(shape_flatten(shape_broadcast(self, &sizes)), &(Dims){0}, node_element(positions));
 }
 
 // ---- counts ----
@@ -111,19 +111,19 @@ static Node *accumulate(Node *base, const Dims *points, Expr *position, Expr *va
 static void assert_none_negative(const Call *call, Node *counts, const char *message) {
     late_assert(call,
                 invert(late_total(call, OP_MAX, &counts->sizes,
-                                  is_negative(expr_cast(shape_element(counts), DTYPE_I64)))),
+                                  is_negative(expr_cast(node_element(counts), DTYPE_I64)))),
                 BRAZE_ASSERTION_FAILED, message);
 }
 
 // Each position of `repeats`, as often as it says: how many of their runs have ended by each place.
 static Node *repeated_positions(const Call *call, Node *repeats, Expr *length) {
-    Expr *count = expr_cast(shape_element(repeats), DTYPE_I64);
+    Expr *count = expr_cast(node_element(repeats), DTYPE_I64);
     assert_none_negative(call, repeats, "repeats can not be negative");
     late_settle(call, length, late_total(call, OP_ADD, &repeats->sizes, count));
     Node *ends = graph_scan(call->graph, OP_ADD, &repeats->sizes, 0, count);
     Node *ended =
-        accumulate(filled(call, length, DTYPE_I64, 0), &repeats->sizes, shape_element(ends), like(count, 1));
-    return graph_scan(call->graph, OP_ADD, &ended->sizes, 0, shape_element(ended));
+        accumulate(filled(call, length, DTYPE_I64, 0), &repeats->sizes, node_element(ends), like(count, 1));
+    return graph_scan(call->graph, OP_ADD, &ended->sizes, 0, node_element(ended));
 }
 
 static void repeat_positions(Call *call) {
@@ -148,7 +148,7 @@ static Expr *repeat_slices(Call *call) {
 static void count_bins(Call *call) {
     Node *self = call_node_of_rank(call, "self", 1, 1);
     call_require(call, call->sizes.rank == 1, "its result has an unexpected rank");
-    Expr *bin = expr_cast(shape_element(self), DTYPE_I64), *weight = expr_integer(call->pool, call->math, 1);
+    Expr *bin = expr_cast(node_element(self), DTYPE_I64), *weight = expr_integer(call->pool, call->math, 1);
     call_require(call, !call_has(call, "weights") || dtype_is_float(call->dtype),
                  "this release of PyTorch traces it with the wrong dtype");
     assert_none_negative(call, self, "bincount only supports 1-d non-negative integral inputs");
@@ -157,7 +157,7 @@ static void count_bins(Call *call) {
                         call_number(call, "minlength", DTYPE_I64, 0)));
     if (call_has(call, "weights"))
         weight =
-            expr_cast(shape_element(shape_broadcast(call_node_of_rank(call, "weights", 1, 1), &self->sizes)),
+            expr_cast(node_element(shape_broadcast(call_node_of_rank(call, "weights", 1, 1), &self->sizes)),
                       call->math);
     call_return(call, 0,
                 accumulate(filled(call, call->sizes.at[0], call->math, 0), &self->sizes, bin, weight));

@@ -9,7 +9,7 @@ static Expr *on_diagonal(const Call *call, Node *self, int first, int second, Ex
                  "its result has an unexpected rank");
     Expr *row = call->index.at[first], *column = call->index.at[second];
     Expr *zero = expr_integer(call->pool, self->dtype, 0), *is_on = equal(subtract(column, row), offset);
-    if (shape_is_empty(&self->sizes))
+    if (dims_have_zero(&self->sizes))
         return zero;
     Dims index = {0};
     for (int i = 0; i < call->sizes.rank; i++)
@@ -60,21 +60,20 @@ static void block_diagonal(Call *call) {
     for (int i = 0; i < call_length(call, "tensors"); i++) {
         Node *block = of_rank(call_node_in(call, "tensors", i), 2);
         call_require(call, block->sizes.rank == 2, "a block is not a matrix");
-        Loop loop = {block->sizes, 2, expr_cast(shape_element(block), call->dtype), dims_axes(&block->sizes),
+        Loop loop = {block->sizes, 2, expr_cast(node_element(block), call->dtype), dims_axes(&block->sizes),
                      .overwrite = true};
         for (int side = 0; side < 2; side++) {
             loop.index.at[side] = add(loop.index.at[side], corner[side]);
             corner[side] = add(corner[side], block->sizes.at[side]);
         }
-        if (!shape_is_empty(&block->sizes))
-            result = graph_scatter(call->graph, result, &loop);
+        result = graph_scatter(call->graph, result, &loop);
     }
     call_return(call, 0, result);
 }
 
 static Expr *vandermonde(Call *call) {
     call_require(call, call->sizes.rank == 2, "it should give a matrix");
-    Expr *x = round_to(shape_element(shape_spread(call_node(call, "x"), &call->sizes, 0)), call->dtype);
+    Expr *x = round_to(node_element(shape_spread(call_node(call, "x"), &call->sizes, 0)), call->dtype);
     Expr *column = call->index.at[1];
     Node *powers =
         graph_scan(call->graph, OP_MUL, &call->sizes, 1, expr_select(is_zero(column), like(x, 1), x));

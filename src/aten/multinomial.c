@@ -8,14 +8,14 @@
 // A float64 strictly between 0 and 1 for each element of `sizes`.
 static Expr *draw_fraction(const Call *call, const Dims *sizes) {
     enum { DIGITS = 52 };
-    Expr *bits = shape_element(call_random_bits(call, sizes));
+    Expr *bits = node_element(call_random_bits(call, sizes));
     bits = both(bits, expr_integer(call->pool, DTYPE_I64, (INT64_C(1) << DIGITS) - 1));
     return times(plus(expr_cast(bits, DTYPE_F64), 0.5), ldexp(1, -DIGITS));
 }
 
 static Expr *checked_weight(const Call *call, Node *self) {
     Rows rows = rows_along(call->graph, &self->sizes, 1U << (self->sizes.rank - 1));
-    Expr *weight = expr_cast(shape_element(self), DTYPE_F64);
+    Expr *weight = expr_cast(node_element(self), DTYPE_F64);
     Expr *is_valid = both(both(at_most(like(weight, 0), weight), less(weight, like(weight, INFINITY))),
                           is_positive(rows_reduce(&rows, OP_MAX, weight)));
     return call_check(call, weight, invert(is_valid), BRAZE_ASSERTION_FAILED,

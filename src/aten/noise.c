@@ -16,7 +16,7 @@ static Expr *structured_dropout(Call *call) {
     for (int i = 2; call->variant & BY_CHANNEL && i < sizes.rank; i++)
         sizes.at[i] = expr_index(call->pool, 1);
     Node *draws = compose(call, "aten.bernoulli.p", &sizes, (Operand[]){{"p", .number = kept}, {0}});
-    Expr *x = call_operand(call, input), *mask = widen(shape_element(shape_broadcast(draws, &call->sizes)));
+    Expr *x = call_operand(call, input), *mask = widen(node_element(shape_broadcast(draws, &call->sizes)));
     Expr *scale = reciprocal(kept), *shift = like(x, 0);
     if (call->variant & SELF_NORMALIZING) {
         scale = reciprocal_root(multiply(plus(times(dropped, saturation * saturation), 1), kept));
@@ -45,7 +45,7 @@ static void randomized_leaky_relu(Call *call) {
     if (trains) {
         Operand bounds[] = {
             {"from", .number = least_slope(call)}, {"to", .number = greatest_slope(call)}, {0}};
-        slope = widen(shape_element(compose(call, "aten.uniform.default", &call->sizes, bounds)));
+        slope = widen(node_element(compose(call, "aten.uniform.default", &call->sizes, bounds)));
     }
     slope = expr_select(at_most(x, like(x, 0)), slope, like(x, 1));
     call_return_element(call, 0, multiply(x, slope));

@@ -200,7 +200,7 @@ static void weight_norm(Call *call) {
     Rows rows = rows_along(call->graph, &direction->sizes, ~kept);
     Expr *x = widen(rows_element(&rows, direction));
     Expr *norm = rows_share(&rows, expr_unary(OP_SQRT, rows_reduce(&rows, OP_ADD, square(x))));
-    Expr *length = expr_cast(shape_element(shape_reshape(call_node(call, "g"), &rows.sizes)), call->math);
+    Expr *length = expr_cast(node_element(shape_reshape(call_node(call, "g"), &rows.sizes)), call->math);
     call_return(call, 0, rows_map(&rows, multiply(x, rows_share(&rows, divide(length, norm)))));
     call_return(call, 1, rows_node(&rows, norm));
 }

@@ -78,7 +78,7 @@ static void mode(Call *call) {
     Expr *goes_on = equal(widen(rows_element(rows, values)), widen(node_load(values, &before)));
     Node *starts =
         graph_scan(call->graph, OP_MAX, &values->sizes, last, expr_select(goes_on, like(place, 0), place));
-    Expr *run = subtract(place, shape_element(starts));
+    Expr *run = subtract(place, node_element(starts));
     Expr *is_longest = equal(run, rows_reduce(rows, OP_MAX, run));
     return_ranked(call, &ranking,
                   rows_reduce(rows, OP_MIN, expr_select(is_longest, place, row_length(&ranking))));

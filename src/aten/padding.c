@@ -28,7 +28,7 @@ static Node *scatter_pieces(const Call *call, const NodeList *pieces, int dimens
         Loop loop = {
             .domain = (*piece)->sizes,
             .parallel = call->sizes.rank,
-            .body = expr_cast(shape_element(*piece), call->dtype),
+            .body = expr_cast(node_element(*piece), call->dtype),
             .index = dims_axes(&(*piece)->sizes),
             .overwrite = true,
         };
@@ -46,7 +46,7 @@ static void concatenate(Call *call) {
     NodeList pieces = {0};
     for (int i = 0; i < call_length(call, "tensors"); i++) {
         Node *piece = call_node_at(call, "tensors", i);
-        if (!piece || shape_is_empty(&piece->sizes))
+        if (!piece || dims_have_zero(&piece->sizes))
             continue;
         if (piece->sizes.rank < call->sizes.rank) {
             Dims sizes = shape_replace(&call->sizes, dimension, expr_index(call->pool, 1));
@@ -71,7 +71,7 @@ static void pad_sequences(Call *call) {
         Dims index = dims_axes(&piece->sizes);
         if (pads_left)
             index.at[0] = add(index.at[0], subtract(call->sizes.at[!batch], piece->sizes.at[0]));
-        Loop loop = {piece->sizes, rank - 1, expr_cast(shape_element(piece), call->dtype),
+        Loop loop = {piece->sizes, rank - 1, expr_cast(node_element(piece), call->dtype),
                      dims_insert(&index, batch, expr_index(call->pool, i)), .overwrite = true};
         result = graph_scatter(call->graph, result, &loop);
     }
@@ -98,7 +98,7 @@ static void pad_with_constant(Call *call) {
         if (!expr_is(before, 0) || !expr_is(after, 0))
             inside = both(inside, expr_within(index.at[i], self->sizes.at[i]));
     }
-    if (shape_is_empty(&self->sizes))
+    if (dims_have_zero(&self->sizes))
         inside = expr_bool(call->pool, false);
     call_return_element(call, 0, expr_select(inside, node_load_if(self, &index, inside), value));
     if (only_adds_zeros) {
@@ -150,7 +150,7 @@ static void differences(Call *call) {
     int dimension = call_dimension(call, "dim", call->sizes.rank, -1);
     NodeList pieces = {0};
     for (int i = 0; i < COUNT_OF(names); i++)
-        if (call_has(call, names[i]) && !shape_is_empty(&call_node(call, names[i])->sizes))
+        if (call_has(call, names[i]) && !dims_have_zero(&call_node(call, names[i])->sizes))
             PUSH(call->graph->arena, pieces,
                  call_node_of_rank(call, names[i], call->sizes.rank, call->sizes.rank));
     call_require(call, pieces.count > 0, "it has nothing to join");

@@ -100,7 +100,7 @@ static Expr *pool_element(const Pool *pool) {
 static Expr *pool_reduce(const Call *call, const Pool *pool, Op combine, Expr *counts, Expr *x) {
     Expr *body =
         expr_select(counts, x, expr_constant(call->pool, x->dtype, scalar_identity(combine, x->dtype)));
-    return shape_element(graph_reduce(call->graph, combine, &pool->domain, call->sizes.rank, body));
+    return node_element(graph_reduce(call->graph, combine, &pool->domain, call->sizes.rank, body));
 }
 
 // Eager gives the place of the last NaN or else of the first maximum. Complementing a NaN's place lets one
@@ -207,7 +207,7 @@ static Expr *average_pool_backward(Call *call) {
     Pool pool = slides ? sliding_pool(&forward) : adaptive_pool(&forward);
     Expr *divisor = expr_cast(slides ? sliding_divisor(call, &pool) : pool.count, call->math);
     pool = windows_around(
-        call, graph_map(call->graph, &gradient->sizes, divide(widen(shape_element(gradient)), divisor)));
+        call, graph_map(call->graph, &gradient->sizes, divide(widen(node_element(gradient)), divisor)));
     return pool_reduce(call, &pool, OP_ADD, pool.inside, pool_element(&pool));
 }
 

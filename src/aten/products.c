@@ -32,7 +32,7 @@ static Expr *matrix_product(const Call *call, const char *left_name, const char 
     left = left->sizes.rank == 1 ? with_dimension(left, 0) : left;
     right = right->sizes.rank == 1 ? with_dimension(right, 1) : right;
     Node *product = product_of(call, left, right);
-    return expr_cast(shape_element(shape_reshape(product, &call->sizes)), call->math);
+    return expr_cast(node_element(shape_reshape(product, &call->sizes)), call->math);
 }
 
 static Expr *scaled(const Call *call, Expr *x, const char *name) {
@@ -82,14 +82,14 @@ static Expr *addbmm(Call *call) {
     Expr *depth = multiply(right->sizes.at[0], right->sizes.at[1]);
     Node *product = product_of(call, shape_reshape(left, &(Dims){2, {call->sizes.at[0], depth}}),
                                shape_reshape(right, &(Dims){2, {depth, call->sizes.at[1]}}));
-    return add_to_self(call, expr_cast(shape_element(product), call->math));
+    return add_to_self(call, expr_cast(node_element(product), call->math));
 }
 
 static Expr *addr(Call *call) {
     call_require(call, call->sizes.rank == 2, "it should give a matrix");
     Node *column = shape_spread(call_node(call, "vec1"), &call->sizes, 0);
     return add_to_self(call,
-                       multiply(round_to(shape_element(column), call->dtype), call_operand(call, "vec2")));
+                       multiply(round_to(node_element(column), call->dtype), call_operand(call, "vec2")));
 }
 
 // From left to right. The first may be a row and the last a column.
@@ -117,7 +117,7 @@ static void matrix_power(Call *call) {
         repeated = shape_cast(product_of(call, repeated, repeated), call->dtype);
     }
     call_return_element(
-        call, 0, result ? shape_element(result) : equal(call->index.at[rank - 2], call->index.at[rank - 1]));
+        call, 0, result ? node_element(result) : equal(call->index.at[rank - 2], call->index.at[rank - 1]));
 }
 
 const Lowering product_lowerings[] = {

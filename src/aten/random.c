@@ -53,7 +53,7 @@ static Words philox(Words counter, Expr *seed) {
 // Two int64: the seed, and the number of the draw.
 static Node *next_draw(const Call *call) {
     call_require(call, call->randomness->seed, "it draws random numbers, and the graph has no seed");
-    Expr *two = expr_index(call->pool, 2), *seed = shape_element(call->randomness->seed);
+    Expr *two = expr_index(call->pool, 2), *seed = node_element(call->randomness->seed);
     return graph_map(call->graph, &(Dims){1, {two}},
                      expr_select(is_zero(expr_axis(0, two)), seed, like(seed, call->randomness->draws++)));
 }
@@ -201,7 +201,7 @@ static void dropout(Call *call) {
     Node *mask = graph_map(
         call->graph, &call->sizes,
         insist(call, with_probability(call, kept), is_probability(dropped), "dropout needs 0 <= p <= 1"));
-    Expr *x = multiply(call_operand(call, input), expr_cast(shape_element(mask), call->math));
+    Expr *x = multiply(call_operand(call, input), expr_cast(node_element(mask), call->math));
     x = multiply(x, expr_cast(reciprocal(kept), call->math));
     call_return_element(call, 0, expr_select(is_zero(kept), like(x, 0), x));
     call_return(call, 1, mask);

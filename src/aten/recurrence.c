@@ -18,30 +18,23 @@ bool clock_tick(Clock *clock) {
     if (!clock->remaining--)
         return false;
     Graph *graph = clock->count->graph;
-    Node *next = graph_map(graph, &(Dims){0}, plus(shape_element(clock->count), 1));
+    Node *next = graph_map(graph, &(Dims){0}, plus(node_element(clock->count), 1));
     clock->count = graph_pin(graph, next, &(Dims){0});
-    Expr *count = shape_element(clock->count), *length = expr_cast(clock->length, DTYPE_I64);
+    Expr *count = node_element(clock->count), *length = expr_cast(clock->length, DTYPE_I64);
     clock->position =
         expr_position(clock->reverse ? subtract(plus(length, -1), count) : count, clock->length);
     clock->is_real = clock->length->op == OP_CONSTANT ? expr_bool(graph->pool, true) : less(count, length);
     return true;
 }
 
-static Node *part_at(Node *all, Expr *position) {
-    Dims sizes = shape_remove(&all->sizes, 0), axes = dims_axes(&sizes),
-         index = dims_insert(&axes, 0, position);
-    return graph_map(all->graph, &sizes, node_load_if(all, &index, is_positive(all->sizes.at[0])));
-}
-
 Node *clock_read(const Clock *clock, Node *all) {
-    return part_at(all, clock->position);
+    return shape_part(all, clock->position);
 }
 
 Node *clock_write(const Clock *clock, Node *all, Node *part) {
     Dims axes = dims_axes(&part->sizes);
-    Loop loop = {part->sizes,         axes.rank,
-                 shape_element(part), dims_insert(&axes, 0, clock->position),
-                 clock->is_real,      .overwrite = true};
+    Loop loop = {part->sizes,    axes.rank,        node_element(part), dims_insert(&axes, 0, clock->position),
+                 clock->is_real, .overwrite = true};
     return graph_scatter(part->graph, all, &loop);
 }
 
@@ -84,13 +77,13 @@ State recurrence_step(const Recurrence *recurrence, Node *inputs, State state) {
                            compose_linear(call, state.hidden, recurrence->weight, recurrence->bias));
     Expr *hidden = gates.at[0];
     if (recurrence->cell == CELL_GRU) {
-        Expr *change = subtract(round_to(shape_element(state.hidden), call->dtype), gates.at[GRU_CANDIDATE]);
+        Expr *change = subtract(round_to(node_element(state.hidden), call->dtype), gates.at[GRU_CANDIDATE]);
         hidden = add(multiply(change, gates.at[GRU_UPDATE]), gates.at[GRU_CANDIDATE]);
     } else if (recurrence->cell == CELL_LSTM) {
-        Expr *kept = multiply(gates.at[LSTM_FORGET], expr_cast(shape_element(state.memory), call->math));
+        Expr *kept = multiply(gates.at[LSTM_FORGET], expr_cast(node_element(state.memory), call->math));
         state.memory = state_node(call, &gates.sizes,
                                   add(kept, multiply(gates.at[LSTM_INPUT], gates.at[LSTM_CANDIDATE])));
-        hidden = multiply(gates.at[LSTM_OUTPUT], expr_unary(OP_TANH, widen(shape_element(state.memory))));
+        hidden = multiply(gates.at[LSTM_OUTPUT], expr_unary(OP_TANH, widen(node_element(state.memory))));
     }
     state.hidden = state_node(call, &gates.sizes, hidden);
     if (recurrence->projection)
@@ -124,5 +117,6 @@ State recurrence_run(const Recurrence *recurrence) {
 State recurrence_last(const Recurrence *recurrence, State states) {
     Expr *length = states.hidden->sizes.at[0], *first = like(length, 0);
     Expr *position = recurrence->reverse ? first : maximum(plus(length, -1), first);
-    return (State){part_at(states.hidden, position), states.memory ? part_at(states.memory, position) : NULL};
+    return (State){shape_part(states.hidden, position),
+                   states.memory ? shape_part(states.memory, position) : NULL};
 }

@@ -19,7 +19,7 @@ typedef struct Derivatives {
 } Derivatives;
 
 static Expr *value_of(Node *node) {
-    return widen(shape_element(node));
+    return widen(node_element(node));
 }
 
 // The state before each step.
@@ -100,7 +100,7 @@ static Node *gate_slopes(const Call *call, Node *derivatives, State slopes) {
                             widen(node_load(slopes.memory, &index)), slope);
     Dims sizes = shape_remove(&derivatives->sizes, gates);
     sizes.at[gates] = multiply(sizes.at[gates], derivatives->sizes.at[gates]);
-    Expr *element = expr_cast(multiply(slope, shape_element(derivatives)), call->dtype);
+    Expr *element = expr_cast(multiply(slope, node_element(derivatives)), call->dtype);
     return shape_reshape(graph_map(call->graph, &derivatives->sizes, element), &sizes);
 }
 

@@ -35,14 +35,12 @@ static void one_cell(Call *call) {
 
 // The first dimension of the states counts the directions of all layers.
 static Node *state_of_run(Node *all, int run) {
-    Dims sizes = shape_remove(&all->sizes, 0), axes = dims_axes(&sizes);
-    Dims index = dims_insert(&axes, 0, expr_index(all->graph->pool, run));
-    return graph_map(all->graph, &sizes, node_load(all, &index));
+    return shape_part(all, expr_index(all->graph->pool, run));
 }
 
 static Node *with_state_of_run(Node *all, int run, Node *state) {
     Dims axes = dims_axes(&state->sizes);
-    Loop loop = {state->sizes, axes.rank, shape_element(state),
+    Loop loop = {state->sizes, axes.rank, node_element(state),
                  dims_insert(&axes, 0, expr_index(all->graph->pool, run)), .overwrite = true};
     return graph_scatter(all->graph, all, &loop);
 }

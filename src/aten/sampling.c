@@ -99,7 +99,7 @@ static Node *image_gradient(const Sampling *sampling, Node *gradient) {
     Dims index = dims_axes(&gradient->sizes);
     Loop loop = {gradient->sizes,
                  2,
-                 expr_cast(shape_element(gradient), sampling->call->math),
+                 expr_cast(node_element(gradient), sampling->call->math),
                  index,
                  expr_bool(sampling->call->pool, true),
                  .combine = OP_ADD};

@@ -4,7 +4,7 @@
 
 static void accumulate(Call *call) {
     Node *self = shape_at_least_1d(call_node(call, "self"));
-    Expr *x = expr_cast(expr_cast(shape_element(self), call->dtype), wide_accumulator(call->dtype));
+    Expr *x = expr_cast(expr_cast(node_element(self), call->dtype), wide_accumulator(call->dtype));
     call_return(call, 0,
                 graph_scan(call->graph, (Op)call->variant, &self->sizes,
                            call_dimension(call, "dim", self->sizes.rank, 0), x));
@@ -14,11 +14,11 @@ static void accumulate(Call *call) {
 static void running_extreme(Call *call) {
     Node *self = shape_at_least_1d(call_node(call, "self"));
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
-    Expr *x = widen(shape_element(self));
+    Expr *x = widen(node_element(self));
     Node *extremes = graph_scan(call->graph, (Op)call->variant, &self->sizes, dimension, x);
     Expr *position = expr_cast(expr_axis(dimension, self->sizes.at[dimension]), DTYPE_I64);
     Expr *candidate =
-        expr_select(either(equal(x, shape_element(extremes)), is_nan(x)), position, like(position, 0));
+        expr_select(either(equal(x, node_element(extremes)), is_nan(x)), position, like(position, 0));
     call_return(call, 0, extremes);
     call_return(call, 1, graph_scan(call->graph, OP_MAX, &self->sizes, dimension, candidate));
 }
@@ -28,7 +28,7 @@ static void running_log_sum_exp(Call *call) {
     call_return(call, 0,
                 graph_scan(call->graph, OP_LOGADDEXP, &self->sizes,
                            call_dimension(call, "dim", self->sizes.rank, 0),
-                           expr_cast(shape_element(self), DTYPE_F64)));
+                           expr_cast(node_element(self), DTYPE_F64)));
 }
 
 const Lowering scan_lowerings[] = {

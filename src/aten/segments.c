@@ -23,7 +23,7 @@ static Node *checked_lengths(const Call *call, Node *lengths, Expr *size) {
     if (call_flag(call, "unsafe", false))
         return lengths;
     Rows rows = rows_along(call->graph, &lengths->sizes, 1U << (lengths->sizes.rank - 1));
-    Expr *length = shape_element(lengths);
+    Expr *length = node_element(lengths);
     Expr *misses = unequal(rows_reduce(&rows, OP_ADD, length), expr_cast(size, DTYPE_I64));
     return graph_map(call->graph, &lengths->sizes,
                      call_check(call, length, either(is_negative(length), misses), BRAZE_ASSERTION_FAILED,
@@ -50,11 +50,11 @@ static Segments segments_of(const Call *call, bool checks) {
         Dims next = shape_replace(&at, axis, plus(at.at[axis], 1));
         ends = graph_map(call->graph, &sizes, node_load(given, &next));
         segments.lengths =
-            graph_map(call->graph, &sizes, subtract(shape_element(ends), node_load(given, &at)));
+            graph_map(call->graph, &sizes, subtract(node_element(ends), node_load(given, &at)));
         first = pick_from_row(given, &row, first);
     } else {
         segments.lengths = checks ? checked_lengths(call, given, data->sizes.at[axis]) : given;
-        ends = graph_scan(call->graph, OP_ADD, &sizes, axis, shape_element(segments.lengths));
+        ends = graph_scan(call->graph, OP_ADD, &sizes, axis, node_element(segments.lengths));
     }
     Expr *number = search_row(ends, &row, position, true);
     segments.x = widen(rows_element(&segments.rows, data));
@@ -67,8 +67,7 @@ static Node *reduce_each(const Segments *segments, Op combine, Expr *initial, Ex
     Graph *graph = segments->call->graph;
     Loop loop = {segments->rows.domain, segments->rows.sizes.rank, value,
                  segments->index,       segments->belongs,         .combine = combine};
-    Node *start = graph_map(graph, &segments->sizes, initial);
-    return shape_is_empty(&loop.domain) ? start : graph_scatter(graph, start, &loop);
+    return graph_scatter(graph, graph_map(graph, &segments->sizes, initial), &loop);
 }
 
 // The value that a tensor with an element for each segment has for the element at rows.index.
@@ -100,10 +99,10 @@ static Expr *initial_value(const Call *call) {
 
 static Expr *segment_reduce(Call *call) {
     Segments segments = segments_of(call, true);
-    Expr *result = shape_element(reduce_each(&segments, combination(call), initial_value(call), segments.x));
+    Expr *result = node_element(reduce_each(&segments, combination(call), initial_value(call), segments.x));
     if (!reduces_by(call, "mean"))
         return result;
-    Expr *length = expr_cast(shape_element(segments.lengths), call->math);
+    Expr *length = expr_cast(node_element(segments.lengths), call->math);
     return expr_select(is_zero(length), call_has(call, "initial") ? result : like(result, NAN),
                        divide(result, length));
 }

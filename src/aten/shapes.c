@@ -14,13 +14,6 @@ Dims shape_remove(const Dims *dims, int position) {
     return result;
 }
 
-bool shape_is_empty(const Dims *sizes) {
-    for (int i = 0; i < sizes->rank; i++)
-        if (expr_is(sizes->at[i], 0))
-            return true;
-    return false;
-}
-
 Expr *shape_from_front(Expr *position, Expr *size) {
     return expr_select(is_negative(position), add(position, size), position);
 }
@@ -105,7 +98,7 @@ Node *shape_reshape(Node *node, const Dims *sizes) {
     Graph *graph = node->graph;
     if (dims_equal(&node->sizes, sizes))
         return node;
-    if (shape_is_empty(sizes) || shape_is_empty(&node->sizes))
+    if (dims_have_zero(sizes) || dims_have_zero(&node->sizes))
         return graph_map(graph, sizes, expr_integer(graph->pool, node->dtype, 0));
     Dims index = dims_axes(sizes), source = {0};
     for (int from = 0, to = 0; from < node->sizes.rank;) {
@@ -145,12 +138,13 @@ Node *shape_transpose(Node *node, int first, int second) {
 Node *shape_cast(Node *node, Dtype dtype) {
     if (node->dtype == dtype)
         return node;
-    return graph_map(node->graph, &node->sizes, expr_cast(shape_element(node), dtype));
+    return graph_map(node->graph, &node->sizes, expr_cast(node_element(node), dtype));
 }
 
-Expr *shape_element(Node *node) {
-    Dims index = dims_axes(&node->sizes);
-    return node_load(node, &index);
+Node *shape_part(Node *node, Expr *position) {
+    Dims sizes = shape_remove(&node->sizes, 0), axes = dims_axes(&sizes);
+    Dims index = dims_insert(&axes, 0, position);
+    return graph_map(node->graph, &sizes, node_load_if(node, &index, is_positive(node->sizes.at[0])));
 }
 
 // ---- rows ----
@@ -183,7 +177,7 @@ Expr *rows_reduce(const Rows *rows, Op combine, Expr *body) {
     // A sum starts from zero, which turns -0 into 0.
     if (expr_is(rows->length, 1))
         return combine == OP_ADD ? plus(body, 0) : body;
-    return shape_element(graph_reduce(rows->graph, combine, &rows->domain, rows->sizes.rank, body));
+    return node_element(graph_reduce(rows->graph, combine, &rows->domain, rows->sizes.rank, body));
 }
 
 Expr *rows_mean(const Rows *rows, Expr *body) {
@@ -195,7 +189,7 @@ Node *rows_node(const Rows *rows, Expr *value) {
 }
 
 Expr *rows_share(const Rows *rows, Expr *value) {
-    return shape_element(rows_node(rows, value));
+    return node_element(rows_node(rows, value));
 }
 
 Node *rows_map(const Rows *rows, Expr *body) {

@@ -5,12 +5,9 @@
 #include "aten/algebra.h"
 #include "ir/graph.h"
 
-// Copies with one dimension changed, added or left out.
+// Copies with one dimension changed or left out.
 Dims shape_replace(const Dims *dims, int position, Expr *expr);
-
 Dims shape_remove(const Dims *dims, int position);
-// Whether one of the sizes is the constant 0.
-bool shape_is_empty(const Dims *sizes);
 // A position that counts from the end when it is negative, as one from the front.
 Expr *shape_from_front(Expr *position, Expr *size);
 // The index of an element of a diagonal, which is the last dimension of `index`, in the whole tensor.
@@ -30,8 +27,8 @@ Node *shape_at_least_1d(Node *node);
 Node *shape_flatten(Node *node);
 Node *shape_transpose(Node *node, int first, int second);
 Node *shape_cast(Node *node, Dtype dtype);
-// The element at the node's own axes.
-Expr *shape_element(Node *node);
+// The part at `position` of the first dimension. It is unspecified if that dimension is empty.
+Node *shape_part(Node *node, Expr *position);
 
 // A tensor's dimensions, split into those that are kept and those that a reduction runs along.
 typedef struct Rows {

@@ -29,12 +29,12 @@ Expr *pick_from_row(Node *rows, const Dims *row, Expr *position) {
 Sorted sort_rows(Node *node, bool descending, Expr *keep) {
     Graph *graph = node->graph;
     int last = node->sizes.rank - 1;
-    if (shape_is_empty(&node->sizes))
+    if (dims_have_zero(&node->sizes))
         return (Sorted){node, shape_cast(node, DTYPE_I64)};
-    Expr *key = sort_key(widen(shape_element(node)));
+    Expr *key = sort_key(widen(node_element(node)));
     Node *positions = graph_sort(graph, graph_map(graph, &node->sizes, descending ? invert(key) : key), keep);
     Dims index = dims_axes(&positions->sizes);
-    index.at[last] = expr_position(shape_element(positions), node->sizes.at[last]);
+    index.at[last] = expr_position(node_element(positions), node->sizes.at[last]);
     return (Sorted){graph_map(graph, &positions->sizes, node_load(node, &index)), positions};
 }
 
@@ -82,7 +82,7 @@ Expr *search_row(Node *rows, const Dims *row, Expr *x, bool right) {
 
 static Node *permuted(const Call *call, Node *sequence) {
     int last = sequence->sizes.rank - 1;
-    Expr *position = shape_element(shape_reshape(call_node(call, "sorter"), &sequence->sizes));
+    Expr *position = node_element(shape_reshape(call_node(call, "sorter"), &sequence->sizes));
     Lookup lookup = {.index = dims_axes(&sequence->sizes)};
     lookup_set(&lookup, last, position, sequence->sizes.at[last], false);
     return graph_map(call->graph, &sequence->sizes, lookup_load(call, &lookup, sequence));
@@ -106,11 +106,11 @@ static Expr *is_member(const Call *call, Expr *x, Node *members) {
     if (expr_example(count) <= LONGEST_UNSORTED) {
         Dims domain = dims_insert(&call->sizes, call->sizes.rank, count);
         Expr *member = node_load(members, &(Dims){1, {expr_axis(call->sizes.rank, count)}});
-        return shape_element(
+        return node_element(
             graph_reduce(call->graph, OP_MAX, &domain, call->sizes.rank, equal(x, widen(member))));
     }
     const Dims only = {0};
-    Node *keys = graph_map(call->graph, &members->sizes, sort_key(widen(shape_element(members))));
+    Node *keys = graph_map(call->graph, &members->sizes, sort_key(widen(node_element(members))));
     keys = sort_rows(keys, false, count).values;
     Expr *found = equal(pick_from_row(keys, &only, search_row(keys, &only, sort_key(x), false)), sort_key(x));
     return both(found, both(is_positive(count), invert(is_nan(x))));

@@ -82,7 +82,7 @@ static Expr *multivariate_log_gamma(Call *call) {
     Expr *step = expr_cast(dims_axes(&domain).at[call->sizes.rank], call->math);
     Expr *term = expr_unary(OP_LGAMMA, subtract(input(call), times(step, 0.5)));
     Node *sum = graph_reduce(call->graph, OP_ADD, &domain, call->sizes.rank, term);
-    return plus(shape_element(sum), (double)p * (double)(p - 1) / 4 * log(M_PI));
+    return plus(node_element(sum), (double)p * (double)(p - 1) / 4 * log(M_PI));
 }
 
 // ---- probability ----

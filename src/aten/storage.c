@@ -194,7 +194,7 @@ static Expr *resize(Call *call) {
     copy.offset = expr_index(call->pool, 0);
     Expr *position = dims_dot(call->pool, &call->index, &call->results->strides);
     Expr *is_old = less(position, element_count(&copy)), *zero = expr_integer(call->pool, copy.dtype, 0);
-    if (shape_is_empty(&copy.sizes))
+    if (dims_have_zero(&copy.sizes))
         return zero;
     Dims index = index_at(call, &copy, position);
     return expr_select(is_old, node_load_if(copy.node, &index, is_old), zero);

@@ -87,7 +87,7 @@ static void pass(Request *request, int position, const Parameter *parameter, con
     } else if (argument->kind == BRAZE_ARGUMENT_TENSOR && parameter->kind == BRAZE_OPERATOR_TENSOR) {
         pass_tensor(request, value, parameter, call_tensor(&holder, "it"));
     } else if (argument->kind != BRAZE_ARGUMENT_NONE) {
-        pass_number(request, value, parameter->kind, shape_element(call_node_of_rank(&holder, "it", 0, 0)));
+        pass_number(request, value, parameter->kind, node_element(call_node_of_rank(&holder, "it", 0, 0)));
     }
 }
 

@@ -23,22 +23,22 @@ static Node *run_starts(Node *matrix) {
     Dims index = dims_axes(&matrix->sizes);
     Expr *row = index.at[0];
     index.at[0] = maximum(plus(row, -1), like(row, 0));
-    Expr *differs = unequal(widen(shape_element(matrix)), widen(node_load(matrix, &index)));
+    Expr *differs = unequal(widen(node_element(matrix)), widen(node_load(matrix, &index)));
     Node *any = graph_reduce(matrix->graph, OP_MAX, &matrix->sizes, 1, differs);
-    return graph_map(matrix->graph, &any->sizes, either(is_zero(row), shape_element(any)));
+    return graph_map(matrix->graph, &any->sizes, either(is_zero(row), node_element(any)));
 }
 
 // For each row, the number of its run, put back where `order` took the row from. That may be NULL.
 static Node *run_numbers(Node *starts, Node *order) {
     Graph *graph = starts->graph;
-    Node *counts = graph_scan(graph, OP_ADD, &starts->sizes, 0, expr_cast(shape_element(starts), DTYPE_I64));
-    Expr *number = plus(shape_element(counts), -1);
+    Node *counts = graph_scan(graph, OP_ADD, &starts->sizes, 0, expr_cast(node_element(starts), DTYPE_I64));
+    Expr *number = plus(node_element(counts), -1);
     if (!order)
         return graph_map(graph, &starts->sizes, number);
     Loop loop = {starts->sizes,
                  1,
                  number,
-                 {1, {expr_position(shape_element(order), starts->sizes.at[0])}},
+                 {1, {expr_position(node_element(order), starts->sizes.at[0])}},
                  .overwrite = true};
     return graph_scatter(graph, graph_empty(graph, DTYPE_I64, &starts->sizes), &loop);
 }
@@ -94,7 +94,7 @@ static void unique(Call *call) {
                  "its result has an unexpected rank");
     self = move_dimension(self, dimension, 0);
     Dims slice = shape_remove(&self->sizes, 0);
-    call_require(call, !shape_is_empty(&slice), "the slices that it compares are empty");
+    call_require(call, !dims_have_zero(&slice), "the slices that it compares are empty");
     Expr *rows = self->sizes.at[0], *kept = call->sizes.rank ? call->sizes.at[dimension] : like(rows, 1);
     Node *matrix = shape_reshape(self, &(Dims){2, {rows, dims_product(call->pool, &slice)}});
     Node *order = call->variant == CONSECUTIVE ? NULL : order_of_rows(call, matrix);
@@ -110,7 +110,7 @@ static void unique(Call *call) {
     Expr *next = plus(expr_axis(0, kept), 1), *has_next = less(next, kept);
     Expr *end =
         expr_select(has_next, node_load_if(firsts, &(Dims){1, {next}}, has_next), expr_cast(rows, DTYPE_I64));
-    call_return(call, 2, graph_map(call->graph, &firsts->sizes, subtract(end, shape_element(firsts))));
+    call_return(call, 2, graph_map(call->graph, &firsts->sizes, subtract(end, node_element(firsts))));
 }
 
 const Lowering unique_lowerings[] = {

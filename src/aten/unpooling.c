@@ -16,9 +16,9 @@ static void send_back(Call *call, Node *values, bool adds) {
     Dims domain = flat_planes(call, &values->sizes), sizes = flat_planes(call, &call->sizes);
     int last = domain.rank - 1;
     Lookup lookup = {.index = dims_axes(&domain)};
-    lookup_set(&lookup, last, shape_element(shape_reshape(call_node(call, "indices"), &domain)),
+    lookup_set(&lookup, last, node_element(shape_reshape(call_node(call, "indices"), &domain)),
                sizes.at[last], false);
-    Expr *value = expr_cast(shape_element(shape_reshape(values, &domain)), adds ? call->math : call->dtype);
+    Expr *value = expr_cast(node_element(shape_reshape(values, &domain)), adds ? call->math : call->dtype);
     Loop loop = {domain, last, value, lookup.index, lookup_guard(call, &lookup), OP_ADD, .overwrite = !adds};
     Node *zeros = graph_map(call->graph, &sizes, like(value, 0));
     call_return(call, 0, graph_scatter(call->graph, zeros, &loop));

@@ -11,7 +11,7 @@ static void replace_part(Call *call, const Dims *sizes, const Dims *index, Expr 
     Loop loop = {
         .domain = *sizes,
         .parallel = sizes->rank,
-        .body = expr_cast(shape_element(shape_broadcast(call_node(call, "src"), sizes)), call->dtype),
+        .body = expr_cast(node_element(shape_broadcast(call_node(call, "src"), sizes)), call->dtype),
         .index = *index,
         .guard = guard,
         .overwrite = true,
@@ -78,9 +78,9 @@ static Node *filled_like(const Node *model, Dtype dtype, int64_t value) {
 }
 
 static Node *average(Node *total, const Update *update, bool counts_base) {
-    Expr *one = expr_integer(total->graph->pool, DTYPE_I64, 1), *sum = shape_element(total);
+    Expr *one = expr_integer(total->graph->pool, DTYPE_I64, 1), *sum = node_element(total);
     Node *counts = combine(filled_like(total, DTYPE_I64, counts_base), update, OP_ADD, one);
-    Expr *count = expr_cast(maximum(shape_element(counts), one), sum->dtype);
+    Expr *count = expr_cast(maximum(node_element(counts), one), sum->dtype);
     return graph_map(total->graph, &total->sizes,
                      dtype_is_float(sum->dtype) ? divide(sum, count) : floor_divide(sum, count));
 }
@@ -115,7 +115,7 @@ static void scatter_from(Call *call, Node *self, int dimension, Node *indices, N
     lookup_set(&lookup, dimension, rows_element(&rows, indices), self->sizes.at[dimension],
                call->variant == FILLS);
     Update update = {rows, lookup.index, lookup_guard(call, &lookup)};
-    Expr *value = source->sizes.rank ? rows_element(&rows, source) : shape_element(source);
+    Expr *value = source->sizes.rank ? rows_element(&rows, source) : node_element(source);
     if (call_has(call, "alpha"))
         value = multiply(round_to(value, call->dtype), widen(call_number(call, "alpha", call->dtype, 1)));
     call_return(call, 0,
@@ -126,7 +126,7 @@ static void scatter_from(Call *call, Node *self, int dimension, Node *indices, N
 static void scatter(Call *call) {
     Node *self = shape_at_least_1d(call_node(call, "self")),
          *indices = shape_at_least_1d(call_node(call, "index"));
-    if (shape_is_empty(&indices->sizes))
+    if (dims_have_zero(&indices->sizes))
         call_return(call, 0, self);
     else
         scatter_from(call, self, call_dimension(call, "dim", self->sizes.rank, 0), indices,
@@ -202,14 +202,14 @@ static void masked_scatter_backward(Call *call) {
     Dims sizes = shape_common(&gradient->sizes, &mask->sizes),
          flat = {1, {dims_product(call->pool, &call->sizes)}};
     mask = shape_flatten(shape_broadcast(mask, &sizes));
-    Expr *is_set = expr_cast(shape_element(mask), DTYPE_BOOL);
+    Expr *is_set = expr_cast(node_element(mask), DTYPE_BOOL);
     Node *counts = graph_scan(call->graph, OP_ADD, &mask->sizes, 0, expr_cast(is_set, DTYPE_I64));
     Update update = {rows_along(call->graph, &mask->sizes, 0),
-                     {1, {expr_position(plus(shape_element(counts), -1), flat.at[0])}},
+                     {1, {expr_position(plus(node_element(counts), -1), flat.at[0])}},
                      is_set};
     Node *zeros = graph_map(call->graph, &flat, expr_integer(call->pool, call->dtype, 0));
     call_return(call, 0,
-                overwrite(zeros, &update, shape_element(shape_flatten(shape_broadcast(gradient, &sizes)))));
+                overwrite(zeros, &update, node_element(shape_flatten(shape_broadcast(gradient, &sizes)))));
 }
 
 const Lowering update_lowerings[] = {

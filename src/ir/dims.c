@@ -30,6 +30,13 @@ bool dims_equal(const Dims *a, const Dims *b) {
     return true;
 }
 
+bool dims_have_zero(const Dims *dims) {
+    for (int i = 0; i < dims->rank; i++)
+        if (expr_is(dims->at[i], 0))
+            return true;
+    return false;
+}
+
 Expr *dims_product(ExprPool *pool, const Dims *dims) {
     Expr *product = expr_index(pool, 1);
     for (int i = 0; i < dims->rank; i++)

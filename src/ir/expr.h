@@ -147,6 +147,8 @@ void dims_push(Dims *dims, Expr *expr);
 Dims dims_slice(const Dims *dims, int begin, int end);
 Dims dims_insert(const Dims *dims, int position, Expr *expr);
 bool dims_equal(const Dims *a, const Dims *b);
+// Whether one of them is the constant 0.
+bool dims_have_zero(const Dims *dims);
 Expr *dims_product(ExprPool *pool, const Dims *dims);
 // At the symbols' example values, so it may steer speed but never a result.
 int64_t dims_example_product(ExprPool *pool, const Dims *dims);

@@ -2,13 +2,6 @@
 #include "ir/expr_internal.h"
 #include "ir/graph.h"
 
-static bool has_no_points(const Dims *extents) {
-    for (int i = 0; i < extents->rank; i++)
-        if (expr_is(extents->at[i], 0))
-            return true;
-    return false;
-}
-
 Node *graph_input(Graph *graph, Dtype dtype, const Dims *sizes, const Dims *strides, bool frozen) {
     return graph_add(graph, &(Node){.kind = NODE_INPUT,
                                     .dtype = dtype,
@@ -30,7 +23,7 @@ static Node loop_node(NodeKind kind, const Dims *domain, int rank, Expr *body) {
 }
 
 Node *graph_map(Graph *graph, const Dims *sizes, Expr *body) {
-    if (has_no_points(sizes))
+    if (dims_have_zero(sizes))
         body = expr_integer(graph->pool, body->dtype, 0);
     Node map = loop_node(NODE_MAP, sizes, sizes->rank, body);
     if (body->op == OP_LOAD && expr_is(body->args[0], true) && dims_equal(sizes, &body->node->sizes)) {
@@ -43,8 +36,7 @@ Node *graph_map(Graph *graph, const Dims *sizes, Expr *body) {
 }
 
 Node *graph_pin(Graph *graph, Node *node, const Dims *strides) {
-    Dims axes = dims_axes(&node->sizes);
-    Node pin = loop_node(NODE_MAP, &node->sizes, axes.rank, node_load(node, &axes));
+    Node pin = loop_node(NODE_MAP, &node->sizes, node->sizes.rank, node_element(node));
     pin.pinned = true;
     pin.strides = *strides;
     return graph_add(graph, &pin);
@@ -54,7 +46,7 @@ Node *graph_reduce(Graph *graph, Op combine, const Dims *domain, int parallel, E
     Node reduce = loop_node(NODE_REDUCE, domain, parallel, body);
     reduce.loop.combine = combine;
     Expr *identity = expr_constant(graph->pool, body->dtype, scalar_identity(combine, body->dtype));
-    if (has_no_points(domain))
+    if (dims_have_zero(domain))
         return graph_map(graph, &reduce.sizes, identity);
     Dims inner = dims_slice(domain, parallel, domain->rank);
     if (expr_is(dims_product(graph->pool, &inner), 1))
@@ -63,7 +55,7 @@ Node *graph_reduce(Graph *graph, Op combine, const Dims *domain, int parallel, E
 }
 
 Node *graph_scan(Graph *graph, Op combine, const Dims *sizes, int axis, Expr *body) {
-    if (sizes->rank == 0 || expr_is(sizes->at[axis], 1) || has_no_points(sizes))
+    if (sizes->rank == 0 || expr_is(sizes->at[axis], 1) || dims_have_zero(sizes))
         return graph_map(graph, sizes, body);
     Loop loop = {.parallel = sizes->rank - 1, .index.rank = sizes->rank, .combine = combine};
     loop.domain.rank = sizes->rank;
@@ -77,7 +69,7 @@ Node *graph_scan(Graph *graph, Op combine, const Dims *sizes, int axis, Expr *bo
 }
 
 Node *graph_scatter(Graph *graph, Node *base, const Loop *loop) {
-    if (has_no_points(&loop->domain))
+    if (dims_have_zero(&loop->domain))
         return base;
     Node scatter = {.kind = NODE_SCATTER, .dtype = base->dtype, .sizes = base->sizes, .loop = *loop};
     scatter.operands = &base;
@@ -110,13 +102,13 @@ static Node *zeros(Graph *graph, Dtype dtype, const Dims *sizes) {
 
 Node *graph_sort(Graph *graph, Node *keys, Expr *keep) {
     Node sort = routine_node(NODE_SORT, &keys, 1, keep);
-    return has_no_points(&sort.sizes) ? zeros(graph, sort.dtype, &sort.sizes) : graph_add(graph, &sort);
+    return dims_have_zero(&sort.sizes) ? zeros(graph, sort.dtype, &sort.sizes) : graph_add(graph, &sort);
 }
 
 Node *graph_matmul(Graph *graph, Node *left, Node *right) {
     Node *operands[] = {left, right};
     Node matmul = routine_node(NODE_MATMUL, operands, 2, last_size(right));
-    if (has_no_points(&left->sizes) || has_no_points(&right->sizes))
+    if (dims_have_zero(&left->sizes) || dims_have_zero(&right->sizes))
         return zeros(graph, matmul.dtype, &matmul.sizes);
     return graph_add(graph, &matmul);
 }
@@ -126,7 +118,7 @@ Node *graph_convolution(Graph *graph, Node *input, Node *weights, const Window *
     Node convolution = routine_node(NODE_CONVOLUTION, operands, 2, NULL);
     convolution.sizes = *sizes;
     convolution.window = *window;
-    if (has_no_points(sizes) || has_no_points(&input->sizes))
+    if (dims_have_zero(sizes) || dims_have_zero(&input->sizes))
         return zeros(graph, convolution.dtype, sizes);
     return graph_add(graph, &convolution);
 }

@@ -166,8 +166,7 @@ static bool is_worth_tuning(const Nest *nest) {
             return false;
     // Launched again, a matrix-vector product would find its weights in the cache, as it never does in use.
     return emitter->tunable && !emitter->is_part && !kernel->constant && !kernel_is_sequential(kernel) &&
-           expr_example(dims_product(emitter->schedule->graph->pool, &kernel->domain)) >=
-               POINTS_WORTH_TUNING &&
+           dims_example_product(emitter->schedule->graph->pool, &kernel->domain) >= POINTS_WORTH_TUNING &&
            !(sums_in_one_sweep(kernel) && sweeps_along_rows(nest) && streamed_weights(nest).count);
 }
 
