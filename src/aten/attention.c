@@ -174,9 +174,7 @@ static void return_summed_over_heads(Call *call, int number, Node *gradient) {
     if (heads != gradient->sizes.at[1]) {
         Dims sizes = dims_insert(&gradient->sizes, 1, heads);
         sizes.at[2] = floor_divide(sizes.at[2], heads);
-        Rows rows = rows_along(call->graph, &sizes, 1U << 2);
-        Expr *element = widen(rows_element(&rows, shape_reshape(gradient, &sizes)));
-        gradient = rows_node(&rows, rows_reduce(&rows, OP_ADD, element));
+        gradient = shape_sum(shape_reshape(gradient, &sizes), 1U << 2);
     }
     call_return(call, number, gradient);
 }

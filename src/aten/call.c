@@ -34,7 +34,7 @@ void call_lower(Call *call) {
     for (int i = 0; i < call->result_count; i++) {
         Tensor *result = &call->results[i];
         if (dims_have_zero(&result->sizes))
-            result->node = graph_map(call->graph, &result->sizes, expr_integer(call->pool, result->dtype, 0));
+            result->node = graph_zeros(call->graph, result->dtype, &result->sizes);
         call_require(call, result->node, "it has more results than expected");
     }
 }

@@ -64,7 +64,7 @@ Node *compose_linear(const Call *call, Node *input, Node *weight, Node *bias) {
 }
 
 Node *compose_norm(const Call *call, Node *vectors, Expr *order) {
-    vectors = shape_at_least_1d(vectors);
+    vectors = shape_at_least(vectors, 1);
     Dims sizes = dims_slice(&vectors->sizes, 0, vectors->sizes.rank - 1);
     return compose(call, "aten.linalg_vector_norm.default", &sizes,
                    (Operand[]){{"self", .node = vectors},

@@ -5,10 +5,6 @@
 
 #include <math.h>
 
-static Node *filled(const Call *call, const Dims *sizes, Dtype dtype, double value) {
-    return graph_map(call->graph, sizes, expr_real(call->pool, dtype, value));
-}
-
 enum { PLAIN, COMPOSITE };
 
 // The tokens, in a loop over [features, tokens].
@@ -53,7 +49,7 @@ static Node *collect(const Tokens *tokens, Node *base, Op combine, Expr *row, Ex
 static Node *tally(const Call *call, const Tokens *tokens, Expr *rows, Expr *row, Expr *guard) {
     Expr *one = expr_index(call->pool, 1);
     Tokens column = {.domain = {2, {one, tokens->domain.at[1]}}, .feature = like(one, 0)};
-    return collect(&column, filled(call, &(Dims){2, {rows, one}}, DTYPE_I64, 0), OP_ADD, row, guard,
+    return collect(&column, graph_zeros(call->graph, DTYPE_I64, &(Dims){2, {rows, one}}), OP_ADD, row, guard,
                    expr_cast(one, DTYPE_I64));
 }
 
@@ -67,9 +63,9 @@ static void return_table_gradient(Call *call, const Tokens *tokens, Expr *guard,
         Node *frequencies = tally(call, tokens, call->sizes.at[0], row, valid);
         slope = divide(slope, expr_cast(tally_at(frequencies, row), call->math));
     }
-    call_return(
-        call, 0,
-        collect(tokens, filled(call, &call->sizes, call->math, 0), OP_ADD, row, both(valid, guard), slope));
+    call_return(call, 0,
+                collect(tokens, graph_zeros(call->graph, call->math, &call->sizes), OP_ADD, row,
+                        both(valid, guard), slope));
 }
 
 static void embedding_backward(Call *call) {
@@ -129,7 +125,7 @@ static Node *bag_numbers(const Call *call, Expr *tokens) {
     Dims sizes = {1, {tokens}};
     Loop loop = {offsets->sizes,   0, like(start, 1), {1, {expr_position(start, tokens)}}, guard,
                  .combine = OP_ADD};
-    Node *starts = graph_scatter(call->graph, filled(call, &sizes, DTYPE_I64, 0), &loop);
+    Node *starts = graph_scatter(call->graph, graph_zeros(call->graph, DTYPE_I64, &sizes), &loop);
     Node *started = graph_scan(call->graph, OP_ADD, &sizes, 0, node_element(starts));
     return graph_map(call->graph, &sizes, plus(node_element(started), -1));
 }
@@ -167,8 +163,8 @@ static void return_bag_maxima(Call *call, const Bags *bags, Expr *x) {
     Expr *is_first = equal(expr_cast(bags->tokens.place, DTYPE_I64),
                            of_bag(bags, first_places(call, bags, expr_bool(call->pool, true))));
     x = expr_select(is_nan(x), expr_select(is_first, like(x, INFINITY), like(x, -INFINITY)), x);
-    Node *maxima = collect(&bags->tokens, filled(call, &call->sizes, call->math, -INFINITY), OP_MAX,
-                           bags->bag, bags->holds, x);
+    Node *lowest = graph_map(call->graph, &call->sizes, expr_real(call->pool, call->math, -INFINITY));
+    Node *maxima = collect(&bags->tokens, lowest, OP_MAX, bags->bag, bags->holds, x);
     Expr *place = node_element(first_places(call, bags, equal(x, of_bag(bags, maxima))));
     Expr *count = indices->sizes.at[0], *exists = less(place, expr_cast(count, DTYPE_I64));
     Expr *token =
@@ -206,8 +202,8 @@ static void embedding_bag(Call *call) {
         return_bag_maxima(call, &bags, x);
         return;
     }
-    Expr *sum = node_element(
-        collect(&bags.tokens, filled(call, &call->sizes, call->math, 0), OP_ADD, bags.bag, bags.holds, x));
+    Expr *sum = node_element(collect(&bags.tokens, graph_zeros(call->graph, call->math, &call->sizes), OP_ADD,
+                                     bags.bag, bags.holds, x));
     Expr *size = expr_cast(tally_at(sizes, call->index.at[0]), call->math);
     call_return_element(call, 0, mode == BAG_MEAN ? divide(sum, maximum(size, like(size, 1))) : sum);
     return_bag_sizes(call, 3, sizes);
@@ -223,8 +219,8 @@ static void bag_maxima_backward(Call *call, Node *gradient) {
                call->sizes.at[0], false);
     Expr *guard = both(entry.valid, is_positive(of_token(&bags, call_node(call, "bag_size"))));
     call_return(call, 0,
-                collect(&bags, filled(call, &call->sizes, call->math, 0), OP_ADD, entry.index.at[0], guard,
-                        round_to(node_load(gradient, &index), call->dtype)));
+                collect(&bags, graph_zeros(call->graph, call->math, &call->sizes), OP_ADD, entry.index.at[0],
+                        guard, round_to(node_load(gradient, &index), call->dtype)));
 }
 
 static void embedding_bag_backward(Call *call) {
@@ -249,8 +245,7 @@ static void sample_weights_backward(Call *call) {
     Expr *term = multiply(round_to(of_bag(&bags, gradient), call->dtype),
                           round_to(lookup_load(call, &bags.tokens.entry, table), call->dtype));
     Node *terms = graph_map(call->graph, &bags.tokens.domain, expr_select(bags.holds, term, like(term, 0)));
-    Rows rows = rows_along(call->graph, &terms->sizes, 1U << 0);
-    call_return(call, 0, rows_node(&rows, rows_reduce(&rows, OP_ADD, rows_element(&rows, terms))));
+    call_return(call, 0, shape_sum(terms, 1U << 0));
 }
 
 const Lowering embedding_lowerings[] = {

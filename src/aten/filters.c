@@ -134,7 +134,7 @@ Node *filter_gradient(const Resize *resize, Node *gradient) {
     loop.index.at[resize->dimension] = expr_position(tap.pixel, resize->from);
     loop.guard = invert(is_negative(tap.pixel));
     Dims sizes = shape_replace(&gradient->sizes, resize->dimension, resize->from);
-    return graph_scatter(gradient->graph, graph_map(gradient->graph, &sizes, like(loop.body, 0)), &loop);
+    return graph_scatter(gradient->graph, graph_zeros(gradient->graph, loop.body->dtype, &sizes), &loop);
 }
 
 // ---- fixed point ----

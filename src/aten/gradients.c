@@ -226,15 +226,12 @@ static void convolution_backward(Call *call) {
         window.transposed = false;
         call_return(call, wanted_result(call, 1),
                     dims_have_zero(&input->sizes) || dims_have_zero(&gradient->sizes)
-                        ? graph_map(call->graph, sizes, expr_integer(call->pool, input->dtype, 0))
+                        ? graph_zeros(call->graph, input->dtype, sizes)
                         : graph_weight_gradient(call->graph, transposed ? gradient : input,
                                                 transposed ? input : gradient, &window, sizes));
     }
-    if (wanted_result(call, 2) >= 0) {
-        Rows channels = rows_along(call->graph, &gradient->sizes, ~(1U << 1));
-        Expr *sum = rows_reduce(&channels, OP_ADD, widen(rows_element(&channels, gradient)));
-        call_return(call, wanted_result(call, 2), rows_node(&channels, sum));
-    }
+    if (wanted_result(call, 2) >= 0)
+        call_return(call, wanted_result(call, 2), shape_sum(gradient, ~(1U << 1)));
 }
 
 const Lowering gradient_lowerings[] = {

@@ -32,7 +32,7 @@ static Node *count_into(const Call *call, const Dims *sizes, Loop loop) {
                     ? widen(node_element(shape_reshape(call_node(call, "weight"), &loop.domain)))
                     : expr_integer(call->pool, DTYPE_I64, 1);
     loop.combine = OP_ADD;
-    return graph_scatter(call->graph, graph_map(call->graph, sizes, like(loop.body, 0)), &loop);
+    return graph_scatter(call->graph, graph_zeros(call->graph, loop.body->dtype, sizes), &loop);
 }
 
 // The last bin also holds its upper edge.
@@ -82,8 +82,7 @@ static Node *edges_along(const Call *call, int dimension, int count) {
 }
 
 static Node *as_density(const Call *call, Node *counts, Node *const *edges) {
-    Rows all = rows_along(call->graph, &call->sizes, UINT32_MAX);
-    Expr *total = rows_reduce(&all, OP_ADD, rows_element(&all, counts));
+    Expr *total = node_element(shape_sum(counts, UINT32_MAX));
     Expr *density = divide(expr_cast(node_element(counts), call->math), expr_cast(total, call->math));
     for (int i = 0; i < call->sizes.rank; i++) {
         Expr *bin = call->index.at[i];

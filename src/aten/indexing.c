@@ -145,13 +145,13 @@ static void gather_from(Call *call, Node *self, int dimension, Node *indices) {
 }
 
 static void gather(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     gather_from(call, self, call_dimension(call, "dim", self->sizes.rank, 0),
-                shape_at_least_1d(call_node(call, "index")));
+                shape_at_least(call_node(call, "index"), 1));
 }
 
 static void index_select(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
     gather_from(call, self, dimension, shape_spread(call_node(call, "index"), &self->sizes, dimension));
 }

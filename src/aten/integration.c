@@ -31,8 +31,7 @@ static Node *areas(const Call *call, int *dimension) {
 static void trapezoid(Call *call) {
     int dimension;
     Node *pieces = areas(call, &dimension);
-    Rows rows = rows_along(call->graph, &pieces->sizes, 1U << dimension);
-    call_return(call, 0, rows_node(&rows, rows_reduce(&rows, OP_ADD, rows_element(&rows, pieces))));
+    call_return(call, 0, shape_sum(pieces, 1U << dimension));
 }
 
 static void running_trapezoid(Call *call) {

@@ -10,11 +10,7 @@ static Expr *hinge(Expr *x) {
 
 // [samples, classes], either of which eager lets the caller leave out.
 static Node *as_samples(const Call *call, const char *name) {
-    Node *node = call_node_of_rank(call, name, 0, 2);
-    Dims sizes = node->sizes;
-    while (sizes.rank < 2)
-        sizes = dims_insert(&sizes, 0, expr_index(call->pool, 1));
-    return shape_reshape(node, &sizes);
+    return shape_at_least(call_node_of_rank(call, name, 0, 2), 2);
 }
 
 static void multi_margin(Call *call) {

@@ -81,7 +81,7 @@ static Expr *nonzero_static(Call *call) {
 }
 
 static void nonzero_columns(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, call_has(call, "self") ? "self" : "condition"));
+    Node *self = shape_at_least(call_node(call, call_has(call, "self") ? "self" : "condition"), 1);
     Node *positions = all_positions(call, self, 1);
     for (int i = 0; i < self->sizes.rank && i < call->result_count; i++)
         call_return(call, i, mask_coordinates(positions, &self->sizes, i));

@@ -45,20 +45,12 @@ static void trace(Call *call) {
     call_return(call, 0, rows_node(&rows, rows_reduce(&rows, OP_ADD, x)));
 }
 
-// With leading dimensions of size 1.
-static Node *of_rank(Node *node, int rank) {
-    Dims sizes = node->sizes;
-    while (sizes.rank < rank)
-        sizes = dims_insert(&sizes, 0, expr_index(node->graph->pool, 1));
-    return shape_reshape(node, &sizes);
-}
-
 static void block_diagonal(Call *call) {
     call_require(call, call->sizes.rank == 2, "it should give a matrix");
-    Node *result = graph_map(call->graph, &call->sizes, expr_integer(call->pool, call->dtype, 0));
+    Node *result = graph_zeros(call->graph, call->dtype, &call->sizes);
     Expr *corner[] = {expr_index(call->pool, 0), expr_index(call->pool, 0)};
     for (int i = 0; i < call_length(call, "tensors"); i++) {
-        Node *block = of_rank(call_node_in(call, "tensors", i), 2);
+        Node *block = shape_at_least(call_node_in(call, "tensors", i), 2);
         call_require(call, block->sizes.rank == 2, "a block is not a matrix");
         Loop loop = {block->sizes, 2, expr_cast(node_element(block), call->dtype), dims_axes(&block->sizes),
                      .overwrite = true};
@@ -105,8 +97,8 @@ static Expr *triangle_indices(Call *call) {
 
 static Expr *kronecker_product(Call *call) {
     int rank = call->sizes.rank;
-    Node *left = of_rank(call_node_of_rank(call, "self", 0, rank), rank);
-    Node *right = of_rank(call_node_of_rank(call, "other", 0, rank), rank);
+    Node *left = shape_at_least(call_node_of_rank(call, "self", 0, rank), rank);
+    Node *right = shape_at_least(call_node_of_rank(call, "other", 0, rank), rank);
     Dims block = call->index, within = call->index;
     for (int i = 0; i < rank; i++) {
         block.at[i] = floor_divide(block.at[i], right->sizes.at[i]);

@@ -156,19 +156,15 @@ static Node *weight_gradient(const Call *call, Node *slopes, Node *inputs) {
     return product_of(call, shape_transpose(as_matrix(call, slopes), 0, 1), as_matrix(call, inputs));
 }
 
-static Node *zeros_like(const Call *call, Node *model) {
-    return graph_map(call->graph, &model->sizes, expr_real(call->pool, call->math, 0));
-}
-
 Recurrence recurrence_gradient(const Recurrence *recurrence, State states, State slopes) {
     const Call *call = recurrence->call;
     State before = {earlier(recurrence, recurrence->first.hidden, states.hidden),
                     states.memory ? earlier(recurrence, recurrence->first.memory, states.memory) : NULL};
     Derivatives derivatives = derivatives_of(recurrence, before, states);
     Recurrence result = *recurrence;
-    result.first.hidden = zeros_like(call, result.first.hidden);
+    result.first.hidden = graph_zeros(call->graph, call->math, &result.first.hidden->sizes);
     if (result.first.memory)
-        result.first.memory = zeros_like(call, result.first.memory);
+        result.first.memory = graph_zeros(call->graph, call->math, &result.first.memory->sizes);
     State whole = state_room(call, &recurrence->first, call->math, states.hidden->sizes.at[0]);
     for (Clock clock = clock_start(recurrence, !recurrence->reverse); clock_tick(&clock);) {
         State own = step_back(recurrence, &derivatives, &clock, slopes, &result.first);
@@ -179,12 +175,10 @@ Recurrence recurrence_gradient(const Recurrence *recurrence, State states, State
 
     State inner = unproject(recurrence, whole);
     Node *recalled = gate_slopes(call, derivatives.by_recalled, inner);
-    Rows columns = rows_along(call->graph, &recalled->sizes, 1U << 0 | 1U << 1);
     result.inputs = gate_slopes(call, derivatives.by_input, inner);
     result.weight = weight_gradient(call, recalled, before.hidden);
     if (result.bias)
-        result.bias =
-            rows_node(&columns, rows_reduce(&columns, OP_ADD, widen(rows_element(&columns, recalled))));
+        result.bias = shape_sum(recalled, 1U << 0 | 1U << 1);
     if (result.projection && derivatives.unprojected)
         result.projection = weight_gradient(call, whole.hidden, derivatives.unprojected);
     return result;

@@ -68,9 +68,7 @@ static void resize_smoothly(Call *call) {
 static Node *sum_of_repeats(const Resize *resize, Node *gradient, Expr *repeats) {
     Dims sizes = dims_insert(&gradient->sizes, resize->dimension, resize->from);
     sizes.at[resize->dimension + 1] = repeats;
-    Rows rows = rows_along(gradient->graph, &sizes, 2U << resize->dimension);
-    return rows_node(&rows,
-                     rows_reduce(&rows, OP_ADD, widen(rows_element(&rows, shape_reshape(gradient, &sizes)))));
+    return shape_sum(shape_reshape(gradient, &sizes), 2U << resize->dimension);
 }
 
 static void resize_backward(Call *call) {

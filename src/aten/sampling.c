@@ -113,14 +113,14 @@ static Node *image_gradient(const Sampling *sampling, Node *gradient) {
             loop.body = multiply(loop.body, taps_choose(taps.weight, taps.count, tap));
     }
     return graph_scatter(gradient->graph,
-                         graph_map(gradient->graph, &sampling->image->sizes, like(loop.body, 0)), &loop);
+                         graph_zeros(gradient->graph, loop.body->dtype, &sampling->image->sizes), &loop);
 }
 
 static Node *grid_gradient(const Sampling *sampling, Node *gradient) {
     const Call *call = sampling->call;
     const Dims *sizes = &sampling->grid->sizes;
     if (call_integer(call, "interpolation_mode", GRID_LINEAR) == GRID_NEAREST)
-        return graph_map(call->graph, sizes, expr_real(call->pool, call->math, 0));
+        return graph_zeros(call->graph, call->math, sizes);
     int last = sampling->rank - 1;
     Rows points = rows_along(call->graph, &gradient->sizes, 1U << 1);
     Expr *slope = expr_cast(rows_element(&points, gradient), call->math), *sums[3];

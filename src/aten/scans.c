@@ -3,7 +3,7 @@
 #include "aten/shapes.h"
 
 static void accumulate(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     Expr *x = expr_cast(expr_cast(node_element(self), call->dtype), wide_accumulator(call->dtype));
     call_return(call, 0,
                 graph_scan(call->graph, (Op)call->variant, &self->sizes,
@@ -12,7 +12,7 @@ static void accumulate(Call *call) {
 
 // The last NaN or extreme so far wins.
 static void running_extreme(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
     Expr *x = widen(node_element(self));
     Node *extremes = graph_scan(call->graph, (Op)call->variant, &self->sizes, dimension, x);
@@ -24,7 +24,7 @@ static void running_extreme(Call *call) {
 }
 
 static void running_log_sum_exp(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     call_return(call, 0,
                 graph_scan(call->graph, OP_LOGADDEXP, &self->sizes,
                            call_dimension(call, "dim", self->sizes.rank, 0),

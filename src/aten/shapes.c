@@ -99,7 +99,7 @@ Node *shape_reshape(Node *node, const Dims *sizes) {
     if (dims_equal(&node->sizes, sizes))
         return node;
     if (dims_have_zero(sizes) || dims_have_zero(&node->sizes))
-        return graph_map(graph, sizes, expr_integer(graph->pool, node->dtype, 0));
+        return graph_zeros(graph, node->dtype, sizes);
     Dims index = dims_axes(sizes), source = {0};
     for (int from = 0, to = 0; from < node->sizes.rank;) {
         int from_begin = from, to_begin = to;
@@ -113,8 +113,11 @@ Node *shape_reshape(Node *node, const Dims *sizes) {
     return graph_map(graph, sizes, node_load(node, &source));
 }
 
-Node *shape_at_least_1d(Node *node) {
-    return node->sizes.rank ? node : shape_flatten(node);
+Node *shape_at_least(Node *node, int rank) {
+    Dims sizes = node->sizes;
+    while (sizes.rank < rank)
+        sizes = dims_insert(&sizes, 0, expr_index(node->graph->pool, 1));
+    return shape_reshape(node, &sizes);
 }
 
 Node *shape_flatten(Node *node) {
@@ -145,6 +148,11 @@ Node *shape_part(Node *node, Expr *position) {
     Dims sizes = shape_remove(&node->sizes, 0), axes = dims_axes(&sizes);
     Dims index = dims_insert(&axes, 0, position);
     return graph_map(node->graph, &sizes, node_load_if(node, &index, is_positive(node->sizes.at[0])));
+}
+
+Node *shape_sum(Node *node, uint32_t along) {
+    Rows rows = rows_along(node->graph, &node->sizes, along);
+    return rows_node(&rows, rows_reduce(&rows, OP_ADD, widen(rows_element(&rows, node))));
 }
 
 // ---- rows ----

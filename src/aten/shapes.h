@@ -22,13 +22,15 @@ Node *shape_broadcast(Node *node, const Dims *sizes);
 Node *shape_spread(Node *vector, const Dims *sizes, int dimension);
 // Keeps the row-major order of the elements.
 Node *shape_reshape(Node *node, const Dims *sizes);
-// A 0-d tensor gets one dimension of size 1; others stay as they are.
-Node *shape_at_least_1d(Node *node);
+// Puts dimensions of size 1 in front until it has that rank.
+Node *shape_at_least(Node *node, int rank);
 Node *shape_flatten(Node *node);
 Node *shape_transpose(Node *node, int first, int second);
 Node *shape_cast(Node *node, Dtype dtype);
 // The part at `position` of the first dimension. It is unspecified if that dimension is empty.
 Node *shape_part(Node *node, Expr *position);
+// Over the dimensions whose bits are set. Narrow floats give float32.
+Node *shape_sum(Node *node, uint32_t along);
 
 // A tensor's dimensions, split into those that are kept and those that a reduction runs along.
 typedef struct Rows {

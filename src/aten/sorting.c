@@ -40,7 +40,7 @@ Sorted sort_rows(Node *node, bool descending, Expr *keep) {
 
 // Gives the values and their positions, or the positions alone: as many as the results have room for.
 static void return_sorted(Call *call, bool descending) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     int last = self->sizes.rank - 1, dimension = call_dimension(call, "dim", self->sizes.rank, -1);
     call_require(call, call->sizes.rank == call_node(call, "self")->sizes.rank,
                  "its result has an unexpected rank");
@@ -52,7 +52,7 @@ static void return_sorted(Call *call, bool descending) {
 }
 
 static void sort_columns(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     int last = self->sizes.rank - 1;
     Sorted sorted = sort_rows(shape_transpose(self, 0, last), false, self->sizes.at[0]);
     call_return(call, 0, shape_transpose(sorted.values, 0, last));

@@ -88,7 +88,7 @@ static void unique(Call *call) {
     require_integers(call, "return_counts", 2);
     bool has_dimension = call_has(call, "dim");
     Node *self =
-        has_dimension ? shape_at_least_1d(call_node(call, "self")) : shape_flatten(call_node(call, "self"));
+        has_dimension ? shape_at_least(call_node(call, "self"), 1) : shape_flatten(call_node(call, "self"));
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
     call_require(call, call->sizes.rank == self->sizes.rank || !call->sizes.rank,
                  "its result has an unexpected rank");

@@ -20,8 +20,7 @@ static void send_back(Call *call, Node *values, bool adds) {
                sizes.at[last], false);
     Expr *value = expr_cast(node_element(shape_reshape(values, &domain)), adds ? call->math : call->dtype);
     Loop loop = {domain, last, value, lookup.index, lookup_guard(call, &lookup), OP_ADD, .overwrite = !adds};
-    Node *zeros = graph_map(call->graph, &sizes, like(value, 0));
-    call_return(call, 0, graph_scatter(call->graph, zeros, &loop));
+    call_return(call, 0, graph_scatter(call->graph, graph_zeros(call->graph, value->dtype, &sizes), &loop));
 }
 
 static void unpool(Call *call) {

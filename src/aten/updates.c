@@ -73,13 +73,10 @@ static Node *combine(Node *base, const Update *update, Op op, Expr *value) {
     return graph_scatter(base->graph, shape_cast(base, loop.body->dtype), &loop);
 }
 
-static Node *filled_like(const Node *model, Dtype dtype, int64_t value) {
-    return graph_map(model->graph, &model->sizes, expr_integer(model->graph->pool, dtype, value));
-}
-
 static Node *average(Node *total, const Update *update, bool counts_base) {
     Expr *one = expr_integer(total->graph->pool, DTYPE_I64, 1), *sum = node_element(total);
-    Node *counts = combine(filled_like(total, DTYPE_I64, counts_base), update, OP_ADD, one);
+    Node *counts =
+        combine(graph_map(total->graph, &total->sizes, like(one, counts_base)), update, OP_ADD, one);
     Expr *count = expr_cast(maximum(node_element(counts), one), sum->dtype);
     return graph_map(total->graph, &total->sizes,
                      dtype_is_float(sum->dtype) ? divide(sum, count) : floor_divide(sum, count));
@@ -124,8 +121,8 @@ static void scatter_from(Call *call, Node *self, int dimension, Node *indices, N
 }
 
 static void scatter(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self")),
-         *indices = shape_at_least_1d(call_node(call, "index"));
+    Node *self = shape_at_least(call_node(call, "self"), 1),
+         *indices = shape_at_least(call_node(call, "index"), 1);
     if (dims_have_zero(&indices->sizes))
         call_return(call, 0, self);
     else
@@ -134,7 +131,7 @@ static void scatter(Call *call) {
 }
 
 static void scatter_slices(Call *call) {
-    Node *self = shape_at_least_1d(call_node(call, "self"));
+    Node *self = shape_at_least(call_node(call, "self"), 1);
     int dimension = call_dimension(call, "dim", self->sizes.rank, 0);
     scatter_from(call, self, dimension, shape_spread(call_node(call, "index"), &self->sizes, dimension),
                  call_node(call, call->variant == FILLS ? "value" : "source"));
@@ -207,7 +204,7 @@ static void masked_scatter_backward(Call *call) {
     Update update = {rows_along(call->graph, &mask->sizes, 0),
                      {1, {expr_position(plus(node_element(counts), -1), flat.at[0])}},
                      is_set};
-    Node *zeros = graph_map(call->graph, &flat, expr_integer(call->pool, call->dtype, 0));
+    Node *zeros = graph_zeros(call->graph, call->dtype, &flat);
     call_return(call, 0,
                 overwrite(zeros, &update, node_element(shape_flatten(shape_broadcast(gradient, &sizes)))));
 }

@@ -199,7 +199,7 @@ static Expr *rotate_quarters(Call *call) {
 
 static void roll(Call *call) {
     Node *self = call_node(call, "self");
-    self = call_length(call, "dims") ? shape_at_least_1d(self) : shape_flatten(self);
+    self = call_length(call, "dims") ? shape_at_least(self, 1) : shape_flatten(self);
     Dims index = dims_axes(&self->sizes);
     for (int i = 0; i < call_length(call, "shifts"); i++) {
         int dimension = call_dimension_at(call, "dims", i, index.rank);

@@ -180,6 +180,7 @@ Node *graph_input(Graph *graph, Dtype dtype, const Dims *sizes, const Dims *stri
 Node *graph_empty(Graph *graph, Dtype dtype, const Dims *sizes);
 // `body` uses dims_axes(sizes).
 Node *graph_map(Graph *graph, const Dims *sizes, Expr *body);
+Node *graph_zeros(Graph *graph, Dtype dtype, const Dims *sizes);
 // Combines along all axes but the first `parallel`, which are the result's. Over no points it gives the
 // identity. The order is unspecified; float sums are accumulated in blocks.
 Node *graph_reduce(Graph *graph, Op combine, const Dims *domain, int parallel, Expr *body);

@@ -35,6 +35,10 @@ Node *graph_map(Graph *graph, const Dims *sizes, Expr *body) {
     return graph_add(graph, &map);
 }
 
+Node *graph_zeros(Graph *graph, Dtype dtype, const Dims *sizes) {
+    return graph_map(graph, sizes, expr_integer(graph->pool, dtype, 0));
+}
+
 Node *graph_pin(Graph *graph, Node *node, const Dims *strides) {
     Node pin = loop_node(NODE_MAP, &node->sizes, node->sizes.rank, node_element(node));
     pin.pinned = true;
@@ -96,20 +100,17 @@ static Expr *last_size(const Node *node) {
     return node->sizes.at[node->sizes.rank - 1];
 }
 
-static Node *zeros(Graph *graph, Dtype dtype, const Dims *sizes) {
-    return graph_map(graph, sizes, expr_integer(graph->pool, dtype, 0));
-}
-
 Node *graph_sort(Graph *graph, Node *keys, Expr *keep) {
     Node sort = routine_node(NODE_SORT, &keys, 1, keep);
-    return dims_have_zero(&sort.sizes) ? zeros(graph, sort.dtype, &sort.sizes) : graph_add(graph, &sort);
+    return dims_have_zero(&sort.sizes) ? graph_zeros(graph, sort.dtype, &sort.sizes)
+                                       : graph_add(graph, &sort);
 }
 
 Node *graph_matmul(Graph *graph, Node *left, Node *right) {
     Node *operands[] = {left, right};
     Node matmul = routine_node(NODE_MATMUL, operands, 2, last_size(right));
     if (dims_have_zero(&left->sizes) || dims_have_zero(&right->sizes))
-        return zeros(graph, matmul.dtype, &matmul.sizes);
+        return graph_zeros(graph, matmul.dtype, &matmul.sizes);
     return graph_add(graph, &matmul);
 }
 
@@ -119,7 +120,7 @@ Node *graph_convolution(Graph *graph, Node *input, Node *weights, const Window *
     convolution.sizes = *sizes;
     convolution.window = *window;
     if (dims_have_zero(sizes) || dims_have_zero(&input->sizes))
-        return zeros(graph, convolution.dtype, sizes);
+        return graph_zeros(graph, convolution.dtype, sizes);
     return graph_add(graph, &convolution);
 }
 
