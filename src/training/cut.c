@@ -5,7 +5,7 @@
 #include "base/target.h"
 #include "braze/training.h"
 #include "training/facts.h"
-#include "training/flow.h"
+#include "training/network.h"
 
 // More than any way that is allowed. Saving is always possible in the end, so a cut always exists.
 static const int64_t LAST_RESORT = (int64_t)1 << 44;
@@ -24,7 +24,7 @@ typedef struct Cutter {
 } Cutter;
 
 static int computed(braze_value value) {
-    return FLOW_FIRST_VERTEX + 2 * value;
+    return NETWORK_FIRST_VERTEX + 2 * value;
 }
 
 static int available(braze_value value) {
@@ -45,12 +45,12 @@ static int64_t saving_cost(const Facts *facts, uint8_t marks) {
 
 static int64_t recomputing_cost(const Facts *facts, uint8_t marks) {
     if (facts->work >= WORK_RANDOM || marks & BRAZE_MARK_SAVE || facts->call->operation.defines_symbols)
-        return FLOW_UNBOUNDED;
+        return NETWORK_UNBOUNDED;
     // What has no input is worth knowing in the backward graph: a mask may turn out to be causal.
     if (marks & (BRAZE_MARK_RECOMPUTE | BRAZE_MARK_BACKWARD) || facts->is_closed || facts->work == WORK_VIEW)
         return 0;
     if (facts->work >= WORK_ROUTINE)
-        return FLOW_UNBOUNDED;
+        return NETWORK_UNBOUNDED;
     int64_t cost = facts->operations / OPERATIONS_PER_BYTE;
     if (facts->work == WORK_REDUCTION)
         cost += facts->swept * (int64_t)sizeof(float);
@@ -116,15 +116,15 @@ static uint8_t *choose_fates(Cutter *cutter) {
         if (late[value])
             continue;
         if (needed[value])
-            network_connect(&network, available(value), FLOW_SINK, FLOW_UNBOUNDED);
-        network_connect(&network, FLOW_SOURCE, computed(value),
+            network_connect(&network, available(value), NETWORK_SINK, NETWORK_UNBOUNDED);
+        network_connect(&network, NETWORK_SOURCE, computed(value),
                         recomputing_cost(facts, marks_of(cutter, value)));
         network_connect(&network, computed(value), available(value),
                         saving_cost(facts, marks_of(cutter, value)));
         for (int i = 0; facts->call && i < facts->call->operands.count; i++)
             if (joint_graph_reads(&cutter->joint, facts->call, i))
                 network_connect(&network, available(joint_graph_operand(&cutter->joint, facts->call, i)),
-                                computed(value), FLOW_UNBOUNDED);
+                                computed(value), NETWORK_UNBOUNDED);
     }
     const bool *in_backward = network_cut(&network);
     for (braze_value value = 0; value < count; value++)

@@ -1,5 +1,5 @@
 // Dinitz's algorithm: push flow along all shortest paths that have room, and repeat.
-#include "training/flow.h"
+#include "training/network.h"
 
 #include <string.h>
 
@@ -11,7 +11,7 @@ Network network_create(Arena *arena, int vertex_count) {
 }
 
 static void add_edge(Network *network, int from, int to, int64_t room) {
-    PUSH(network->arena, network->edges, (FlowEdge){to, network->first[from], room});
+    PUSH(network->arena, network->edges, (Edge){to, network->first[from], room});
     network->first[from] = network->edges.count - 1;
 }
 
@@ -31,9 +31,9 @@ typedef struct Search {
 } Search;
 
 static void measure_distances(const Network *network, const Search *search) {
-    const FlowEdge *edges = network->edges.items;
+    const Edge *edges = network->edges.items;
     memset(search->distance, -1, (size_t)network->vertex_count * sizeof(int));
-    search->distance[search->list[0] = FLOW_SINK] = 0;
+    search->distance[search->list[0] = NETWORK_SINK] = 0;
     for (int done = 0, count = 1; done < count; done++) {
         int vertex = search->list[done];
         for (int edge = network->first[vertex]; edge >= 0; edge = edges[edge].next)
@@ -43,7 +43,7 @@ static void measure_distances(const Network *network, const Search *search) {
 }
 
 // Returns how many of the path's edges, from the start, still have room.
-static int fill_path(FlowEdge *edges, const int *path, int length) {
+static int fill_path(Edge *edges, const int *path, int length) {
     int narrowest = 0;
     for (int i = 1; i < length; i++)
         if (edges[path[i]].room < edges[path[narrowest]].room)
@@ -57,12 +57,12 @@ static int fill_path(FlowEdge *edges, const int *path, int length) {
 }
 
 static void fill_shortest_paths(Network *network, const Search *search) {
-    FlowEdge *edges = network->edges.items;
+    Edge *edges = network->edges.items;
     int *path = search->list;
     memcpy(search->untried, network->first, (size_t)network->vertex_count * sizeof(int));
     for (int length = 0; length >= 0;) {
-        int vertex = length ? edges[path[length - 1]].to : FLOW_SOURCE, *edge = &search->untried[vertex];
-        if (vertex == FLOW_SINK) {
+        int vertex = length ? edges[path[length - 1]].to : NETWORK_SOURCE, *edge = &search->untried[vertex];
+        if (vertex == NETWORK_SINK) {
             length = fill_path(edges, path, length);
         } else if (*edge < 0) {
             search->distance[vertex] = -1;
@@ -80,7 +80,7 @@ bool *network_cut(Network *network) {
     int count = network->vertex_count;
     Search search = {NEW_ARRAY(network->arena, int, count), NEW_ARRAY(network->arena, int, count),
                      NEW_ARRAY(network->arena, int, count)};
-    for (measure_distances(network, &search); search.distance[FLOW_SOURCE] >= 0;
+    for (measure_distances(network, &search); search.distance[NETWORK_SOURCE] >= 0;
          measure_distances(network, &search))
         fill_shortest_paths(network, &search);
     bool *reaches_sink = NEW_ARRAY(network->arena, bool, count);

@@ -1,24 +1,24 @@
 // The minimum cut of a flow network.
-#ifndef BRAZE_TRAINING_FLOW_H
-#define BRAZE_TRAINING_FLOW_H
+#ifndef BRAZE_TRAINING_NETWORK_H
+#define BRAZE_TRAINING_NETWORK_H
 
 #include "base/arena.h"
 
-#define FLOW_UNBOUNDED (INT64_MAX / 2)
+#define NETWORK_UNBOUNDED (INT64_MAX / 2)
 
-enum { FLOW_SOURCE, FLOW_SINK, FLOW_FIRST_VERTEX };
+enum { NETWORK_SOURCE, NETWORK_SINK, NETWORK_FIRST_VERTEX };
 
-typedef struct FlowEdge {
+typedef struct Edge {
     int to, next;
     int64_t room;
-} FlowEdge;
+} Edge;
 
 typedef struct Network {
     Arena *arena;
     int vertex_count;
     // By vertex: its first edge, or -1. Edges come in pairs, each with its reverse.
     int *first;
-    LIST(FlowEdge) edges;
+    LIST(Edge) edges;
 } Network;
 
 Network network_create(Arena *arena, int vertex_count);

@@ -1,5 +1,5 @@
 // The minimum cut, against trying every cut.
-#include "training/flow.h"
+#include "training/network.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -35,8 +35,8 @@ static void finds_the_cheapest_cut_nearest_the_sink(void **state) {
         unsigned found = 0;
         for (int vertex = 0; vertex < VERTICES; vertex++)
             found |= (unsigned)on_sink_side[vertex] << vertex;
-        assert_int_equal(found % 4, 1U << FLOW_SINK);
-        for (unsigned other = 1U << FLOW_SINK; other < 1U << VERTICES; other += 4) {
+        assert_int_equal(found % 4, 1U << NETWORK_SINK);
+        for (unsigned other = 1U << NETWORK_SINK; other < 1U << VERTICES; other += 4) {
             int64_t excess = cut_cost(capacity, other) - cut_cost(capacity, found);
             assert_true(excess > 0 || (excess == 0 && (other & found) == found));
         }
