@@ -1,6 +1,7 @@
-// The builder functions of braze/compiler.h: they check what they are given and keep a copy.
+// The builder functions of the public headers: they check what they are given and keep a copy.
 #include "aten/call.h"
 #include "aten/numbers.h"
+#include "braze/training.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -331,6 +332,16 @@ void braze_graph_output(braze_graph *graph, braze_value value) {
     submit(graph, record_output, &value);
 }
 
+void braze_graph_keep_sum_order(braze_graph *graph) {
+    if (graph)
+        graph->keeps_sum_order = true;
+}
+
+void braze_graph_release_inputs(braze_graph *graph) {
+    if (graph)
+        graph->releases_inputs = true;
+}
+
 // A tensor is pinned at most once for each use by an extern, once as an extern's result, and once as an
 // output or a mutation's value.
 int32_t braze_graph_slot_count(const braze_graph *graph) {
@@ -373,6 +384,8 @@ int32_t aten_quantize(braze_graph *graph, int32_t input, int dimension) {
 }
 
 braze_code aten_status(const braze_graph *graph, braze_status *status) {
+    if (!graph)
+        return status_set(status, BRAZE_INVALID_ARGUMENT, "the graph is NULL");
     if (graph->status.code != BRAZE_OK)
         *status = graph->status;
     return graph->status.code;

@@ -196,11 +196,3 @@ braze_code braze_graph_cut(braze_graph *graph, const braze_options *options, con
         *cut = cutter.kept;
     return code;
 }
-
-void braze_graph_keep_sum_order(braze_graph *graph) {
-    graph->keeps_sum_order = true;
-}
-
-void braze_graph_release_inputs(braze_graph *graph) {
-    graph->releases_inputs = true;
-}

@@ -1,5 +1,6 @@
 // The graph builder's checks and its fingerprint.
 #include "aten/aten.h"
+#include "braze/training.h"
 
 #include <setjmp.h>
 #include <string.h>
@@ -59,8 +60,21 @@ static void list_cannot_hold_itself(void **state) {
 }
 
 static void null_is_refused(void **state) {
-    assert_int_equal(braze_graph_constant(NULL, 1), -1);
     assert_refused(*state, braze_graph_call(*state, NULL), BRAZE_INVALID_ARGUMENT, "NULL");
+}
+
+// As after braze_graph_create has run out of memory.
+static void missing_graph_is_reported(void **state) {
+    (void)state;
+    assert_int_equal(braze_graph_constant(NULL, 1), -1);
+    braze_graph_release_inputs(NULL);
+    braze_graph_keep_sum_order(NULL);
+    braze_status status;
+    braze_program *program;
+    const braze_cut *cut;
+    assert_int_equal(braze_compile(NULL, NULL, &program, NULL, &status), BRAZE_INVALID_ARGUMENT);
+    assert_int_equal(braze_graph_cut(NULL, NULL, NULL, 0, NULL, &cut, &status), BRAZE_INVALID_ARGUMENT);
+    assert_string_equal(status.message, "the graph is NULL");
 }
 
 static void overloads_match_whole(void **state) {
@@ -126,6 +140,7 @@ int main(void) {
         WITH_GRAPH(tensor_must_exist),
         WITH_GRAPH(list_cannot_hold_itself),
         WITH_GRAPH(null_is_refused),
+        cmocka_unit_test(missing_graph_is_reported),
         cmocka_unit_test(overloads_match_whole),
         cmocka_unit_test(fingerprint_holds_only_what_matters),
     };
