@@ -161,6 +161,22 @@ def test_autocast_rounds_as_eager_does(decompose):
     check(Regions(), sample(5, 16), decompose=decompose, tolerance=1e-5)
 
 
+def test_autocast_converts_the_operands_of_rarer_operators():
+    def fn(x, w):
+        with torch.autocast("cpu", torch.bfloat16):
+            narrow = x @ w
+            return (
+                torch.addbmm(w, narrow[None], w[None]),
+                torch.conv_tbc(narrow[None], w[None], w[0]),
+                torch.linalg.multi_dot([x, w, w]),
+                torch.matrix_power(w, 3),
+                narrow.quantile(0.3),
+                narrow.nanquantile(0.3),
+            )
+
+    check(fn, sample(4, 4), sample(4, 4))
+
+
 @both_dialects
 def test_only_the_branch_taken_can_fail(decompose):
     def fn(x, i):

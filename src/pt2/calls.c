@@ -107,7 +107,8 @@ static void apply_autocast(Reader *reader, Step *step, Dtype dtype) {
     static const char packets[] =
         "linear matmul mm bmm mv dot addmm addmv baddbmm einsum tensordot inner linalg_matmul prelu "
         "convolution _convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
-        "scaled_dot_product_attention index_copy index_put scatter_add grid_sampler";
+        "conv_tbc addbmm addr linalg_vecdot linalg_multi_dot chain_matmul matrix_power linalg_matrix_power "
+        "scaled_dot_product_attention index_copy index_put scatter_add grid_sampler quantile nanquantile";
     if (dtype_is_float(dtype) && step_is_one_of(step, packets))
         FOR_EACH (input, step->inputs)
             cast_for_autocast(reader, &input->value, dtype);
