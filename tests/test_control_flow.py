@@ -14,6 +14,7 @@ import braze
 import exported
 from exported import both_dialects, each_of
 from operators import grid
+from packages import braze_command
 from support import assert_close, assert_same, compile_whole, needs_gpu
 
 T = torch.tensor
@@ -204,6 +205,24 @@ def test_branch_that_writes_outside_itself():
             return torch.cond(x.sum() > 0, lambda y: y.add_(1) * 2, lambda y: y * 3, (y,))
 
     exported.check(fn, X, grid(3), also=[(-X, grid(3))])
+
+
+def test_running_statistics_from_outside(tmp_path):
+    def normalize(x, mean, variance):
+        return torch.nn.functional.batch_norm(x, mean, variance, training=True)
+
+    def branch(x, mean, variance):
+        before = mean.clone()
+        return torch.cond(x.sum() > 0, normalize, lambda x, *_: x * 2, (x, mean, variance)), mean - before
+
+    def loop(x, mean, variance):
+        return while_loop(lambda x: x.sum() > 1, lambda x: (normalize(x, mean, variance),), (x,))
+
+    x, statistics = grid(4, 3).abs(), (torch.full((3,), 5.0), torch.ones(3))
+    exported.check(branch, x, *statistics, also=[(-x, *statistics)])
+    torch.export.save(exported.export(loop, x, *statistics), tmp_path / "loop.pt2")
+    refusal = braze_command("compile", tmp_path / "loop.pt2", "-o", tmp_path / "loop.brz", status=1)
+    assert "changes a tensor from outside its branch or loop" in refusal
 
 
 @pytest.mark.slow

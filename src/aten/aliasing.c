@@ -1,5 +1,6 @@
 #include "aten/aliasing.h"
 
+#include "aten/flow.h"
 #include "aten/shapes.h"
 #include "aten/storage.h"
 
@@ -173,8 +174,15 @@ static Node *write_through(const Call *call, Tensor *view, Node *value) {
     return whole ? whole : graph_scatter(call->graph, root->node, &loop);
 }
 
+static bool is_from_outside(const Call *call, const Tensor *root) {
+    const Flow *flow = call->flow;
+    return flow->regions.count &&
+           root - call->tensor_table < flow->regions.items[flow->regions.count - 1].begin->first_result;
+}
+
 void alias_write(const Call *call, Tensor *tensor, Node *value) {
     Tensor *root = tensor->root;
+    call_require(call, !is_from_outside(call, root), "it changes a tensor from outside its branch or loop");
     value = shape_reshape(shape_cast(value, tensor->dtype), &tensor->sizes);
     if (value == tensor->node || dims_have_zero(&tensor->sizes))
         return;

@@ -9,7 +9,8 @@
 Tensor *alias_infer_parent(const Call *call, int number);
 // Brings the tensor's node up to date with the writes to its storage.
 void alias_refresh(Tensor *tensor);
-// Gives the tensor new elements, which show in all that share its storage.
+// Gives the tensor new elements, which show in all that share its storage. Declines the call if that storage
+// is from outside the innermost branch or loop.
 void alias_write(const Call *call, Tensor *tensor, Node *value);
 
 #endif

@@ -32,14 +32,6 @@ Flow *flow_create(Arena *arena, const braze_graph *captured) {
     return flow;
 }
 
-void flow_require_writable(const Call *call, const Tensor *tensor) {
-    const Flow *flow = call->flow;
-    call_require(call,
-                 !flow->regions.count || tensor->root - call->tensor_table >=
-                                             flow->regions.items[flow->regions.count - 1].begin->first_result,
-                 "it changes a tensor from outside its branch or loop");
-}
-
 // ---- regions ----
 
 static bool is_mark(const CapturedCall *call, const char *ending) {

@@ -30,7 +30,5 @@ typedef struct Flow {
 } Flow;
 
 Flow *flow_create(Arena *arena, const braze_graph *captured);
-// Declines a write to a tensor from outside the innermost region.
-void flow_require_writable(const Call *call, const Tensor *tensor);
 
 #endif

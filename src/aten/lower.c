@@ -178,7 +178,6 @@ static void lower_natively(void *context) {
         call_require(&call, captured->operands.count && call.result_count == 1,
                      "it should return its operand");
         require_distinct_elements(&call, operand_at(driver, 0));
-        flow_require_writable(&call, operand_at(driver, 0));
         alias_write(&call, operand_at(driver, 0), call.results->node);
         return;
     }

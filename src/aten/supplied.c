@@ -46,7 +46,6 @@ static void pass_tensor(Request *request, SignatureValue *value, const Parameter
     add_operand(request, value, is_ready ? tensor->pin : graph_pin(call->graph, tensor->node, &strides));
     if (!parameter->is_written)
         return;
-    flow_require_writable(call, tensor);
     value->result = call->result_count + request->written.count;
     PUSH(call->graph->arena, request->written, tensor);
 }
