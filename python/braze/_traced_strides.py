@@ -136,7 +136,7 @@ def _may_overlap_itself(x: torch.Tensor) -> bool:
 
 def gradient_layouts(module: GraphModule) -> contextlib.AbstractContextManager[Any]:
     """AOTAutograd lays an output's gradient out like the output, which loses elements if that overlaps."""
-    outputs = map(fake_of, module.graph.output_node().all_input_nodes)
+    outputs = map(fake_of, _torch.graph_modules(module)[0].graph.output_node().all_input_nodes)
     if any(_layout.is_strided(x) and x.requires_grad and _may_overlap_itself(x) for x in outputs):
         return _torch_training.dense_gradients()
     return contextlib.nullcontext()
