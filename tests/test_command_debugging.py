@@ -70,6 +70,9 @@ def test_metrics_of_a_failure(folder):
     (record,) = records((folder / "failed.jsonl").read_text())
     assert record.fail_type == "BRAZE_IO_FAILED" and "missing?.pt2" in record.fail_reason
     assert "also an input" in braze_command("compile", "model.pt2", "--metrics", "model.pt2", status=1)
+    package = (folder / "model.brz").read_bytes()
+    assert "cannot both be" in braze_command("compile", "model.pt2", "--metrics", "./model.brz", status=2)
+    assert (folder / "model.brz").read_bytes() == package
 
 
 def test_profile(monkeypatch):

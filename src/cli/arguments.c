@@ -131,7 +131,7 @@ const char *split_assignment(const char *word, const char **value) {
     return sign ? format_text("%.*s", (int)(sign - word), word) : NULL;
 }
 
-static bool is_same_file(const struct stat *file, const char *path) {
+bool is_same_file(const struct stat *file, const char *path) {
     struct stat other;
     return stat(path, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
 }

@@ -7,6 +7,7 @@
 
 #include <jansson.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 
@@ -60,6 +61,7 @@ int64_t option_integer(const Arguments *arguments, const char *name, int64_t oth
                        int64_t most);
 // Cuts NAME=VALUE at its first '='. Returns NULL and leaves `value` whole if it has none.
 const char *split_assignment(const char *word, const char **value);
+bool is_same_file(const struct stat *file, const char *path);
 // Fails if `output`, which may be NULL, is a file that the command reads.
 // The shards of a checkpoint count only while it is open.
 void refuse_to_overwrite(const Arguments *arguments, const char *output);

@@ -99,10 +99,14 @@ static FILE *open_metrics(const Arguments *arguments, const char *output) {
     if (!path || strcmp(path, "-") == 0)
         return path ? stdout : NULL;
     refuse_to_overwrite(arguments, path);
-    if (strcmp(path, output) == 0)
+    // Emptied only once it is known not to be an older package.
+    FILE *stream = fopen(path, "ae");
+    struct stat file;
+    if (!stream || fstat(fileno(stream), &file) != 0)
+        fail("cannot write %s: %s", path, strerror(errno));
+    if (is_same_file(&file, output))
         fail_usage(arguments, "the metrics and the package cannot both be %s", path);
-    FILE *stream = fopen(path, "we");
-    if (!stream)
+    if (S_ISREG(file.st_mode) && ftruncate(fileno(stream), 0) != 0)
         fail("cannot write %s: %s", path, strerror(errno));
     return stream;
 }
