@@ -191,6 +191,11 @@ print(output.logits, output[0], output["logits"], box.low, best[0], ordered["z"]
     )
 
 
+def test_numpy_scalars_as_tensors_of_rank_zero():
+    model = packaged(export(lambda x, y: x * y, torch.tensor(1.0).double(), torch.tensor(1.0)))
+    assert model(np.float64(1.5), np.array(3, np.float32)) == 4.5
+
+
 def test_sizes_that_depend_on_each_other_and_tensors_made_from_them():
     def function(x, y, count):
         return x[:, None] * torch.tensor(y.size(0), dtype=torch.float).sqrt() + y + count, y.shape[0] + count

@@ -152,7 +152,10 @@ static bool read_input(const Call *call, int32_t index, PyObject *object, braze_
     if (call->takes_views && PyTuple_Check(object))
         return read_view(object, &item->tensor, &item->on_gpu);
     const braze_port *port = braze_method_port(call->method, BRAZE_INPUTS, index);
-    return read_array(object, port && port->written, &item->tensor) || read_scalar(object, item);
+    // NumPy's float64 is a Python float, too.
+    if (port && port->example.kind == BRAZE_ITEM_TENSOR)
+        return read_array(object, port->written, &item->tensor);
+    return read_scalar(object, item);
 }
 
 static PyObject *wrap_output(const Call *call, braze_item *item) {
