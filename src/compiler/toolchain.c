@@ -1,5 +1,6 @@
 #include "compiler/toolchain.h"
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/settings.h"
 #include "compiler/process.h"
@@ -7,6 +8,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -148,17 +150,19 @@ static void start_job(Build *build, int number) {
         fail_job(build, job, arena_format(arena, "could not be started (%s)", strerror(cause)));
 }
 
-// Counts the waits instead of reading a clock, which runs on while the process is suspended.
+// The clock runs on while the process is suspended, so no wait counts for more than was asked.
 static void wait_for(const Build *build, Job *job) {
     enum { PATIENCE_MILLISECONDS = 50 };
-    for (int64_t waited = 0;; waited += PATIENCE_MILLISECONDS) {
+    for (double waited = 0;;) {
+        double start = clock_seconds();
         bool has_ended = process_wait(job->process, PATIENCE_MILLISECONDS);
+        waited += fmin(clock_seconds() - start, PATIENCE_MILLISECONDS / 1000.0);
         const Interruption *interruption = &build->interruption;
         if (interruption->is_wanted && interruption->is_wanted(interruption->context))
             arena_fail(build->arena, BRAZE_HOST_FAILED, "compiling was cancelled");
         if (has_ended)
             return;
-        if (waited / 1000 >= build->most_seconds)
+        if (waited >= (double)build->most_seconds)
             fail_job(build, job,
                      arena_format(build->arena, "did not end within BRAZE_CC_TIMEOUT, which is %" PRId64 " s",
                                   build->most_seconds));
