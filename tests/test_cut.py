@@ -46,6 +46,27 @@ def test_equal_tensors_are_kept_once():
     assert metrics.saved_bytes == TENSOR // 2
 
 
+class Images(nn.Module):
+    def __init__(self, rank):
+        super().__init__()
+        convolution = getattr(nn, f"Conv{rank}d")
+        self.first, self.second = convolution(3, 8, 3), convolution(8, 6, 1)
+
+    def forward(self, x):
+        return self.second(self.first(x).sin()).tanh()
+
+
+@pytest.mark.parametrize(("rank", "dynamic"), [(1, False), (2, False), (2, True), (3, False)])
+def test_a_convolutions_result_is_kept_channels_last(rank, dynamic):
+    model, x = Images(rank), torch.randn(2, 3, *(7, 9, 6)[:rank], requires_grad=True)
+    check(model, x, dynamic=dynamic)
+    shapes, pixels = set(), (5, 7, 4)[:rank]
+    with torch.autograd.graph.saved_tensors_hooks(lambda kept: shapes.add(kept.shape), lambda kept: kept):
+        compile_whole(model, dynamic=dynamic)(x)
+    assert {x.shape, (2, *pixels, 8)} <= shapes
+    assert (2, 8, *pixels) not in shapes
+
+
 def test_an_input_that_is_overwritten_is_not_kept():
     def fn(x, state):
         y = x * state.exp()

@@ -78,6 +78,12 @@ def test_forward_is_unchanged_and_gradients_are_near(case, quant_type, graphs):
     assert 0 < max((a - e).norm() / e.norm() for a, e in pairs) <= bound
 
 
+def test_forward_is_unchanged_though_only_exact_images_are_kept_channels_last():
+    model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 8, 3))
+    inputs = [torch.randn(4, 3, 40, 40, requires_grad=True)]
+    assert torch.equal(step(model, inputs, EVERYTHING)[0], step(model, inputs, None)[0])
+
+
 def restored(x, **quantization):
     """The gradient of x * w with respect to w is x as the backward pass sees it."""
     w = torch.ones_like(x, requires_grad=True)

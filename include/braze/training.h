@@ -58,6 +58,9 @@ typedef struct braze_cut {
     // At the symbols' example values: what is kept, without static inputs, and how much less that is for
     // being quantized.
     int64_t saved_bytes, spared_bytes;
+    // For each tensor, whether to save it with its second dimension moved to the end, which spares both
+    // passes a transposition. It is then contiguous, not quantized, and neither an input nor an output.
+    const bool *channels_last;
 } braze_cut;
 
 // `marks` has the braze_mark bits of each of the graph's `mark_count` tensors. Of the options, only `target`

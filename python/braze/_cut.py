@@ -1,18 +1,18 @@
 """Hands a joint graph to C, which decides what is saved, and makes the two graphs from its answer."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _gpu, _layout, _native, _operators, _torch, _torch_training
+from braze import _gpu, _layout, _native, _operators, _saved, _torch, _torch_training
 from braze._errors import UnsupportedError
 from braze._graph import Graph, Value, find_device, makes_random_numbers
 from braze._metrics import Metrics, end_phase
 from braze._options import Options
 from braze._quantization import Quantization, from_inductor
+from braze._saved import add_before
 from braze._torch_training import Joint
 
 aten = torch.ops.aten
@@ -34,13 +34,6 @@ def partition(joint: Joint, options: Options, record: Metrics) -> tuple[GraphMod
     return modules
 
 
-def _add_before(place: Node, target: Any, args: tuple[Any, ...], value: Any) -> Node:
-    with place.graph.inserting_before(place):
-        node = place.graph.call_function(target, args)
-    node.meta = {"val": value, "stack_trace": place.meta.get("stack_trace")}
-    return node
-
-
 def _make_draws_repeatable(module: GraphModule) -> None:
     """Gives each checkpointed random call its draw as a tensor, which is saved in place of the numbers."""
     for node in list(module.graph.nodes):
@@ -49,10 +42,10 @@ def _make_draws_repeatable(module: GraphModule) -> None:
         first = node.args[0]
         fake = first.meta.get("val") if isinstance(first, Node) else None
         if _native.operator_is_native(str(node.target)) and isinstance(fake, torch.Tensor):
-            draw = _add_before(
+            draw = add_before(
                 node, _operators.take_draw, (fake.device,), fake.new_empty(2, dtype=torch.int64)
             )
-            carrier = _add_before(node, _operators.with_draw, (first, draw), torch.empty_like(fake))
+            carrier = add_before(node, _operators.with_draw, (first, draw), torch.empty_like(fake))
             node.update_arg(0, carrier)
             _torch_training.mark_repeatable(carrier)
             _torch_training.mark_repeatable(node)
@@ -63,12 +56,12 @@ def _stand_in(place: Node, operand: Node) -> Node:
     fake = operand.meta["val"]
     layout = tuple(
         [
-            n if isinstance(n, int) else _add_before(place, query, (operand, i), n)
+            n if isinstance(n, int) else add_before(place, query, (operand, i), n)
             for i, n in enumerate(numbers)
         ]
         for query, numbers in ((aten.sym_size.int, fake.shape), (aten.sym_stride.int, fake.stride()))
     )
-    node = _add_before(
+    node = add_before(
         place, aten.empty_strided.default, layout, fake.new_empty_strided(fake.shape, fake.stride())
     )
     node.kwargs = {"dtype": fake.dtype, "device": fake.device}
@@ -80,40 +73,6 @@ def _drop_unused(module: GraphModule, is_stray: Callable[[Node], bool]) -> None:
     for node in reversed(module.graph.nodes):
         if node.op == "call_function" and not node.users and is_stray(node):
             module.graph.erase_node(node)
-
-
-def _quantize(
-    forward: GraphModule, backward: GraphModule, names: set[str], first: int, how: Quantization
-) -> int:
-    """Replaces the named saved tensors, which follow the `first` outputs, and returns how many there were."""
-    output = forward.graph.output_node()
-    results: Any = output.args[0]
-    inputs = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
-    chosen = [node for node in results[first:] if node.name in names]
-    # The new tensors go before the old ones in both graphs.
-    front = next(node for node in inputs.values() if isinstance(node.meta.get("val"), torch.Tensor))
-    parts: list[Node] = []
-    for node in chosen:
-        fake, place = node.meta["val"], node.next
-        while place.op == "placeholder":
-            place = place.next
-        arguments = (how.quant_type, how.use_scaling)
-        made = _add_before(place, _operators.to_fp8, (node, *arguments), _operators.to_fp8(fake, *arguments))
-        received: list[Node | None] = [None, None]
-        for index, part in enumerate(made.meta["val"]):
-            parts.append(_add_before(place, operator.getitem, (made, index), part))
-            with backward.graph.inserting_before(front):
-                received[index] = arrival = backward.graph.placeholder(f"fp8_{len(parts)}")
-            arrival.meta["val"] = part
-        start = next(x for x in backward.graph.nodes if x.op != "placeholder")
-        restored = fake.new_empty_strided(fake.shape, fake.stride())
-        inputs[node.name].replace_all_uses_with(
-            _add_before(start, _operators.from_fp8, (*received, fake.dtype), restored)
-        )
-    for node in chosen:
-        backward.graph.erase_node(inputs[node.name])
-    output.args = ((*results[:first], *parts, *(x for x in results[first:] if x.name not in names)),)
-    return len(chosen)
 
 
 class _Cut:
@@ -130,7 +89,7 @@ class _Cut:
         for node in joint.module.graph.nodes:
             if _torch_training.begins_backward(node) or not self._late.isdisjoint(node.all_input_nodes):
                 self._late.add(node)
-        self._fates, twins, unread, self._saved_bytes, self._spared_bytes = _native.graph_cut(
+        self._fates, twins, unread, self._moved, self._saved_bytes, self._spared_bytes = _native.graph_cut(
             graph.native,
             graph.origins,
             None if device == _layout.CPU else _gpu.target(device),
@@ -222,9 +181,11 @@ class _Cut:
         _drop_unused(backward, lambda node: node.name not in names)
 
         record.saved_bytes, record.quantized_bytes_spared = self._saved_bytes, self._spared_bytes
+        moved = {x.name for x in saved if (handle := self._handle(x)) is not None and self._moved[handle]}
+        _saved.move_channels_last(forward, backward, moved, joint.forward_outputs)
         quantized = {node.name for node in saved if self._fate(node) == _native.FATE_QUANTIZED}
         if quantized and self._quantization:
-            record.quantized_tensors = _quantize(
+            record.quantized_tensors = _saved.quantize(
                 forward, backward, quantized, joint.forward_outputs, self._quantization
             )
             record.quantization_rewrites = 1

@@ -141,7 +141,7 @@ def graph_cut(
     marks: bytes,
     quantization: tuple[int, int, bool, bool],
     /,
-) -> tuple[bytes, bytes, bytes, int, int]:
+) -> tuple[bytes, bytes, bytes, bytes, int, int]:
     """The arrays and the byte counts of a braze_cut."""
 
 def graph_release_inputs(graph: Graph, /) -> None: ...

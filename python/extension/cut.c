@@ -19,11 +19,12 @@ PyObject *native_graph_cut(PyObject *Py_UNUSED(module), PyObject *args) {
             graph, &options, (const uint8_t *)PyBytes_AsString(marks), (int32_t)PyBytes_Size(marks),
             &(braze_quantization){dtypes, least_bytes, scaled, excludes_inputs}, &cut, &status) != BRAZE_OK)
         return raise_status(origins, &status);
-    return Py_BuildValue("NNNLL", PyBytes_FromStringAndSize((const char *)cut->fates, cut->value_count),
+    return Py_BuildValue("NNNNLL", PyBytes_FromStringAndSize((const char *)cut->fates, cut->value_count),
                          PyBytes_FromStringAndSize((const char *)cut->twins,
                                                    cut->value_count * (Py_ssize_t)sizeof *cut->twins),
                          PyBytes_FromStringAndSize((const char *)cut->unread,
                                                    cut->call_count * (Py_ssize_t)sizeof *cut->unread),
+                         PyBytes_FromStringAndSize((const char *)cut->channels_last, cut->value_count),
                          (long long)cut->saved_bytes, (long long)cut->spared_bytes);
 }
 

@@ -1,6 +1,7 @@
 // Statistics of the columns of a large tensor, such as a norm's of a channels-last image. One kernel would
 // walk down each column in turn, and use a few bytes of every cache line. So a few rows are combined at a
 // time.
+#include "ir/foresight.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "passes/split_reductions.h"
@@ -9,41 +10,8 @@ enum { LONG_COLUMN = 256, LARGE_TENSOR = 1 << 17, PIECE_ROWS = 32 };
 
 typedef struct Columns {
     int lanes;
-    // By node id: the dimensions that will run along memory. There are several if a view has split one.
     uint32_t *inner_dimensions;
 } Columns;
-
-// The read that a node's layout follows.
-static const Expr *main_load(const Node *node) {
-    const Expr *best = NULL;
-    ExprList expressions = node_expressions(node);
-    FOR_EACH (at, expressions)
-        if ((*at)->op == OP_LOAD &&
-            (!best || __builtin_popcount((*at)->axes) > __builtin_popcount(best->axes)))
-            best = *at;
-    return best;
-}
-
-static uint32_t inner_axes(const Columns *columns, const Node *node) {
-    const Expr *load = main_load(node);
-    Dims indices = load ? load_indices(load) : (Dims){0};
-    uint32_t axes = 0;
-    for (int i = 0; i < indices.rank; i++)
-        if (columns->inner_dimensions[load->node->id] & 1U << i)
-            axes |= indices.at[i]->axes;
-    return axes;
-}
-
-// Layouts are not chosen yet, so this foresees them.
-static uint32_t inner_dimensions(const Columns *columns, const Node *node) {
-    uint32_t dimensions = 0, axes = node_has_loop(node) ? inner_axes(columns, node) : 0;
-    if (!node->pinned && node_is_routine(node))
-        return 1U << (node_has_window(node) ? 1 : node->sizes.rank - 1);
-    for (int i = 0; i < node->sizes.rank; i++)
-        if (node->pinned ? expr_is(node->strides.at[i], 1) : axes && node->loop.index.at[i]->axes & axes)
-            dimensions |= 1U << i;
-    return dimensions;
-}
 
 // Whether the axes other than these make long columns.
 static bool repeats_often(const Dims *domain, uint32_t axes) {
@@ -110,7 +78,8 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     const Dims *domain = &node->loop.domain;
     if ((node->kind != NODE_REDUCE && node->kind != NODE_MAP) || domain->rank == BRAZE_MAX_RANK)
         return NULL;
-    uint32_t inner = inner_axes(columns, node), rows = (1U << node->loop.parallel) - 1;
+    uint32_t inner = foresee_inner_axes(node, columns->inner_dimensions),
+             rows = (1U << node->loop.parallel) - 1;
     bool reduces = node->kind == NODE_REDUCE;
     if (!(inner & rows) || !repeats_often(domain, reduces ? inner | rows : inner))
         return NULL;
@@ -128,6 +97,6 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
 Graph *split_column_statistics(const Graph *graph, const Target *target) {
     Columns columns = {target->vector_bytes / 4, NEW_ARRAY(graph->arena, uint32_t, graph->nodes.count)};
     FOR_EACH (node, graph->nodes)
-        columns.inner_dimensions[(*node)->id] = inner_dimensions(&columns, *node);
+        columns.inner_dimensions[(*node)->id] = foresee_inner_dimensions(*node, columns.inner_dimensions);
     return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &columns});
 }

@@ -152,6 +152,7 @@ static void keep_answer(void *context) {
     cut->fates = arena_copy(arena, cut->fates, (size_t)cut->value_count);
     cut->twins = arena_copy(arena, cut->twins, (size_t)cut->value_count * sizeof *cut->twins);
     cut->unread = arena_copy(arena, cut->unread, (size_t)cut->call_count * sizeof *cut->unread);
+    cut->channels_last = arena_copy(arena, cut->channels_last, (size_t)cut->value_count * sizeof(bool));
     cutter->kept = arena_copy(arena, cut, sizeof *cut);
 }
 
@@ -161,14 +162,22 @@ static void cut_graph(void *context) {
     cutter->joint = joint_graph_study(&cutter->arena, captured, cutter->marks, cutter->on_gpu);
     uint8_t *fates = choose_fates(cutter);
     protect_exponents(cutter, fates);
-    cutter->cut = (braze_cut){
-        fates, cutter->joint.twins, cutter->joint.unread, captured->types.count, captured->calls.count, 0, 0};
+    bool *channels_last = NEW_ARRAY(&cutter->arena, bool, captured->types.count);
+    cutter->cut = (braze_cut){.fates = fates,
+                              .twins = cutter->joint.twins,
+                              .unread = cutter->joint.unread,
+                              .value_count = captured->types.count,
+                              .call_count = captured->calls.count,
+                              .channels_last = channels_last};
     for (braze_value value = 0; value < captured->types.count; value++) {
         if (fates[value] != BRAZE_FATE_SAVED || cutter->marks[value] & BRAZE_MARK_STATIC)
             continue;
-        int64_t whole = cutter->joint.facts[value].bytes, quantized = quantized_bytes(cutter, value);
+        const Facts *facts = &cutter->joint.facts[value];
+        int64_t whole = facts->bytes, quantized = quantized_bytes(cutter, value);
         if (quantized >= 0)
             fates[value] = BRAZE_FATE_QUANTIZED;
+        else
+            channels_last[value] = facts->is_channels_last && !facts->is_view;
         cutter->cut.saved_bytes += quantized >= 0 ? quantized : whole;
         cutter->cut.spared_bytes += quantized >= 0 ? whole - quantized : 0;
     }

@@ -3,6 +3,7 @@
 #include "aten/call.h"
 #include "braze/training.h"
 #include "ir/analysis.h"
+#include "ir/foresight.h"
 #include "ir/gradients.h"
 #include "training/apart.h"
 
@@ -198,6 +199,24 @@ static void note_waiting(Arena *arena, JointGraph *joint) {
     }
 }
 
+// A stand-in has eager's strides, but in the forward graph its readers will see what its call made.
+static void note_layouts(const Student *student) {
+    const Graph *graph = student->apart.graph;
+    uint32_t *inner = NEW_ARRAY(student->arena, uint32_t, graph->nodes.count);
+    FOR_EACH (at, graph->nodes) {
+        const Node *node = *at;
+        braze_value value = student->stands_for[node->id] - 1;
+        const Node *made = value < 0 ? NULL : student->apart.computed[value];
+        inner[node->id] = made ? inner[made->id] : foresee_inner_dimensions(node, inner);
+        if (!made || node->sizes.rank < 3)
+            continue;
+        Dims contiguous = dims_contiguous_strides(&node->sizes);
+        student->joint.facts[value].is_channels_last = inner[node->id] == 1U << 1 &&
+                                                       !expr_is(contiguous.at[1], 1) &&
+                                                       dims_equal(&node->strides, &contiguous);
+    }
+}
+
 JointGraph joint_graph_study(Arena *arena, const braze_graph *captured, const uint8_t *marks, bool on_gpu) {
     Student student = {.arena = arena, .apart = lower_apart(arena, captured, marks), .on_gpu = on_gpu};
     const Graph *graph = student.apart.graph;
@@ -225,8 +244,12 @@ JointGraph joint_graph_study(Arena *arena, const braze_graph *captured, const ui
     FOR_EACH (call, captured->calls)
         study_call(&student, call);
     note_waiting(arena, &student.joint);
+    note_layouts(&student);
     FOR_EACH (output, captured->outputs)
-        facts[facts[*output].root].in_forward_memory |= !(marks[*output] & BRAZE_MARK_WANTED);
+        if (!(marks[*output] & BRAZE_MARK_WANTED)) {
+            facts[facts[*output].root].in_forward_memory = true;
+            facts[captured->types.items[*output].base].is_channels_last = false;
+        }
     return student.joint;
 }
 

@@ -24,6 +24,8 @@ typedef struct Facts {
     // The tensor whose elements it only rearranges, or itself, and whether eager does so without a copy.
     braze_value root;
     bool is_view;
+    // Eager has it contiguous, but it is made with its second dimension along memory.
+    bool is_channels_last;
     // No input has a part in it.
     bool is_closed;
     // It sums up many elements, or steers a softmax, so that a small error in it would grow.
