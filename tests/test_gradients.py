@@ -79,6 +79,11 @@ def test_pooling(path):
     check(fn, *leaves((2, 3, 9, 11), (1, 2, 4, 5, 6)), **path)
 
 
+class Each(torch.nn.ModuleList):
+    def forward(self, inputs):
+        return [layer(x) for layer, x in zip(self, inputs, strict=True)]
+
+
 CONVOLUTIONS = {
     "plain": (F.conv2d, (2, 8, 9, 11), (16, 8, 3, 3), {"padding": 1}),
     "stem": (F.conv2d, (2, 3, 14, 13), (8, 3, 5, 5), {"padding": 2, "stride": 2}),
@@ -103,6 +108,17 @@ def test_convolutions(path):
     tensors[0][0].requires_grad_(False)
     tensors[1][1].requires_grad_(False)
     check(fn, tensors, **path)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_weight_gradients_of_narrow_groups_large_images_and_wide_windows(dynamic):
+    layers = [
+        torch.nn.Conv2d(24, 12, (3, 2), groups=6, dilation=(1, 2)),
+        torch.nn.Conv2d(5, 4, 3, padding=(1, 0)),
+        torch.nn.Conv2d(20, 7, 3, padding=1),
+    ]
+    images = leaves((2, 24, 6, 5), (3, 5, 30, 23), (2, 20, 5, 5), scale=0.25)
+    check(Each(layers), images, dynamic=dynamic)
 
 
 @dtypes(torch.bfloat16, torch.float64)

@@ -1,7 +1,6 @@
 """Hands a joint graph to C, which decides what is saved, and makes the two graphs from its answer."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node

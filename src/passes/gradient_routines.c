@@ -66,41 +66,65 @@ static Node *depthwise_as_reduction(Graph *graph, const Node *node, Node *padded
                       &(Dims){4, {axes.at[2], axes.at[3], axes.at[4], axes.at[0]}});
 }
 
-// A matmul over all pixels for each group and tap. Taps that lie side by side in memory share one.
+// Narrow groups are multiplied a few at a time as if they were one, and the products across them are dropped.
+static Expr *groups_in_bundle(Expr *groups, const Expr *inputs) {
+    enum { WIDE_GROUP = 16 };
+    int64_t count = groups->op == OP_CONSTANT && inputs->op == OP_CONSTANT && inputs->low > 0
+                        ? WIDE_GROUP / inputs->low
+                        : 1;
+    while (count > 1 && groups->low % count != 0)
+        count--;
+    return expr_index(groups->pool, count > 1 ? count : 1);
+}
+
+// A result that is small beside an image would give few tasks, which all read the same memory.
+static bool sums_images_apart(const Node *node, const Node *padded, const Node *gradient) {
+    ExprPool *pool = node->graph->pool;
+    int64_t read = dims_example_product(pool, &padded->sizes) + dims_example_product(pool, &gradient->sizes);
+    return 4 * dims_example_product(pool, &node->sizes) * expr_example(gradient->sizes.at[0]) <= read;
+}
+
+// For each bundle of groups, [outputs, pixels] times [pixels, taps and inputs].
 static Node *weights_as_matmul(Graph *graph, const Node *node, Node *padded, Node *gradient) {
     ExprPool *pool = graph->pool;
+    Dtype real = dtype_for_arithmetic(node->dtype);
     Expr *const *sizes = node->sizes.at;
-    Expr *one = expr_index(pool, 1), *groups = expr_binary(OP_FLOORDIV, padded->sizes.at[4], sizes[1]);
-    Expr *outputs = expr_binary(OP_FLOORDIV, sizes[0], groups);
-    bool adjacent = expr_is(groups, 1) && node->window.dilation[2] == 1;
-    Dims batch = {4, {groups, sizes[2], sizes[3], adjacent ? one : sizes[4]}};
-    Dims run = {2, {adjacent ? sizes[4] : one, sizes[1]}}, pixels = pixels_of(gradient);
+    Expr *groups = expr_binary(OP_FLOORDIV, padded->sizes.at[4], sizes[1]);
+    Expr *bundle = groups_in_bundle(groups, sizes[1]), *bundles = expr_binary(OP_FLOORDIV, groups, bundle);
+    Expr *group_outputs = expr_binary(OP_FLOORDIV, sizes[0], groups);
+    Expr *inputs = expr_mul(bundle, sizes[1]), *outputs = expr_mul(bundle, group_outputs);
+    Dims pixels = pixels_of(gradient), window = {4, {sizes[2], sizes[3], sizes[4], inputs}};
+    Dims batch = {2,
+                  {sums_images_apart(node, padded, gradient) ? pixels.at[0] : expr_index(pool, 1), bundles}};
+    if (batch.at[0] == pixels.at[0])
+        pixels.at[0] = expr_index(pool, 1);
 
     Dims shape = {3, {dims_product(pool, &batch), outputs, dims_product(pool, &pixels)}};
     Dims axes = dims_axes(&shape), outer = dims_unflatten(axes.at[0], &batch);
     Dims pixel = dims_unflatten(axes.at[2], &pixels);
-    Node *left = graph_map(graph, &shape,
-                           at_pixel(gradient, &pixel, expr_add(expr_mul(outer.at[0], outputs), axes.at[1])));
+    pixel.at[0] = expr_add(pixel.at[0], outer.at[0]);
+    Expr *element = at_pixel(gradient, &pixel, expr_add(expr_mul(outer.at[1], outputs), axes.at[1]));
+    Node *left = graph_map(graph, &shape, expr_cast(element, real));
 
-    shape = (Dims){3, {shape.at[0], shape.at[2], dims_product(pool, &run)}};
+    shape = (Dims){3, {shape.at[0], shape.at[2], dims_product(pool, &window)}};
     axes = dims_axes(&shape);
     pixel = dims_unflatten(axes.at[1], &pixels);
-    Dims inner = dims_unflatten(axes.at[2], &run);
-    Expr *tap[] = {outer.at[1], outer.at[2], expr_add(outer.at[3], inner.at[0])};
-    Node *right = graph_map(graph, &shape,
-                            under_tap(padded, &node->window, &pixel, tap,
-                                      expr_add(expr_mul(outer.at[0], sizes[1]), inner.at[1])));
+    pixel.at[0] = expr_add(pixel.at[0], outer.at[0]);
+    Dims tap = dims_unflatten(axes.at[2], &window);
+    element =
+        under_tap(padded, &node->window, &pixel, tap.at, expr_add(expr_mul(outer.at[1], inputs), tap.at[3]));
+    Node *products = graph_matmul(graph, left, graph_map(graph, &shape, expr_cast(element, real)));
 
-    axes = dims_axes(&node->sizes);
-    Expr *zero = expr_index(pool, 0);
-    outer = (Dims){4,
-                   {expr_binary(OP_FLOORDIV, axes.at[0], outputs), axes.at[2], axes.at[3],
-                    adjacent ? zero : axes.at[4]}};
-    inner = (Dims){2, {adjacent ? axes.at[4] : zero, axes.at[1]}};
-    Dims index = {3,
-                  {dims_flatten(pool, &outer, &batch), expr_binary(OP_MOD, axes.at[0], outputs),
-                   dims_flatten(pool, &inner, &run)}};
-    return graph_view(graph, graph_matmul(graph, left, right), &node->sizes, &index);
+    Dims domain = dims_insert(&node->sizes, node->sizes.rank, batch.at[0]);
+    axes = dims_axes(&domain);
+    outer = (Dims){2, {axes.at[5], expr_binary(OP_FLOORDIV, axes.at[0], outputs)}};
+    Expr *row = expr_binary(OP_MOD, axes.at[0], outputs);
+    Expr *input = expr_add(expr_mul(expr_binary(OP_FLOORDIV, row, group_outputs), sizes[1]), axes.at[1]);
+    tap = (Dims){4, {axes.at[2], axes.at[3], axes.at[4], input}};
+    Dims index = {3, {dims_flatten(pool, &outer, &batch), row, dims_flatten(pool, &tap, &window)}};
+    return expr_is(batch.at[0], 1)
+               ? graph_view(graph, products, &node->sizes, &index)
+               : graph_reduce(graph, OP_ADD, &domain, node->sizes.rank, node_load(products, &index));
 }
 
 static bool is_one_pixel(const Node *node) {
@@ -111,12 +135,12 @@ static bool is_one_pixel(const Node *node) {
 static Node *weight_gradient_on_cpu(Graph *graph, const Node *node, Node *input, Node *gradient) {
     static const int in_order[] = {0, 1, 2, 3, 4}, channels_last[] = {0, 2, 3, 4, 1};
     Node *padded = padded_pixels(graph, node, input, &gradient->sizes);
-    // Each element is read once for every tap, which repays a copy in the best layout.
+    bool depthwise = expr_is(node->sizes.at[1], 1) && input->sizes.at[1]->low > 1;
+    // What is read once for every tap repays a copy in the best layout.
     if (!is_one_pixel(node)) {
         padded = graph_arrange(graph, padded, in_order);
-        gradient = graph_arrange(graph, gradient, channels_last);
+        gradient = depthwise ? graph_arrange(graph, gradient, channels_last) : gradient;
     }
-    bool depthwise = expr_is(node->sizes.at[1], 1) && input->sizes.at[1]->low > 1;
     return (depthwise ? depthwise_as_reduction : weights_as_matmul)(graph, node, padded, gradient);
 }
 

@@ -109,6 +109,29 @@ bool port_is_contiguous(const Port *port, int axis) {
     return true;
 }
 
+Port port_in_runs(const Port *port) {
+    Port best = {0};
+    Dims axes = dims_axes(&port->domain);
+    ExprList expressions = expr_parts(port->value);
+    FOR_EACH (at, expressions) {
+        const Expr *part = *at;
+        if ((part->op != OP_FLOORDIV && part->op != OP_MOD) || part->args[0] != axes.at[AXIS_COLUMN])
+            continue;
+        Expr *length = part->args[1], *count = expr_exact_quotient(port->domain.at[AXIS_COLUMN], length);
+        if (length->op != OP_CONSTANT || !count ||
+            (best.value && length->low <= best.domain.at[AXIS_COLUMN]->low))
+            continue;
+        Port runs = {.domain = {4, {port->domain.at[AXIS_BATCH], port->domain.at[AXIS_ROW], length, count}}};
+        Dims renamed = axes;
+        renamed.at[AXIS_COLUMN] =
+            expr_add(expr_mul(expr_axis(AXIS_RUN, count), length), expr_axis(AXIS_COLUMN, length));
+        runs.value = expr_substitute(port->value, &renamed, NULL);
+        if (port_is_contiguous(&runs, AXIS_COLUMN))
+            best = runs;
+    }
+    return best;
+}
+
 Kernel *kernel_create(const Schedule *schedule, Node *node) {
     Arena *arena = schedule->graph->arena;
     ExprPool *pool = schedule->graph->pool;

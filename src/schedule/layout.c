@@ -168,7 +168,7 @@ static bool suits_routine(const Node *routine, const Port *port) {
     if (routine->library)
         return port->compact.read || suits_library(routine, port);
     return port_direct_read(port) || port->compact.read || port_is_contiguous(port, AXIS_COLUMN) ||
-           port_is_contiguous(port, AXIS_ROW);
+           port_is_contiguous(port, AXIS_ROW) || (routine->kind == NODE_MATMUL && port_in_runs(port).value);
 }
 
 // Each warp computes the prologue of its rows, so only a result that is a warp or two wide can afford one.

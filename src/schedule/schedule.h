@@ -31,7 +31,7 @@ typedef struct Stage {
     bool stored;
 } Stage;
 
-enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN };
+enum { AXIS_BATCH, AXIS_ROW, AXIS_COLUMN, AXIS_RUN };
 
 // Weights narrower than the type that a matmul computes in, as braze_operand and braze_scaling describe them.
 typedef struct Compact {
@@ -142,6 +142,9 @@ Expr *port_vector_read(const Port *port, int axis);
 // Whether an offset, or every read of a port, moves by one element or not at all along the axis.
 bool offset_is_contiguous(Expr *offset, int axis);
 bool port_is_contiguous(const Port *port, int axis);
+// Cuts rows that lie in pieces, such as a convolution's windows, into contiguous runs of equal length.
+// AXIS_COLUMN then counts within a run. The value is NULL if there are no such runs.
+Port port_in_runs(const Port *port);
 
 static inline bool kernel_is_extern(const Kernel *kernel) {
     return kernel->anchor && kernel->anchor->kind == NODE_EXTERN;

@@ -6,8 +6,8 @@
 
 #define TILE_PARAMETERS "(const braze_call *call, const braze_tile *tile)"
 
-// Opens the loops over a tile, whose rows run along `row_axis`. The element is then at `data + j`.
-static void open_tile(Emitter *emitter, int row_axis, int column_axis, const ExprList *roots) {
+// Opens the loop over a tile's rows, which run along `row_axis`. Each is then at `data`.
+static void open_rows(Emitter *emitter, int row_axis, int column_axis, const ExprList *roots) {
     const char *real = element_type(emitter->kernel->anchor->dtype);
     emitter->vector_axis = column_axis;
     LINE(emitter, "int64_t i0 = tile->batch, row = tile->row, rows = tile->rows, stride = tile->stride;");
@@ -21,6 +21,11 @@ static void open_tile(Emitter *emitter, int row_axis, int column_axis, const Exp
     open_scope(emitter, 1U << row_axis);
     FOR_EACH (root, *roots)
         hoist(emitter, *root);
+}
+
+// The element is then at `data + j`.
+static void open_tile(Emitter *emitter, int row_axis, int column_axis, const ExprList *roots) {
+    open_rows(emitter, row_axis, column_axis, roots);
     LINE(emitter, "for (int64_t j = 0; j < columns; j += LANES) {");
     open_scope(emitter, 1U << column_axis);
     LINE(emitter, "int64_t i%d = column + j;", column_axis);
@@ -74,7 +79,14 @@ static void emit_finish(Emitter *emitter, Expr *columns) {
     close_tile(emitter, "finish");
 }
 
+static Port fetched_runs(const Port *port) {
+    bool is_whole = port_is_contiguous(port, AXIS_COLUMN) || port_is_contiguous(port, AXIS_ROW);
+    return is_whole ? (Port){0} : port_in_runs(port);
+}
+
 static bool fetches_transposed(const Port *port) {
+    if (fetched_runs(port).value)
+        return false;
     return !port_is_contiguous(port, AXIS_COLUMN) ||
            (expr_is(port->domain.at[AXIS_COLUMN], 1) && port_is_contiguous(port, AXIS_ROW));
 }
@@ -92,6 +104,26 @@ static const char *first_address(Emitter *emitter, const Port *port, const Expr 
     return FORMAT(emitter, "%s + %s", buffer_name(emitter, read->node), offset);
 }
 
+static void emit_fetch_of_runs(Emitter *emitter, Port runs, const char *name) {
+    int64_t length = runs.domain.at[AXIS_COLUMN]->low;
+    open_rows(emitter, AXIS_ROW, AXIS_COLUMN, &(ExprList){&runs.value, 1, 1});
+    LINE(emitter, "for (int64_t i%d = column / %" PRId64 ", j = 0; j < columns; i%d++) {", AXIS_RUN, length,
+         AXIS_RUN);
+    open_scope(emitter, 1U << AXIS_RUN);
+    hoist(emitter, runs.value);
+    LINE(emitter,
+         "int64_t start = i%d * %" PRId64 " - column, end = min_index(start + %" PRId64 ", columns);",
+         AXIS_RUN, length, length);
+    LINE(emitter, "for (int n; j < end; j += n) {");
+    open_scope(emitter, 1U << AXIS_COLUMN);
+    LINE(emitter, "int64_t i%d = j - start;", AXIS_COLUMN);
+    LINE(emitter, "n = min_index(end - j, LANES);");
+    LINE(emitter, "store_%s(data + j, %s, n);", dtype_name(runs.value->dtype),
+         emit_vector(emitter, runs.value));
+    close_scope(emitter);
+    close_tile(emitter, name);
+}
+
 static void emit_operand_function(Emitter *emitter, const Port *port, const char *name) {
     begin_function(emitter);
     const Expr *read = located_read(port);
@@ -104,9 +136,14 @@ static void emit_operand_function(Emitter *emitter, const Port *port, const char
                             name));
         return;
     }
+    emitter->has_tail = true;
+    Port runs = fetched_runs(port);
+    if (runs.value) {
+        emit_fetch_of_runs(emitter, runs, name);
+        return;
+    }
     bool transposed = fetches_transposed(port);
     Expr *value = port->value;
-    emitter->has_tail = true;
     open_tile(emitter, transposed ? AXIS_COLUMN : AXIS_ROW, transposed ? AXIS_ROW : AXIS_COLUMN,
               &(ExprList){&value, 1, 1});
     LINE(emitter, "store_%s(data + j, %s, n);", dtype_name(value->dtype), emit_vector(emitter, value));

@@ -247,7 +247,16 @@ static Prefetch prefetch_left(const Plan *plan, const Step *step) {
     return prefetch_rectangle(&step->left, later, step->terms);
 }
 
-static void run_step(const Plan *plan, const Step *step, const real **rows, Prefetch prefetch) {
+// One that has to be copied is asked for during the step before.
+static Prefetch prefetch_next_left(const Plan *plan, const Step *next) {
+    bool is_copied = plan->swapped || !matrix_has_rows(&next->left);
+    return is_copied && next->columns.start == next->task_columns.start
+               ? prefetch_rectangle(&next->left, next->rows, next->terms)
+               : (Prefetch){0};
+}
+
+// `next` is NULL for the thread's last step.
+static void run_step(const Plan *plan, const Step *step, const Step *next, const real **rows) {
     int64_t done = step->columns.start - step->task_columns.start;
     bool is_last = step->block + 1 == plan->terms.parts;
     Receiver receiver = {plan, step};
@@ -261,7 +270,7 @@ static void run_step(const Plan *plan, const Step *step, const real **rows, Pref
         .sums = plan->sums + (plan->terms.parts > 1 ? done * plan->most_rows : 0),
         .sums_stride = plan->swapped ? plan->most_rows : plan->step_columns,
         .accumulate = step->block > 0,
-        .prefetch = prefetch,
+        .prefetch = next ? prefetch_step(plan, step, next) : (Prefetch){0},
         .deliver = is_last && !plan->swapped ? finish_rows : NULL,
         .receiver = &receiver,
     };
@@ -269,6 +278,8 @@ static void run_step(const Plan *plan, const Step *step, const real **rows, Pref
         ready_left(plan, step, rows);
         product.rows_prefetch = prefetch_left(plan, step);
     }
+    if (next && product.rows_prefetch.runs == 0)
+        product.rows_prefetch = prefetch_next_left(plan, next);
     ready_right(plan, step, rows, &product);
     product_run(&product);
     if (is_last && plan->swapped) {
@@ -287,7 +298,7 @@ void matmul_blocked(const braze_call *call, const braze_matmul *matmul, const re
     for (bool more = first_step(&plan, &tasks, &next) && plan_scratch(&plan); more;) {
         Step step = next;
         more = next_step(&plan, &tasks, &next);
-        run_step(&plan, &step, rows, more ? prefetch_step(&plan, &step, &next) : (Prefetch){0});
+        run_step(&plan, &step, more ? &next : NULL, rows);
     }
 }
 
