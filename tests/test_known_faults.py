@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import exported
 from braze import _program, backend
 from support import assert_same, call_until_reported, check, compile_whole
 
@@ -113,6 +114,26 @@ def test_depthwise_convolution_with_a_dynamic_number_of_channels():
 
     check(fn, torch.randn(2, 17, 6, 6)[:, 1:], torch.randn(20, 1, 3, 3), dynamic=True)
     check(lambda x: fn(x[:, 1:], x.view(-1, 1, 3, 3)), torch.randn(2, 17, 6, 6), dynamic=True)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("outputs", [5, 10])
+def test_convolution_that_only_its_dynamic_weights_make_depthwise(outputs):
+    x, weights = torch.randn(2, 5, 6, 7), torch.randn(outputs, 1, 3, 3, requires_grad=True)
+    torch._dynamo.mark_dynamic(weights, 0)
+    check(lambda x, weights: F.conv2d(x, weights, groups=5), x.requires_grad_(), weights)
+
+
+@pytest.mark.cpu_only
+def test_a_dynamic_number_of_narrow_groups_that_is_one():
+    def fn(x, weights):
+        return F.conv2d(x.view(1, -1, 6, 7), weights.flatten(0, 1), groups=x.shape[0])
+
+    def batch(size):
+        return torch.randn(size, 4, 6, 7), torch.randn(size, 4, 4, 3, 3)
+
+    sizes = [{0: torch.export.Dim("batch", min=1, max=9)}] * 2
+    exported.check(fn, *batch(3), also=[batch(1), batch(5)], dynamic=sizes)
 
 
 def test_write_through_windows_keeps_what_lies_between():

@@ -119,7 +119,9 @@ typedef struct braze_convolution {
     const void *weights;
     int64_t panel;
     braze_tile_function *finish;
-    int64_t reserved[4];
+    // From ABI 2: the weights have the first layout, even if the sizes turn out to be depthwise.
+    int64_t keeps_groups_apart;
+    int64_t reserved[3];
 } braze_convolution;
 
 // softmax(scale * query key^T + mask) value. A row with no visible key gives zeros.

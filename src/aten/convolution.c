@@ -24,11 +24,6 @@ Node *convolution_weights(const Call *call, Node *weight, bool transposed) {
     Dims sizes = with_three_spatial(call->pool, &weight->sizes);
     sizes = dims_insert(&sizes, 0, groups);
     sizes.at[1] = sizes.at[1] == groups ? like(groups, 1) : floor_divide(sizes.at[1], groups);
-    // Depthwise weights are packed in a way of their own.
-    bool may_be_depthwise = groups->high > 1 && sizes.at[1]->low <= 1 && sizes.at[2]->low <= 1;
-    call_require(call,
-                 !may_be_depthwise || (sizes.at[1]->op == OP_CONSTANT && sizes.at[2]->op == OP_CONSTANT),
-                 "its sizes leave open whether it is depthwise");
     weight = shape_reshape(weight, &sizes);
     return transposed ? shape_transpose(weight, 1, 2) : weight;
 }

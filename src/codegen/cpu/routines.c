@@ -223,6 +223,8 @@ static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
              i, window->stride[i], i, window->padding[i], i, window->dilation[i]);
     }
     LINE(emitter, "job.transposed = %d;", window->transposed);
+    if (weights[1]->op != OP_CONSTANT || weights[2]->op != OP_CONSTANT)
+        LINE(emitter, "job.keeps_groups_apart = 1;");
     LINE(emitter, "job.weights = %s;", buffer_name(emitter, kernel->ports.items[1].value->node));
     LINE(emitter, "job.panel = %" PRId64 ";", node->panel);
 }
