@@ -32,6 +32,18 @@ def test_resizing(check):
 
 
 @pytest.mark.cpu_only
+def test_gradients_of_resizing_at_dynamic_sizes():
+    def fn(x):
+        return (
+            [F.interpolate(x, scale_factor=1.5, mode=mode) for mode in ("bilinear", "bicubic")],
+            F.interpolate(x[0], scale_factor=2.0, mode="linear"),
+            F.interpolate(x[None], scale_factor=2.0),
+        )
+
+    check_compiled(fn, leaf(2, 3, 5, 11), dynamic=True)
+
+
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("size", [(5, 23), pytest.param((13, 17), marks=pytest.mark.slow)], ids=str)
 def test_resizing_bytes_is_exact(size):
     def fn(x):

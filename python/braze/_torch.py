@@ -1,29 +1,25 @@
-"""Every use of a private PyTorch name. A new release of PyTorch can break this module and no other."""
+"""Private PyTorch names. A new release of PyTorch can break only this module and those named _torch_*."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
 import torch.nn.functional as F
-from torch._decomp import _core_aten_decompositions_post_autograd
-from torch._decomp.decompositions import upsample_compute_output_size
 from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload
-from torch._subclasses import fake_impls
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.printers import PythonPrinter
 
-from braze import _recurrent
+from braze._torch_layers import whole_layers
 
 Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
 # Takes its arguments as one list, which it empties.
@@ -173,119 +169,6 @@ def mutated_positions(module: GraphModule) -> set[int]:
     inputs = module.graph.find_nodes(op="placeholder")
     tokens = sum(isinstance(node.meta.get("desc"), descriptors.ForwardTokenAOTInput) for node in inputs)
     return {position for position, info in enumerate(metadata.input_info, tokens) if info.mutates_data}
-
-
-# PyTorch's decompositions of these give other values or strides than eager does.
-_NEVER_DECOMPOSED = ("aten.upsample_", "aten._upsample_", "aten._scaled_dot_product_")
-
-
-def core_decompositions(is_native: Callable[[str], bool]) -> dict[Any, Callable[..., Any]]:
-    own: dict[Any, Callable[..., Any]] = {
-        # Some derivatives make a tensor of zeros that has no memory, and which only PyTorch could read.
-        torch.ops.aten._efficientzerotensor.default: torch.ops.aten.zeros.default,
-    }
-    return own | {
-        operator: decomposition
-        for operator, decomposition in _core_aten_decompositions_post_autograd().items()
-        if not is_native(str(operator)) and not str(operator).startswith(_NEVER_DECOMPOSED)
-    }
-
-
-_INTERPOLATIONS = [
-    *(f"upsample_nearest{rank}d" for rank in (1, 2, 3)),
-    *(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)),
-    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
-]
-
-
-def _interpolate(operator: Any, x: torch.Tensor, size: Any, *rest: Any) -> Any:
-    """What a .vec overload does in C++, for sizes that may be symbolic."""
-    *align_corners, scales = rest
-    size = upsample_compute_output_size(x.size(), size, scales)
-    return operator(x, size, *align_corners, *(scales or ()))
-
-
-# Where PyTorch keeps the decompositions that tracing applies unasked.
-_TRACING_KEYS = (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd)
-
-
-@contextlib.contextmanager
-def _traced_as(overload: Any, decomposition: Callable[..., Any] | None) -> Iterator[None]:
-    """With None, the operator is traced as it is."""
-
-    def install(kernels: Mapping[Any, Any]) -> None:
-        for key in _TRACING_KEYS:
-            if key in kernels:
-                overload.py_kernels[key] = kernels[key]
-            elif key in overload.py_kernels:
-                del overload.py_kernels[key]
-        overload._dispatch_cache.clear()
-
-    original = dict(overload.py_kernels)
-    install(dict.fromkeys(_TRACING_KEYS, decomposition) if decomposition else {})
-    try:
-        yield
-    finally:
-        install(original)
-
-
-def _multilabel_margin(x: torch.Tensor, target: torch.Tensor, reduction: int) -> Any:
-    """The decomposition in torch 2.11 counts the padding after a sample's labels."""
-    scores, labels = torch.atleast_2d(x, target)
-    counts = labels.cummin(1).values >= 0
-    named = (counts[:, :, None] & (labels[:, :, None] == torch.arange(scores.shape[1], device=x.device))).any(
-        1
-    )
-    margins = (1 - scores.gather(1, labels * counts)[:, :, None] + scores[:, None]).relu()
-    losses = torch.where(counts[:, :, None] & ~named[:, None], margins, 0).sum((1, 2)) / scores.shape[1]
-    reduced = [losses.reshape(x.shape[:-1]), losses.mean(), losses.sum()][reduction]
-    return reduced, named.to(x.dtype).reshape(target.shape)
-
-
-def _unique_types(
-    trace: Any, mode: Any, operator: Any, x: torch.Tensor, dim: Any, *rest: Any, **named: Any
-) -> Any:
-    """PyTorch traces the wrong rank for a negative `dim`, other strides than the CPU gives, and in 2.11 the
-    wrong dtypes."""
-    dim = None if dim is None else dim % max(x.dim(), 1)
-    values, *numbers = trace(mode, operator, x, dim, *rest, **named)
-    if dim and x.fake_device.type == "cpu":  # type: ignore[attr-defined]
-        slices = values.new_empty(values.shape[dim], *values.shape[:dim], *values.shape[dim + 1 :])
-        values = values.new_empty_strided(values.shape, slices.movedim(0, dim).stride())
-    return values, *(part.new_empty(part.shape, dtype=torch.int64) for part in numbers)
-
-
-@contextlib.contextmanager
-def _unique_mended() -> Iterator[None]:
-    trace = fake_impls._unique
-    fake_impls._unique = functools.partial(_unique_types, trace)
-    try:
-        yield
-    finally:
-        fake_impls._unique = trace
-
-
-@contextlib.contextmanager
-def whole_layers() -> Iterator[None]:
-    """Keeps these layers from PyTorch's decompositions, which depart from eager."""
-    with contextlib.ExitStack() as stack:
-        for name in _INTERPOLATIONS:
-            packet = getattr(torch.ops.aten, name)
-            stack.enter_context(_traced_as(packet.default, None))
-            stack.enter_context(_traced_as(packet.vec, functools.partial(_interpolate, packet.default)))
-        stack.enter_context(
-            _traced_as(torch.ops.aten.multilabel_margin_loss_forward.default, _multilabel_margin)
-        )
-        for name, trace in _recurrent.STACKS.items():
-            overload = getattr(torch.ops.aten, name).input
-            original = overload.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd]
-            stack.enter_context(_traced_as(overload, functools.partial(trace, original)))
-        for name, trace in _recurrent.CELLS.items():
-            overload = getattr(torch.ops.aten, name).default
-            original = functools.partial(overload._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
-            stack.enter_context(_traced_as(overload, functools.partial(trace, original)))
-        stack.enter_context(_unique_mended())
-        yield
 
 
 def graph_modules(module: torch.nn.Module) -> list[GraphModule]:

@@ -22,6 +22,7 @@ from torch.fx.node import map_arg
 
 from braze import _layout, _torch
 from braze._sizes import is_static, simplify
+from braze._torch_layers import whole_layers
 from braze._torch_recorder import Decompositions, NeedsAutograd, Recorder, tensors_in
 
 # (tensor, dimensions): after a graph break, Dynamo then takes those sizes as symbolic at once.
@@ -219,7 +220,7 @@ def trace(module: GraphModule, inputs: Sequence[Any], decompositions: Decomposit
         fakes = [_fake_input(context, x) for x in inputs]
         for node, fake in zip(placeholders, fakes, strict=True):
             recorder.add(recorder.graph.placeholder(node.name), fake)
-        with context.fake_mode, enable_python_dispatcher(), _torch.whole_layers():
+        with context.fake_mode, enable_python_dispatcher(), whole_layers():
             outputs = _run(module, fakes, recorder)
     except NeedsAutograd:
         raise

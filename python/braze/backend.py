@@ -15,6 +15,7 @@ from braze import (
     _recording,
     _torch,
     _torch_collector,
+    _torch_layers,
     _torch_tracing,
     _torch_training,
 )
@@ -92,7 +93,7 @@ def _uncompiled(module: GraphModule, cause: str, options: Options, record: Metri
 @functools.cache
 def _decompositions(trains: bool) -> dict[Any, Callable[..., Any]]:
     finer = _torch_training.finer_decompositions() if trains else {}
-    return _torch.core_decompositions(_native.operator_is_native) | finer
+    return _torch_layers.core_decompositions(_native.operator_is_native) | finer
 
 
 class _Compilers:
