@@ -1,4 +1,4 @@
-"""Holds each model family against eager, under torch.compile and as a package that the command compiled."""
+"""Holds each model family against eager, under torch.compile, as a package, and in its gradients."""
 
 import argparse
 import gc
@@ -14,6 +14,7 @@ import torch
 import transformers
 
 import braze
+from braze._accuracy import Float64
 from braze._errors import UnsupportedError
 from families import FAMILIES, KINDS
 from packages import COMMAND
@@ -21,7 +22,7 @@ from support import assert_close
 
 NATIVE, WRONG = "native", "WRONG"
 HEADING = "## Results"
-ROW = re.compile(r"^\| [^|]* \| `(\w+)` \| ([^|]*) \| ([^|]*) \|$", re.MULTILINE)
+ROW = re.compile(r"^\| [^|]* \| `(\w+)` \| ([^|]*) \| ([^|]*) \| ([^|]*) \|$", re.MULTILINE)
 
 
 def assert_same(actual, expected):
@@ -38,23 +39,58 @@ def listed(operators):
     )
 
 
-def compiled_graphs(model, inputs, expected, fallback):
+def compiled_graphs(model, compare, fallback):
     torch.compiler.reset()
     earlier = len(braze.metrics())
-    assert_same(torch.compile(model, backend="braze", options={"fallback": fallback})(inputs), expected)
+    compare(torch.compile(model, backend="braze", options={"fallback": fallback}))
     assert braze.metrics()[earlier:], "nothing was compiled"
     return braze.metrics()[earlier:]
 
 
-def through_compile(model, inputs, expected):
+def coverage(model, compare):
     try:
-        graphs = compiled_graphs(model, inputs, expected, fallback=False)
+        graphs = compiled_graphs(model, compare, fallback=False)
     except RuntimeError as error:
         if not isinstance(getattr(error, "inner_exception", error), UnsupportedError):
             raise
-        graphs = compiled_graphs(model, inputs, expected, fallback=True)
+        graphs = compiled_graphs(model, compare, fallback=True)
         return f"falls back for {listed(name for graph in graphs for name in graph.fallback_ops)}"
-    return NATIVE if len(graphs) == 1 else f"{NATIVE}, in {len(graphs)} graphs"
+    count = sum(graph.is_forward for graph in graphs)
+    return NATIVE if count == 1 else f"{NATIVE}, in {count} graphs"
+
+
+def through_compile(model, inputs, expected):
+    return coverage(model, lambda compiled: assert_same(compiled(inputs), expected))
+
+
+@torch.enable_grad()
+def gradients(model, inputs):
+    outputs = [x for x in model(inputs) if x.requires_grad]
+    generator = torch.Generator().manual_seed(0)
+    seeds = [torch.randn(x.shape, generator=generator).to(x.dtype) for x in outputs]
+    return torch.autograd.grad(outputs, list(model.parameters()), seeds, materialize_grads=True)
+
+
+def through_backward(model, inputs, _):
+    """Batch norms take the batch's statistics, and dropout stays off."""
+    for part in model.requires_grad_().modules():
+        part.training = isinstance(part, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d)
+    expected = gradients(model, inputs)
+    try:
+        with Float64():
+            exact = gradients(model, inputs)
+    except RuntimeError:
+        exact = expected  # A mixture's grouped product takes no float64.
+    # A gradient that is zero but for rounding has no scale of its own.
+    least = 1e-6 * max(x.norm() for x in exact)
+
+    def compare(compiled):
+        names, actual = dict(model.named_parameters()), gradients(compiled, inputs)
+        for name, a, e, x in zip(names, actual, expected, exact, strict=True):
+            allowed = 3 * (e - x).norm() + 1e-5 * x.norm() + least
+            assert (a - x).norm() <= allowed, f"the gradient of {name} differs"
+
+    return coverage(model, compare)
 
 
 def through_package(model, inputs, expected):
@@ -80,7 +116,7 @@ def try_family(name):
     model, inputs = FAMILIES[name]()
     expected = model(inputs)
     assert expected and not any(x.isnan().any() for x in expected), f"{name} has nothing to compare"
-    for path in (through_compile, through_package):
+    for path in (through_compile, through_package, through_backward):
         try:
             yield path(model, inputs, expected)
         except Exception as error:
@@ -89,17 +125,17 @@ def try_family(name):
 
 
 def report(results):
-    native = [sum(result[path].startswith(NATIVE) for result in results.values()) for path in (0, 1)]
+    native = [sum(result[path].startswith(NATIVE) for result in results.values()) for path in range(3)]
     shares = [f"{count} ({count / len(results):.0%})" for count in native]
     versions = ", ".join(f"{x.__name__} {x.__version__.split('+')[0]}" for x in (torch, transformers, timm))
     wrong = sum(WRONG in result for result in results.values())
     lines = [
         f"Of {len(results)} families, **{shares[0]}** run with no fallback under `torch.compile`,",
-        f"and **{shares[1]}** as a package. {wrong or 'None'} gave a wrong answer.",
-        f"Measured on a CPU with {versions}.",
+        f"**{shares[1]}** as a package, and **{shares[2]}** with gradients.",
+        f"{wrong or 'None'} gave a wrong answer. Measured on a CPU with {versions}.",
         "",
-        "| Kind | Family | `torch.compile` | `.pt2` and `braze compile` |",
-        "|---|---|---|---|",
+        "| Kind | Family | `torch.compile` | `.pt2` and `braze compile` | Gradients |",
+        "|---|---|---|---|---|",
     ]
     for kind, names in KINDS.items():
         for position, name in enumerate(name for name in names if name in results):

@@ -3,7 +3,7 @@
 # Tests an instruction set that this x86-64 machine lacks: the routines, the vector library, and whole packages.
 #
 # aarch64 is cross-compiled and runs under QEMU. Beside what `make test-aarch64` installs, it needs
-# lib{cmocka,jansson,minizip}-dev:arm64 and zlib1g-dev:arm64, after `dpkg --add-architecture arm64`.
+# lib{cmocka,jansson,minizip}-dev:arm64, zlib1g-dev:arm64 and libgomp1:arm64, after `dpkg --add-architecture arm64`.
 # avx512 needs AVX2 and Clang: see avx512.h.
 set -eu
 cd "$(dirname "$0")/../.."

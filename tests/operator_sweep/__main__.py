@@ -28,6 +28,7 @@ def parse_arguments():
         "--through", choices=["compile", "inference", "interpreter", "package"], default="compile"
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--dynamic", action="store_true", help="with symbolic sizes")
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--results", type=Path, help="a JSON line for each operator; resumes from it")
     parser.add_argument("--retry", action="store_true", help="try again whatever was not native")
@@ -48,7 +49,12 @@ def main():
     arguments = parse_arguments()
     warnings.simplefilter("ignore")
     settings = Settings(
-        arguments.through, arguments.dtypes, arguments.samples, arguments.seed, arguments.device
+        arguments.through,
+        arguments.dtypes,
+        arguments.samples,
+        arguments.seed,
+        arguments.device,
+        arguments.dynamic,
     )
     names = [name for name in OPERATORS if any(fnmatch.fnmatch(name, x) for x in arguments.patterns)]
     if arguments.slice:

@@ -43,6 +43,7 @@ To try some operators, or more of their samples, run this from `tests/`:
 python -m operator_sweep 'special.*' topk --samples 20 --seed 1
 python -m operator_sweep --through inference   # without gradients
 python -m operator_sweep --through package     # as .pt2 files, undecomposed and without gradients
+python -m operator_sweep --dynamic             # with symbolic sizes
 python -m operator_sweep --device cuda
 ```
 """

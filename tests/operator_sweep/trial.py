@@ -8,6 +8,7 @@ from pathlib import Path
 import sympy
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
@@ -28,6 +29,7 @@ class Settings:
     samples: int
     seed: int
     device: str
+    dynamic: bool = False
 
 
 @dataclass
@@ -54,9 +56,9 @@ def _is_refusal(error):
     )
 
 
-def _compiled(name, **settings):
+def _compiled(name, settings, **keywords):
     torch.compiler.reset()
-    return torch.compile(caller(name), fullgraph=True, dynamic=False, **settings)
+    return torch.compile(caller(name), fullgraph=True, dynamic=settings.dynamic, **keywords)
 
 
 class _Module(torch.nn.Module):
@@ -68,7 +70,7 @@ class _Module(torch.nn.Module):
         return self.function(iter(tensors))
 
 
-def _exported(name, finish):
+def _exported(name, settings, finish):
     """Exports the calls with all but their tensors built in. `finish` makes a function of the program."""
 
     def call(arguments):
@@ -77,7 +79,9 @@ def _exported(name, finish):
 
         # A package that is given no tensor answers in NumPy's arrays.
         tensors = (torch.zeros(1), *(x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)))
-        return finish(torch.export.export(_Module(on_tensors), tensors))(*tensors)
+        first, *sizes = ([Dim.AUTO if settings.dynamic else Dim.STATIC] * x.dim() for x in tensors)
+        shapes = (first, tuple(sizes)) if sizes else None
+        return finish(torch.export.export(_Module(on_tensors), tensors, dynamic_shapes=shapes))(*tensors)
 
     return call
 
@@ -95,9 +99,9 @@ def _capture_error(case, settings):
     """None if PyTorch gets through the sample with no compiler behind it."""
     try:
         if settings.through == "package":
-            run(_exported(case.name, torch.export.ExportedProgram.module), [case])
+            run(_exported(case.name, settings, torch.export.ExportedProgram.module), [case])
         else:
-            run(_compiled(case.name, backend="aot_eager"), [case])
+            run(_compiled(case.name, settings, backend="aot_eager"), [case])
     except Exception as error:
         return _summary(error)
     return None
@@ -108,8 +112,10 @@ def _run_in_braze(name, cases, settings):
     options = {"reference": settings.through == "interpreter"}
     try:
         if settings.through == "package":
-            return run(_exported(name, _packaged), cases), []
-        return run(_compiled(name, backend="braze", options=options | {"fallback": False}), cases), []
+            return run(_exported(name, settings, _packaged), cases), []
+        return run(
+            _compiled(name, settings, backend="braze", options=options | {"fallback": False}), cases
+        ), []
     except Exception as error:
         if not _is_refusal(error):
             raise
@@ -117,7 +123,7 @@ def _run_in_braze(name, cases, settings):
     if settings.through == "package":
         return None, [refusal]
     earlier = len(braze.metrics())
-    results = run(_compiled(name, backend="braze", options=options), cases)
+    results = run(_compiled(name, settings, backend="braze", options=options), cases)
     return results, sorted({op for graph in braze.metrics()[earlier:] for op in graph.fallback_ops}) or [
         refusal
     ]
