@@ -161,6 +161,7 @@ def test_autocast_rounds_as_eager_does(decompose):
     check(Regions(), sample(5, 16), decompose=decompose, tolerance=1e-5)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="PyTorch cannot export quantile")
 def test_autocast_converts_the_operands_of_rarer_operators():
     def fn(x, w):
         with torch.autocast("cpu", torch.bfloat16):

@@ -112,7 +112,7 @@ def _mend_strides(module: GraphModule) -> bool:
             continue
         with module.graph.inserting_after(node):
             result = module.graph.call_function(with_eager_strides, (node, rule, *operands))
-        result.meta = node.meta
+        result.meta = {key: x for key, x in node.meta.items() if key != "unbacked_bindings"}
         for user in [user for user in node.users if user is not result]:
             user.replace_input_with(node, result)
         mended = True
