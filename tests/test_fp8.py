@@ -78,10 +78,18 @@ def test_forward_is_unchanged_and_gradients_are_near(case, quant_type, graphs):
     assert 0 < max((a - e).norm() / e.norm() for a, e in pairs) <= bound
 
 
-def test_forward_is_unchanged_though_only_exact_images_are_kept_channels_last():
+def test_images_that_are_kept_channels_last(graphs):
     model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.ReLU(), nn.Conv2d(32, 8, 3))
     inputs = [torch.randn(4, 3, 40, 40, requires_grad=True)]
-    assert torch.equal(step(model, inputs, EVERYTHING)[0], step(model, inputs, None)[0])
+    result, gradients, kept = step(model, inputs, EVERYTHING | {"quant_type": torch.float8_e4m3fn})
+    assert graphs()[0].saved_bytes == kept
+    exact_result, exact_gradients, whole = step(model, inputs, None)
+    assert torch.equal(result, exact_result)
+    assert kept <= 0.3 * whole
+    # The last weights' gradient has one saved factor.
+    assert (gradients[-2] - exact_gradients[-2]).norm() <= ROUNDING[torch.float8_e4m3fn] * exact_gradients[
+        -2
+    ].norm()
 
 
 def restored(x, **quantization):

@@ -58,8 +58,8 @@ typedef struct braze_cut {
     // At the symbols' example values: what is kept, without static inputs, and how much less that is for
     // being quantized.
     int64_t saved_bytes, spared_bytes;
-    // For each tensor, whether to save it with its second dimension moved to the end, which spares both
-    // passes a transposition. It is then contiguous, not quantized, and neither an input nor an output.
+    // For each tensor, whether to move its second dimension to the end before it is quantized or saved, which
+    // spares both passes a transposition. Such a tensor is contiguous, and neither an input nor an output.
     const bool *channels_last;
 } braze_cut;
 

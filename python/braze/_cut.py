@@ -5,13 +5,13 @@ from collections.abc import Callable
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import _gpu, _layout, _native, _operators, _saved, _torch, _torch_training
+from braze import _gpu, _layout, _native, _operators, _torch, _torch_training
 from braze._errors import UnsupportedError
 from braze._graph import Graph, Value, find_device, makes_random_numbers
 from braze._metrics import Metrics, end_phase
 from braze._options import Options
 from braze._quantization import Quantization, from_inductor
-from braze._saved import add_before
+from braze._saved import Handover, add_before
 from braze._torch_training import Joint
 
 aten = torch.ops.aten
@@ -181,12 +181,11 @@ class _Cut:
 
         record.saved_bytes, record.quantized_bytes_spared = self._saved_bytes, self._spared_bytes
         moved = {x.name for x in saved if (handle := self._handle(x)) is not None and self._moved[handle]}
-        _saved.move_channels_last(forward, backward, moved, joint.forward_outputs)
+        handover = Handover(forward, backward, joint.forward_outputs)
+        handover.move_channels_last(moved)
         quantized = {node.name for node in saved if self._fate(node) == _native.FATE_QUANTIZED}
         if quantized and self._quantization:
-            record.quantized_tensors = _saved.quantize(
-                forward, backward, quantized, joint.forward_outputs, self._quantization
-            )
+            record.quantized_tensors = handover.quantize(quantized, self._quantization)
             record.quantization_rewrites = 1
             _torch_training.count_quantization()
         return joint.finish(forward, backward)

@@ -1,7 +1,4 @@
-"""Changes the form in which tensors pass from a forward graph to its backward graph.
-
-The saved tensors follow the `first` outputs of the one, and are the inputs of the same `names` in the other.
-"""
+"""Changes the form in which tensors pass from a forward graph to its backward graph."""
 
 import operator
 from collections.abc import Sequence
@@ -31,54 +28,58 @@ def _permute_before(place: Node, node: Node, order: Sequence[int]) -> Node:
     return copy
 
 
-def move_channels_last(forward: GraphModule, backward: GraphModule, names: set[str], first: int) -> None:
-    output = forward.graph.output_node()
-    results: Any = output.args[0]
-    inputs = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+class Handover:
+    """The saved tensors follow the `first` outputs of the one graph, and are inputs of the other."""
 
-    def move(node: Node) -> Node:
-        arrival, last = inputs[node.name], node.meta["val"].dim() - 1
-        moved = _permute_before(node.next, node, [0, *range(2, last + 1), 1])
-        arrival.meta = {"val": moved.meta["val"]}
-        readers = list(arrival.users)
-        restored = _permute_before(start, arrival, [0, last, *range(1, last)])
-        for reader in readers:
-            reader.replace_input_with(arrival, restored)
-        return moved
+    def __init__(self, forward: GraphModule, backward: GraphModule, first: int) -> None:
+        self._output, self._backward = forward.graph.output_node(), backward.graph
+        results: Any = self._output.args[0]
+        self._returned = results[:first]
+        # Both by the names that the tensors have in the joint graph.
+        self._sent: dict[str, Node] = {node.name: node for node in results[first:]}
+        self._received = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
 
-    start = next(x for x in backward.graph.nodes if x.op != "placeholder")
-    output.args = ((*results[:first], *(move(x) if x.name in names else x for x in results[first:])),)
+    def _start(self) -> Node:
+        start: Node = next(x for x in self._backward.nodes if x.op != "placeholder")
+        return start
 
+    def move_channels_last(self, names: set[str]) -> None:
+        for name in [name for name in self._sent if name in names]:
+            node, arrival = self._sent[name], self._received[name]
+            last, readers = node.meta["val"].dim() - 1, list(arrival.users)
+            self._sent[name] = _permute_before(node.next, node, [0, *range(2, last + 1), 1])
+            arrival.meta = {"val": self._sent[name].meta["val"]}
+            restored = _permute_before(self._start(), arrival, [0, last, *range(1, last)])
+            for reader in readers:
+                reader.replace_input_with(arrival, restored)
+        self._output.args = ((*self._returned, *self._sent.values()),)
 
-def quantize(
-    forward: GraphModule, backward: GraphModule, names: set[str], first: int, how: Quantization
-) -> int:
-    """Returns how many tensors it has replaced."""
-    output = forward.graph.output_node()
-    results: Any = output.args[0]
-    inputs = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
-    chosen = [node for node in results[first:] if node.name in names]
-    # The new tensors go before the old ones in both graphs.
-    front = next(node for node in inputs.values() if isinstance(node.meta.get("val"), torch.Tensor))
-    parts: list[Node] = []
-    for node in chosen:
-        fake, place = node.meta["val"], node.next
-        while place.op == "placeholder":
-            place = place.next
-        arguments = (how.quant_type, how.use_scaling)
-        made = add_before(place, _operators.to_fp8, (node, *arguments), _operators.to_fp8(fake, *arguments))
-        received: list[Node | None] = [None, None]
-        for index, part in enumerate(made.meta["val"]):
-            parts.append(add_before(place, operator.getitem, (made, index), part))
-            with backward.graph.inserting_before(front):
-                received[index] = arrival = backward.graph.placeholder(f"fp8_{len(parts)}")
-            arrival.meta["val"] = part
-        start = next(x for x in backward.graph.nodes if x.op != "placeholder")
-        restored = fake.new_empty_strided(fake.shape, fake.stride())
-        inputs[node.name].replace_all_uses_with(
-            add_before(start, _operators.from_fp8, (*received, fake.dtype), restored)
-        )
-    for node in chosen:
-        backward.graph.erase_node(inputs[node.name])
-    output.args = ((*results[:first], *parts, *(x for x in results[first:] if x.name not in names)),)
-    return len(chosen)
+    def quantize(self, names: set[str], how: Quantization) -> int:
+        """Comes last. Returns how many tensors it has replaced."""
+        chosen = [name for name in self._sent if name in names]
+        # The new tensors go before the old ones in both graphs.
+        front = next(x for x in self._received.values() if isinstance(x.meta.get("val"), torch.Tensor))
+        parts: list[Node] = []
+        for name in chosen:
+            node = self._sent.pop(name)
+            fake, place = node.meta["val"], node.next
+            while place.op == "placeholder":
+                place = place.next
+            arguments = (how.quant_type, how.use_scaling)
+            made = add_before(
+                place, _operators.to_fp8, (node, *arguments), _operators.to_fp8(fake, *arguments)
+            )
+            received: list[Node | None] = [None, None]
+            for index, part in enumerate(made.meta["val"]):
+                parts.append(add_before(place, operator.getitem, (made, index), part))
+                with self._backward.inserting_before(front):
+                    received[index] = arrival = self._backward.placeholder(f"fp8_{len(parts)}")
+                arrival.meta["val"] = part
+            restored = fake.new_empty_strided(fake.shape, fake.stride())
+            self._received[name].replace_all_uses_with(
+                add_before(self._start(), _operators.from_fp8, (*received, fake.dtype), restored)
+            )
+        for name in chosen:
+            self._backward.erase_node(self._received.pop(name))
+        self._output.args = ((*self._returned, *parts, *self._sent.values()),)
+        return len(chosen)

@@ -87,6 +87,12 @@ static uint8_t *find_fates(Cutter *cutter, const bool *computes) {
     return fates;
 }
 
+// Each pixel has a scale if the channels are last, which is too many for a few of them.
+static bool quantizes_channels_last(const Facts *facts) {
+    enum { MANY_CHANNELS = 16 };
+    return facts->is_channels_last && facts->channels >= MANY_CHANNELS;
+}
+
 // What the tensor takes as 8-bit floats, or -1 if it is to stay as it is.
 static int64_t quantized_bytes(const Cutter *cutter, braze_value value) {
     const braze_quantization *quantization = &cutter->quantization;
@@ -94,9 +100,10 @@ static int64_t quantized_bytes(const Cutter *cutter, braze_value value) {
     bool is_eligible = quantization->dtypes >> cutter->captured->types.items[value].dtype & 1 &&
                        facts->bytes >= quantization->least_bytes &&
                        !(quantization->excludes_inputs && facts->work == WORK_INPUT);
-    if (!is_eligible || facts->is_delicate || facts->row_length < 2)
+    int64_t row_length = quantizes_channels_last(facts) ? facts->channels : facts->row_length;
+    if (!is_eligible || facts->is_delicate || row_length < 2)
         return -1;
-    return facts->elements + (quantization->scaled ? facts->elements / facts->row_length : 0);
+    return facts->elements + (quantization->scaled ? facts->elements / row_length : 0);
 }
 
 // A log-probability that is off by a share of itself gives a probability that is hardly off at all.
@@ -176,8 +183,7 @@ static void cut_graph(void *context) {
         int64_t whole = facts->bytes, quantized = quantized_bytes(cutter, value);
         if (quantized >= 0)
             fates[value] = BRAZE_FATE_QUANTIZED;
-        else
-            channels_last[value] = facts->is_channels_last && !facts->is_view;
+        channels_last[value] = quantized >= 0 ? quantizes_channels_last(facts) : facts->is_channels_last;
         cutter->cut.saved_bytes += quantized >= 0 ? quantized : whole;
         cutter->cut.spared_bytes += quantized >= 0 ? whole - quantized : 0;
     }

@@ -211,9 +211,10 @@ static void note_layouts(const Student *student) {
         if (!made || node->sizes.rank < 3)
             continue;
         Dims contiguous = dims_contiguous_strides(&node->sizes);
-        student->joint.facts[value].is_channels_last = inner[node->id] == 1U << 1 &&
-                                                       !expr_is(contiguous.at[1], 1) &&
-                                                       dims_equal(&node->strides, &contiguous);
+        Facts *facts = &student->joint.facts[value];
+        facts->channels = expr_example(node->sizes.at[1]);
+        facts->is_channels_last = !facts->is_view && inner[node->id] == 1U << 1 &&
+                                  !expr_is(contiguous.at[1], 1) && dims_equal(&node->strides, &contiguous);
     }
 }
 

@@ -20,7 +20,7 @@ typedef struct Facts {
     const CapturedCall *call;
     Work work;
     // At the symbols' example values. `swept` counts the points of its reductions.
-    int64_t elements, bytes, row_length, swept, operations;
+    int64_t elements, bytes, row_length, channels, swept, operations;
     // The tensor whose elements it only rearranges, or itself, and whether eager does so without a copy.
     braze_value root;
     bool is_view;
