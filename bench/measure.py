@@ -13,7 +13,8 @@ speed drifts treats them alike.
            of its bandwidth for weights, inputs and result; needs a braze engine
   peak     during steady calls, the process's largest resident size, or on a
            GPU the most that PyTorch's allocator holds
-  error    the relative distance from eager's result
+  error    the relative distance from eager's result, or with --float64 from
+           that of a float64 copy of the model
 
 Markdown tables of the same follow. WORKLOAD+batch has ten times the batch, and
 WORKLOAD+length ten times the tokens.
@@ -33,6 +34,7 @@ A torch.compile engine takes suffixes, as in braze+live+dynamic:
 
 import argparse
 import contextlib
+import copy
 import itertools
 import json
 import os
@@ -231,7 +233,13 @@ def serve(workload, engine, args):
     with torch.set_grad_enabled(model.training):
         expected = make_step(model, model, inputs)()
         moved_bytes = calls * (needed_bytes(model, inputs) + expected.nbytes)
+        if args.float64:
+            exact = copy.deepcopy(model).double()
+            expected = make_step(exact, exact, [x.double() if x.is_floating_point() else x for x in inputs])()
+            del exact
         expected = sample(expected)
+        if device == "cuda":
+            torch.cuda.empty_cache()
         print("{}", file=replies, flush=True)
         sys.stdin.readline()
         start = time.perf_counter()
@@ -260,6 +268,7 @@ class Child:
         self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         command = [sys.executable, __file__, name, "--serve", f"--engines={engine}"]
         command += [f"--device={args.device}", f"--batch={args.batch}", f"--length={args.length}"]
+        command += ["--float64"] * args.float64
         environment = os.environ | dict.fromkeys(caches, scratch)
         if "warm" in engine.split("+"):
             # If this fails, so does the process that is measured, which is reported.
@@ -326,6 +335,7 @@ def main():
     )
     parser.add_argument("--batch", type=int, default=1, metavar="N", help="N times the batch")
     parser.add_argument("--length", type=int, default=1, metavar="N", help="N times the tokens")
+    parser.add_argument("--float64", action="store_true", help="measure errors against float64")
     parser.add_argument("--turn-seconds", type=float, default=TURN_SECONDS)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -151,18 +151,28 @@ def time_braze(build_model, shares):
         compiled = torch.compile(model, backend="braze", fullgraph=True)
         return lambda: compiled(**inputs).sample
 
+    def offloaded(share):
+        """The model, its step, and the device memory that it holds."""
+        twin = braze.offload(build_model()[0], budget=int(share * total))
+        step = stepper(twin)
+        gc.collect()
+        before = torch.cuda.memory_allocated()
+        step()
+        gc.collect()
+        return twin, step, torch.cuda.memory_allocated() - before
+
     model, inputs = build_model()
     total = torch.cuda.memory_allocated() - sum(x.nbytes for x in inputs.values())
     expected = stepper(model)()
-    twins = [braze.offload(build_model()[0], budget=int(share * total)) for share in shares]
+    twins = [offloaded(share) for share in shares]
     await_turn()
     rate = link_rate()
     print(f"host to device           {rate / 1e9:.1f} GB/s")
     resident = report("resident", stepper(model), expected, torch.cuda.memory_allocated() - total)
     print(flush=True)
-    for share, twin in zip(shares, twins, strict=True):
+    for share, (twin, step, held) in zip(shares, twins, strict=True):
         name = f"braze.offload {share * total / MIB:.0f} MiB"
-        seconds = report(name, stepper(twin), expected, torch.cuda.memory_allocated())
+        seconds = report(name, step, expected, torch.cuda.memory_allocated() - held)
         ring, _, streamed = usage(twin)
         ratio = seconds / max(resident, streamed / rate)
         print(
