@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import exported
 from braze import _program, backend
-from support import assert_same, call_until_reported, check, compile_whole
+from support import assert_same, call_until_reported, check, compile_whole, compiling_for
 
 LAYOUTS = {
     "channels last": lambda: torch.randn(2, 5, 6, 4).permute(0, 3, 1, 2),
@@ -40,7 +40,7 @@ def test_strides_that_tracing_gets_wrong(layout, mode):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_strides_of_indexed_results(dynamic):
+def test_strides_of_indexed_results(dynamic, reference):
     def fn(x, picks):
         return (
             x[:, :, picks],
@@ -52,7 +52,27 @@ def test_strides_of_indexed_results(dynamic):
 
     x, picks = torch.randn(3, 5, 4, 2).permute(3, 1, 2, 0), torch.tensor([[1, 0, 1], [0, 0, 1]]).t()
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        check(fn, x, picks, dynamic=dynamic, reference=True)
+        check(fn, x, picks, dynamic=dynamic, reference=reference)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_idle_dropout_returns_its_argument(trains):
+    def fn(x):
+        y = x.sin()
+        F.dropout(y, 0.5, training=False).add_(1)
+        return y * 2, F.dropout(x, 0.0)
+
+    check(fn, torch.randn(5, requires_grad=trains))
+
+
+def test_routines_at_sizes_that_are_differences():
+    def fn(x, weight, matrices):
+        image = F.conv2d(F.conv2d(x, weight).relu(), weight, padding=1)
+        return image, (matrices[:, 3:, 4:].sin() @ matrices[:, 3:, 4:].mT).cos()
+
+    operands = torch.randn(2, 8, 9, 11), torch.randn(8, 8, 3, 3) / 8, torch.randn(2, 6, 7, 40, 33) / 4
+    with compiling_for(["sm_90"]):
+        check(fn, *(x.requires_grad_() for x in operands), dynamic=True)
 
 
 @pytest.mark.cpu_only

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:
 
 
 @pytest.fixture(autouse=True)
-def allow_rnn():
+def allow_rnn(module_floats):
     with torch._dynamo.config.patch(allow_rnn=True):
         yield
 

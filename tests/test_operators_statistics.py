@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from operators import every_path
-from support import check, compile_whole
+from support import check, compile_whole, needs_gpu
 
 
 @every_path
@@ -88,3 +88,10 @@ def test_sizes_from_data_that_are_easily_lost():
         return x.unique_consecutive(dim=-1).contiguous(), x[0, 0].nonzero()
 
     check(select, torch.tensor([[1, 1, 2], [3, 3, 3]]))
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.uint8], ids=str)
+def test_a_gpu_counts_integers(dtype):
+    x = torch.randint(200, (999,), dtype=dtype, device="cuda")
+    check(lambda x: (x.histc(7), x.histc(64, 0, 63), x.histc(9, 20, 190), x[:1].histc(3)), x)

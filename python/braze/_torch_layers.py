@@ -100,6 +100,11 @@ def _multilabel_margin(x: torch.Tensor, target: torch.Tensor, reduction: int) ->
     return reduced, named.to(x.dtype).reshape(target.shape)
 
 
+def _dropout(decomposition: Callable[..., Any], x: torch.Tensor, p: float, train: bool) -> Any:
+    """The decomposition in torch 2.11 makes a copy where eager returns its argument."""
+    return decomposition(x, p, train) if train and p != 0 else x
+
+
 def _unique_types(
     trace: Any, mode: Any, operator: Any, x: torch.Tensor, dim: Any, *rest: Any, **named: Any
 ) -> Any:
@@ -139,8 +144,8 @@ def whole_layers() -> Iterator[None]:
         stack.enter_context(
             _traced_as(torch.ops.aten.multilabel_margin_loss_forward.default, _multilabel_margin)
         )
-        for name, trace in _recurrent.STACKS.items():
-            overload = getattr(torch.ops.aten, name).input
+        wrappers = {getattr(torch.ops.aten, name).input: trace for name, trace in _recurrent.STACKS.items()}
+        for overload, trace in (wrappers | {torch.ops.aten.dropout.default: _dropout}).items():
             original = overload.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd]
             stack.enter_context(_traced_as(overload, functools.partial(trace, original)))
         for name, trace in _recurrent.CELLS.items():

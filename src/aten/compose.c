@@ -42,6 +42,9 @@ Node *compose(const Call *call, const char *name, const Dims *sizes, const Opera
                                    : operands[i].number ? BRAZE_ARGUMENT_SIZE
                                                         : BRAZE_ARGUMENT_NONE;
         arguments[i] = (braze_argument){.name = operands[i].name, .kind = kind, .integer = i};
+        if (operands[i].text)
+            arguments[i] = (braze_argument){
+                .name = operands[i].name, .kind = BRAZE_ARGUMENT_STRING, .string = operands[i].text};
         part.size_table[i] = operands[i].number;
         if (node) {
             describe(&part.tensor_table[i], call->pool, node->dtype, &node->sizes);

@@ -4,12 +4,13 @@
 
 #include "aten/call.h"
 
-// An argument by its name in the schema. With neither of the others it is None.
+// An argument by its name in the schema. With none of the others it is None.
 typedef struct Operand {
     const char *name;
     Node *node;
     // An index or a float64. It also stands for a list that repeats it.
     Expr *number;
+    const char *text;
 } Operand;
 
 // The first result of the operator `name`, such as "aten.linear.default", which has call->dtype and `sizes`.

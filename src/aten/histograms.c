@@ -9,9 +9,14 @@ typedef struct Range {
     Expr *low, *high;
 } Range;
 
+// Only on a GPU does eager count integers.
+static Dtype binning_dtype(const Call *call) {
+    return dtype_is_float(call->dtype) ? call->dtype : DTYPE_I64;
+}
+
 static Range range_of_data(const Call *call, Node *values) {
     Rows rows = rows_along(call->graph, &values->sizes, UINT32_MAX);
-    Expr *x = widen(rows_element(&rows, values)), *is_empty = is_zero(rows.length);
+    Expr *x = round_to(rows_element(&rows, values), binning_dtype(call)), *is_empty = is_zero(rows.length);
     return (Range){expr_select(is_empty, like(x, 0), rows_reduce(&rows, OP_MIN, x)),
                    expr_select(is_empty, like(x, 1), rows_reduce(&rows, OP_MAX, x))};
 }
@@ -19,11 +24,13 @@ static Range range_of_data(const Call *call, Node *values) {
 // A range of one point grows by `margin` on each side.
 static Range usable(const Call *call, Range range, double margin) {
     Expr *grown = expr_select(equal(range.low, range.high), like(range.low, margin), like(range.low, 0));
-    Expr *is_finite = less(maximum(magnitude(range.low), magnitude(range.high)), like(grown, INFINITY));
+    Expr *is_finite = dtype_is_float(grown->dtype)
+                          ? less(maximum(magnitude(range.low), magnitude(range.high)), like(grown, INFINITY))
+                          : expr_bool(call->pool, true);
     Expr *low =
         call_check(call, subtract(range.low, grown), invert(both(is_finite, at_most(range.low, range.high))),
                    BRAZE_ASSERTION_FAILED, "a histogram's range must be finite and ascending");
-    return (Range){round_to(low, call->dtype), round_to(add(range.high, grown), call->dtype)};
+    return (Range){round_to(low, binning_dtype(call)), round_to(add(range.high, grown), binning_dtype(call))};
 }
 
 // Adds each point's weight, or 1, into a tensor of `sizes`.
@@ -42,19 +49,22 @@ static Expr *bin_position(Expr *bin, Expr *bins) {
 
 // Eager works out the bin by arithmetic alone, in the tensor's dtype.
 static void histogram_of_equal_bins(Call *call) {
-    call_require(call, dtype_is_float(call->dtype) && call->sizes.rank == 1, "it does not count floats");
+    call_require(call, call->dtype != DTYPE_BOOL && call->sizes.rank == 1, "it does not count numbers");
     Node *self = shape_flatten(call_node(call, "self"));
-    Range range = {call_number(call, "min", call->math, 0), call_number(call, "max", call->math, 0)};
+    Dtype dtype = binning_dtype(call);
+    Dtype math = dtype_for_arithmetic(dtype);
+    Range range = {call_number(call, "min", math, 0), call_number(call, "max", math, 0)};
     Range found = range_of_data(call, self);
-    Expr *is_open = equal(range.low, range.high), *bins = call->sizes.at[0], *x = widen(node_element(self));
+    Expr *is_open = equal(range.low, range.high), *bins = call->sizes.at[0],
+         *x = round_to(node_element(self), dtype);
     range = usable(
         call,
         (Range){expr_select(is_open, found.low, range.low), expr_select(is_open, found.high, range.high)}, 1);
-    Expr *distance = round_to(subtract(x, range.low), call->dtype);
-    Expr *bin = divide(round_to(multiply(distance, round_to(bins, call->dtype)), call->dtype),
-                       round_to(subtract(range.high, range.low), call->dtype));
+    Expr *distance = round_to(subtract(x, range.low), dtype);
+    Expr *bin = divide(round_to(multiply(distance, round_to(bins, dtype)), dtype),
+                       round_to(subtract(range.high, range.low), dtype));
     Loop loop = {.domain = self->sizes,
-                 .index = {1, {bin_position(expr_cast(round_to(bin, call->dtype), DTYPE_I64), bins)}},
+                 .index = {1, {bin_position(expr_cast(round_to(bin, dtype), DTYPE_I64), bins)}},
                  .guard = both(at_most(range.low, x), at_most(x, range.high))};
     call_return(call, 0, count_into(call, &call->sizes, loop));
 }

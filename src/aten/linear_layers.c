@@ -103,8 +103,10 @@ static Node *normalize(const Call *call, Node *input, int number) {
 
 static Node *feed_forward(const Call *call, Node *input) {
     Node *wide = compose_linear(call, input, call_node(call, "ffn_weight_1"), call_node(call, "ffn_bias_1"));
+    // On a GPU eager leaves it to cuBLASLt, which has only the approximation.
+    const char *gelu = call->operation->on_gpu ? "tanh" : "none";
     wide = compose(call, call_flag(call, "use_gelu", false) ? "aten.gelu.default" : "aten.relu.default",
-                   &wide->sizes, (Operand[]){{"self", .node = wide}, {0}});
+                   &wide->sizes, (Operand[]){{"self", .node = wide}, {"approximate", .text = gelu}, {0}});
     return compose_linear(call, wide, call_node(call, "ffn_weight_2"), call_node(call, "ffn_bias_2"));
 }
 

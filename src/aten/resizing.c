@@ -71,6 +71,35 @@ static Node *sum_of_repeats(const Resize *resize, Node *gradient, Expr *repeats)
     return shape_sum(shape_reshape(gradient, &sizes), 2U << resize->dimension);
 }
 
+// The first result pixel whose gradient eager's GPU kernel gives to a source pixel. It works that out by a
+// formula of its own, which is not always the inverse of the forward pass.
+static Expr *first_claimed(const Resize *resize, Expr *pixel) {
+    Expr *scale = divide(expr_cast(resize->to, DTYPE_F32), expr_cast(resize->from, DTYPE_F32));
+    if (resize->factor)
+        scale = expr_select(is_positive(resize->factor), expr_cast(resize->factor, DTYPE_F32), scale);
+    Expr *start = expr_fma(expr_cast(pixel, DTYPE_F32), scale,
+                           like(scale, resize->interpolation == NEAREST_EXACT ? -0.5 : 0));
+    start = expr_cast(expr_unary(OP_CEIL, start), DTYPE_I64);
+    if (resize->call->sizes.rank == 4)
+        start = expr_select(resize_is_copied(resize), expr_cast(pixel, DTYPE_I64), start);
+    return minimum(start, expr_cast(resize->to, DTYPE_I64));
+}
+
+static Node *sum_of_claimed(const Resize *resize, Node *gradient) {
+    int rank = gradient->sizes.rank;
+    Dims domain = shape_replace(&gradient->sizes, resize->dimension, resize->from),
+         index = dims_axes(&domain);
+    // The factor is below (to + 1) / from, and rounding may add one.
+    dims_push(&domain, plus(floor_divide(resize->to, resize->from), 2));
+    Expr *pixel = index.at[resize->dimension];
+    Expr *claimed = add(first_claimed(resize, pixel), expr_cast(expr_axis(rank, domain.at[rank]), DTYPE_I64));
+    index.at[resize->dimension] = expr_position(claimed, resize->to);
+    Expr *term = widen(node_load(gradient, &index));
+    return graph_reduce(
+        gradient->graph, OP_ADD, &domain, rank,
+        expr_select(less(claimed, first_claimed(resize, plus(pixel, 1))), term, like(term, 0)));
+}
+
 static void resize_backward(Call *call) {
     call_require(call, dtype_is_float(call->dtype), "its gradient is not a float");
     Node *gradient = resize_operand(call)->node;
@@ -78,10 +107,10 @@ static void resize_backward(Call *call) {
         Resize resize = resize_of(call, i);
         bool is_nearest = resize.interpolation <= NEAREST_EXACT;
         Expr *repeats = is_nearest ? exact_repeats(&resize) : NULL;
-        call_require(call, repeats || !is_nearest || !call->operation->on_gpu,
-                     "on a GPU its factor must be a power of two");
         if (repeats)
             gradient = sum_of_repeats(&resize, gradient, repeats);
+        else if (is_nearest && call->operation->on_gpu)
+            gradient = sum_of_claimed(&resize, gradient);
         else if (is_nearest || !proven(resize_is_copied(&resize)))
             gradient = filter_gradient(&resize, gradient);
     }

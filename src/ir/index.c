@@ -81,7 +81,11 @@ static Expr *multiply(Expr *a, Expr *b) {
     Polynomial product = {.pool = a->pool};
     FOR_EACH (term, terms.terms)
         polynomial_add_product(&product, *term, b);
-    return polynomial_intern(&product);
+    Expr *result = polynomial_intern(&product);
+    // Multiplied out, (a - 2) * (b - 2) no longer shows that it is never negative, as a divisor must.
+    if (result->low < 0 && !result->axes && a->low >= 0 && b->low >= 0)
+        result->low = 0;
+    return result;
 }
 
 // ---- division ----

@@ -14,33 +14,62 @@ Expr *lower_loads(const Schedule *schedule, Expr *expr) {
     return expr_rewrite(expr, &(Map){0}, load_to_read, (void *)schedule);
 }
 
-// Sees a tensor as a batch of matrices, and gives its indices in terms of those three axes.
-static Dims as_matrices(const Dims *sizes, bool is_image, Dims *domain) {
-    ExprPool *pool = sizes->at[0]->pool;
+// A tensor as a batch of matrices: the runs of its dimensions that make each of the three axes.
+typedef struct Matrices {
+    int begin[3], end[3];
+    Dims domain;
+} Matrices;
+
+static Matrices as_matrices(const Dims *sizes, bool is_image) {
     int rank = sizes->rank;
-    Dims batch = dims_slice(sizes, 0, is_image ? 1 : rank - 2);
-    Dims rows = is_image ? dims_slice(sizes, 2, rank) : dims_slice(sizes, rank - 2, rank - 1);
-    *domain = (Dims){
-        3, {dims_product(pool, &batch), dims_product(pool, &rows), sizes->at[is_image ? 1 : rank - 1]}};
-    Dims axes = dims_axes(domain);
-    Dims indices = dims_unflatten(axes.at[AXIS_BATCH], &batch);
-    Dims row = dims_unflatten(axes.at[AXIS_ROW], &rows);
-    if (is_image)
-        dims_push(&indices, axes.at[AXIS_COLUMN]);
-    for (int i = 0; i < row.rank; i++)
-        dims_push(&indices, row.at[i]);
-    if (!is_image)
-        dims_push(&indices, axes.at[AXIS_COLUMN]);
+    Matrices matrices = is_image
+                            ? (Matrices){.begin = {0, 2, 1}, .end = {1, rank, 2}}
+                            : (Matrices){.begin = {0, rank - 2, rank - 1}, .end = {rank - 2, rank - 1, rank}};
+    for (int axis = AXIS_BATCH; axis <= AXIS_COLUMN; axis++) {
+        Dims run = dims_slice(sizes, matrices.begin[axis], matrices.end[axis]);
+        dims_push(&matrices.domain, dims_product(sizes->at[0]->pool, &run));
+    }
+    return matrices;
+}
+
+// The tensor's indices in terms of the three axes.
+static Dims matrices_indices(const Matrices *matrices, const Dims *sizes) {
+    Dims indices = {.rank = sizes->rank};
+    for (int axis = AXIS_BATCH; axis <= AXIS_COLUMN; axis++) {
+        Dims run = dims_slice(sizes, matrices->begin[axis], matrices->end[axis]);
+        run = dims_unflatten(expr_axis(axis, matrices->domain.at[axis]), &run);
+        for (int i = 0; i < run.rank; i++)
+            indices.at[matrices->begin[axis] + i] = run.at[i];
+    }
     return indices;
 }
 
+// A run that is evenly spaced gets its stride outright. The simplifier would not find that for sizes such as
+// a - b, which it cannot tell are positive.
+static Expr *matrices_offset(const Matrices *matrices, const Dims *sizes, const Dims *strides) {
+    Dims indices = matrices_indices(matrices, sizes);
+    ExprPool *pool = sizes->at[0]->pool;
+    for (int axis = AXIS_BATCH; axis <= AXIS_COLUMN; axis++) {
+        int innermost = -1;
+        bool is_even = true;
+        Expr *next = NULL;
+        for (int i = matrices->end[axis] - 1; i >= matrices->begin[axis]; i--) {
+            if (expr_is(sizes->at[i], 1))
+                continue;
+            innermost = next ? innermost : i;
+            is_even &= !next || strides->at[i] == next;
+            next = expr_mul(strides->at[i], sizes->at[i]);
+        }
+        for (int i = matrices->begin[axis]; is_even && i < matrices->end[axis]; i++)
+            indices.at[i] = i == innermost ? expr_axis(axis, matrices->domain.at[axis]) : expr_index(pool, 0);
+    }
+    return dims_dot(pool, &indices, strides);
+}
+
 Port port_in_memory(const Schedule *schedule, Node *node, bool is_image) {
-    ExprPool *pool = schedule->graph->pool;
-    Port port = {0};
-    Dims indices = as_matrices(&node->sizes, is_image, &port.domain);
-    Expr *offset = dims_dot(pool, &indices, &schedule->values[node->id].strides);
-    port.value = node_read(node, offset, expr_bool(pool, true));
-    return port;
+    Matrices matrices = as_matrices(&node->sizes, is_image);
+    Expr *offset = matrices_offset(&matrices, &node->sizes, &schedule->values[node->id].strides);
+    return (Port){matrices.domain, .value = node_read(node, offset, expr_bool(offset->pool, true))};
 }
 
 Port port_create(const Schedule *schedule, const Node *routine, int operand) {
@@ -55,7 +84,9 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
                       .value = node_read(panels, expr_index(pool, 0), expr_bool(pool, true))};
     }
     if (schedule->values[node->id].is_virtual) {
-        Dims indices = as_matrices(&node->sizes, node_has_window(routine), &port.domain);
+        Matrices matrices = as_matrices(&node->sizes, node_has_window(routine));
+        Dims indices = matrices_indices(&matrices, &node->sizes);
+        port.domain = matrices.domain;
         port.value = lower_loads(schedule, expr_substitute(node->loop.body, &indices, NULL));
     } else {
         port = port_in_memory(schedule, node, node_has_window(routine));
@@ -153,9 +184,10 @@ Kernel *kernel_create(const Schedule *schedule, Node *node) {
     }
     kernel->anchor = node;
     if (node_is_routine(node)) {
-        Dims indices = as_matrices(&node->sizes, node_has_window(node), &kernel->domain);
+        Matrices matrices = as_matrices(&node->sizes, node_has_window(node));
+        kernel->domain = matrices.domain;
         kernel->parallel = kernel->domain.rank;
-        stage.offset = dims_dot(pool, &indices, strides);
+        stage.offset = matrices_offset(&matrices, &node->sizes, strides);
         PUSH(arena, kernel->stages, stage);
         for (int i = 0; i < node->operand_count; i++) {
             Port port = port_create(schedule, node, i);

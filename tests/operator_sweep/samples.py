@@ -30,6 +30,12 @@ _LINEAR_ALGEBRA = {
 _UNINITIALIZED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 # PyTorch leaves open which of several equal elements these point to. Each has the position of its "dim".
 _ANY_OF_EQUALS = {"argsort": 1, "kthvalue": 2, "mode": 1, "msort": None, "sort": 1, "topk": 2}
+# The random state that these return is left unset without dropout.
+_UNSET_OUTPUTS = dict.fromkeys(
+    ("torch.ops.aten._flash_attention_forward", "torch.ops.aten._efficient_attention_forward"),
+    ("output[2]", "output[3]"),
+)
+_DIVISIONS = {"__rmod__", "div.floor_rounding", "div.trunc_rounding", "floor_divide", "fmod", "remainder"}
 
 
 class LeftOut(Exception):
@@ -78,6 +84,7 @@ class Case:
         results = dict(named_leaves("output", output))
         if self.name in _UNINITIALIZED:
             results = {key: torch.zeros_like(x) for key, x in results.items()}
+        results = {key: x for key, x in results.items() if key not in _UNSET_OUTPUTS.get(self.name, ())}
         if self.has_ties:
             results = {key: self._picked(key, x) for key, x in results.items()}
         results["layouts"] = str(layouts(output, arguments))
@@ -135,6 +142,8 @@ def _random_state(device):
 def _run_eagerly(case, device):
     _require_plain(case.arguments)
     function, state = caller(case.name), _random_state(device)
+    if case.name in _DIVISIONS:  # A GPU overlooks a zero divisor, for which the CPU refuses the sample.
+        function([pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, case.arguments)])
     output = function([copy_arguments(case.arguments)])
     if not torch.equal(state, _random_state(device)):
         raise LeftOut("random")

@@ -11,7 +11,7 @@ extern const char cuda_sort[];
 
 static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
     emitter->code->kind = STEP_MATMUL;
-    View views[] = {view_of(kernel->anchor, kernel->stages.items->offset, &kernel->domain),
+    View views[] = {strided_view(kernel->anchor, kernel->stages.items->offset, &kernel->domain),
                     port_view(&kernel->ports.items[0]),
                     port_view(&kernel->ports.items[1]),
                     {0}};

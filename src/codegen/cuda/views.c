@@ -28,7 +28,8 @@ void push_window(Emitter *emitter, const Window *window) {
         push_number(emitter, fields[i / 3][i % 3]);
 }
 
-View view_of(const Node *node, Expr *offset, const Dims *sizes) {
+// Without a fixed stride for each axis, the view is of no node.
+static View view_of(const Node *node, Expr *offset, const Dims *sizes) {
     View view = {node, offset, *sizes, {.rank = sizes->rank}};
     Expr *dense = expr_index(offset->pool, 1);
     for (int axis = sizes->rank - 1; axis >= 0; axis--) {
@@ -43,8 +44,15 @@ View view_of(const Node *node, Expr *offset, const Dims *sizes) {
     return view;
 }
 
+View strided_view(const Node *node, Expr *offset, const Dims *sizes) {
+    View view = view_of(node, offset, sizes);
+    if (!view.node)
+        arena_fail(offset->pool->arena, BRAZE_INTERNAL_ERROR, "a library's operand has no fixed strides");
+    return view;
+}
+
 View port_view(const Port *port) {
-    return view_of(port->value->node, port->value->args[1], &port->domain);
+    return strided_view(port->value->node, port->value->args[1], &port->domain);
 }
 
 View node_view(const Emitter *emitter, const Node *node) {

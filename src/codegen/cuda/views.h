@@ -18,13 +18,13 @@ void push_view(Emitter *emitter, const View *view);
 // Its strides, padding and dilation.
 void push_window(Emitter *emitter, const Window *window);
 
-// A dimension of one element gets the stride that it would have in a dense tensor. Without a fixed stride
-// for each axis, the view is of no node.
-View view_of(const Node *node, Expr *offset, const Dims *sizes);
+// A dimension of one element gets the stride that it would have in a dense tensor.
+View strided_view(const Node *node, Expr *offset, const Dims *sizes);
 View port_view(const Port *port);
 View node_view(const Emitter *emitter, const Node *node);
 View channels_last(View view, Dims sizes);
-// A port as [batch, heads, positions, depth], with one head for each `group` of those in `result`.
+// A port as [batch, heads, positions, depth], with one head for each `group` of those in `result`. It is
+// of no node if the port has no such strides.
 View heads_view(const Port *port, const Dims *result, Expr *group);
 
 #endif
