@@ -25,10 +25,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import types
 
 ENGINES = ("braze", "block_level", "leaf_level")
 # The parts of the weights that Braze's budgets are. One step of the int8 model reads over a sixteenth.
-SHARES, INT8_SHARES = (1 / 4, 1 / 16), (1 / 4, 1 / 8)
+SHARES, INT8_SHARES = (1 / 4, 1 / 18), (1 / 4, 1 / 11)
 STEPS, RUNS, MIB = 4, 3, 1 << 20
 
 PACKAGE = """
@@ -196,6 +197,8 @@ def time_diffusers(build_model, level):
         record_stream=True,
     )
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
+    # diffusers swaps int8 weights, which PyTorch refuses once Dynamo's guards hold weak references to them.
+    torch.utils.weakref = types.SimpleNamespace(getweakrefs=lambda _: [])
     # The first call rewires the hooks, so compiling it would be wasted.
     model(**inputs)
     # The hooks leave no graph larger than a block anyway, and Dynamo can fail on int8 weights between blocks.

@@ -72,6 +72,14 @@ KERNELS = {
         lambda x, w, y: (F.linear(x, w) + y).relu(),
         scaled((1030, 24), (40, 24), (1030, 40)),
     ),
+    "staged_product": (
+        lambda x, w, y: F.gelu(F.linear(x, w) + y),
+        scaled((1030, 336), (40, 336), (1030, 40)),
+    ),
+    "staged_convolution": (
+        lambda x, w: F.conv2d(x, w, padding=1).relu(),
+        scaled((2, 16, 23, 25), (40, 16, 3, 3)),
+    ),
     "sigmoid": (lambda x: (x * 30).sigmoid() + F.silu(x), floats((33, 64))),
     "matmul": (lambda x, w, b: F.linear(x, w, b).relu() + 1, scaled((96, 64), (72, 64), (72,))),
     "depthwise": (lambda x, w: F.conv2d(x, w, padding=1, groups=8), scaled((2, 8, 9, 11), (8, 1, 3, 3))),

@@ -77,3 +77,38 @@ def test_only_large_kernels_that_can_be_repeated_get_other_shapes():
 def test_a_transpose_goes_through_shared_memory():
     assert "Tile<" in describe(_native.FORM_SOURCE, lambda x, y: x + y.T, (100, 200), (200, 100))
     assert "Tile<" not in describe(_native.FORM_SOURCE, lambda x, y: x.T + y.T, (200, 100), (200, 100))
+
+
+PRODUCTS = {
+    "deep, with an activation": (lambda x, w: F.gelu(F.linear(x, w)), (4096, 768), (3072, 768), "BlockTile"),
+    "convolution": (lambda x, w: F.conv2d(x, w).relu(), (8, 64, 30, 30), (64, 64, 3, 3), "BlockTile"),
+    "shallow": (lambda x, w: F.linear(x, w).relu(), (4096, 24), (96, 24), "WarpTile"),
+    "too deep": (lambda x, w: F.linear(x, w).relu(), (4096, 4096), (4096, 4096), None),
+    "only a bias": (lambda x, w: F.linear(x, w, w[0]), (4096, 768), (768, 768), None),
+    "before a norm": (lambda x, w: F.layer_norm(F.linear(x, w) * 2, [768]), (4096, 768), (768, 768), None),
+    "weights the other way": (lambda x, w: (x @ w).relu(), (4096, 768), (768, 768), None),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_product_is_generated_where_that_spares_a_kernel(name):
+    fn, *shapes, tile = PRODUCTS[name]
+    source = describe(_native.FORM_SOURCE, fn, *shapes)
+    assert [x for x in ("BlockTile", "WarpTile") if x in source] == [tile] * bool(tile)
+
+
+def test_a_product_that_another_kernel_finishes_is_stored_narrow():
+    def fn(x, first, second):
+        return F.linear(x, first).relu() * F.linear(x, second).abs()
+
+    schedule = describe(_native.FORM_SCHEDULE, fn, (4096, 64), (256, 64), (256, 64))
+    assert not [line for line in schedule.splitlines() if line.startswith("buffer") and "f32" in line]
+
+
+def test_the_statistics_of_a_convolutions_channels_fill_the_card():
+    def fn(x, w):
+        return F.batch_norm(F.conv2d(x, w, padding=1), None, None, training=True)
+
+    assert "loop [512, 128] sweeping [392]" in describe(
+        _native.FORM_SCHEDULE, fn, (64, 8, 56, 56), (128, 8, 3, 3)
+    )

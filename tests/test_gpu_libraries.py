@@ -91,6 +91,65 @@ def test_shallow_matmuls(dtype, rows, columns, terms, dynamic):
     assert_accurate(fn, x, sample(dtype, columns, terms), other)
 
 
+@dtypes(torch.float16, torch.bfloat16)
+@pytest.mark.parametrize(
+    ("rows", "columns", "terms", "dynamic"),
+    [
+        (1024, 128, 256, False),
+        (1031, 24, 208, False),
+        (20_003, 328, 656, False),
+        (6500, 488, 80, False),
+        (1500, 600, 1040, True),
+    ],
+)
+def test_deep_matmuls_with_epilogues(dtype, rows, columns, terms, dynamic):
+    def fn(x, w, other):
+        wide = F.linear(x, w, other[0])
+        return (
+            wide,
+            (F.gelu(wide) + other).relu(),
+            F.linear(x * 0.5, w) * 3,
+            F.linear(x.T.contiguous().T[:, 1:-15], w[:, 8:-8]) * other[:, :1],
+            F.linear(x[::2], w).mul_(other[::2]),
+        )
+
+    x, other = sample(dtype, rows, terms), sample(dtype, rows, columns)
+    x[5, -1] = math.nan
+    for tensor in (x, other) if dynamic else ():
+        torch._dynamo.mark_dynamic(tensor, 0)
+    assert_accurate(fn, x, sample(dtype, columns, terms) / 8, other)
+
+
+@dtypes(torch.float16, torch.bfloat16)
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 24), (48, 72), (64, 680)])
+def test_convolutions_with_epilogues(dtype, dynamic, inputs, outputs):
+    def fn(x, w, scale):
+        first = (F.conv2d(x, w, padding=1) * scale).relu()
+        return (
+            first,
+            F.conv2d(first[:, 8:24], w[:, :16], stride=(2, 1), padding=(0, 3), dilation=(1, 2)).abs(),
+            F.conv2d(F.pad(x, (0, 1, 0, 1)), w[:, :, :2], stride=(1, 2)).abs(),
+            F.conv1d(x.flatten(2), w.flatten(2), stride=2, padding=7).relu(),
+            F.conv3d(x[:, :, None].expand(-1, -1, 2, -1, -1), w[:, :, :, :, None], padding=(1, 1, 0)).relu(),
+        )
+
+    x = sample(dtype, 3, inputs, 29, 37)
+    x[1, 2, 0, -1] = math.nan
+    for dimension in (0, 2, 3) if dynamic else ():
+        torch._dynamo.mark_dynamic(x, dimension)
+    assert_accurate(fn, x, sample(dtype, outputs, inputs, 3, 3) / 8, sample(dtype, outputs, 1, 1))
+
+
+@dtypes(torch.bfloat16, torch.float32)
+@pytest.mark.parametrize("channels", [24, 64, 320])
+def test_statistics_of_channels_last_images(dtype, channels):
+    def fn(x):
+        return F.batch_norm(x, None, None, training=True), F.group_norm(x, 8), *torch.var_mean(x, (0, 2, 3))
+
+    assert_accurate(fn, sample(dtype, 5, 47, 51, channels).permute(0, 3, 1, 2) + 2)
+
+
 @floats
 def test_relu_epilogue_keeps_nan(dtype):
     x = sample(dtype, 128, 128)

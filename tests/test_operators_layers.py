@@ -184,6 +184,21 @@ def test_nearest_resizing(mode, path):
     check(fn, sample(2, 3, 4, 7, 10), sample(2, 7, 130, 4).permute(0, 3, 1, 2), **path)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_gradients_of_nearest_resizing(mode):
+    def fn(x):
+        resized = [
+            F.interpolate(y, scale_factor=s, mode=mode) for y in (x[0], x) for s in (0.6, 1.07, 3.0, 3.3)
+        ]
+        return (
+            *resized,
+            F.interpolate(x[0, :1], size=(3, 141), mode=mode),
+            F.interpolate(x[0, 0], 23, mode=mode),
+        )
+
+    check(fn, sample(2, 3, 4, 7, 10).requires_grad_())
+
+
 @every_path
 def test_smooth_resizing(path):
     def fn(x):

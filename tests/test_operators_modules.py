@@ -59,7 +59,9 @@ def test_stacks(check, name, request):
 
 
 @slow
+@pytest.mark.cpu_only
 def test_one_graph_serves_a_range_of_lengths(graphs):
+    """On a GPU Dynamo fixes the length before any backend sees it."""
     model = wrapped(nn.LSTM(3, 5, bidirectional=True))
     compiled = support.compile_whole(model, dynamic=True)
     for length in (7, 8, 2):

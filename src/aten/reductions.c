@@ -92,11 +92,18 @@ static void locate_extreme(Call *call) {
 
 enum { VARIANCE, DEVIATION };
 
+// As a batch norm's input is. float32 then has digits to spare, and most GPUs are very slow at float64.
+static bool is_widened(const Node *node) {
+    const Expr *body = node->kind == NODE_MAP ? node->loop.body : NULL;
+    return body && body->op == OP_CAST && dtype_bytes(body->args[0]->dtype) <= 2;
+}
+
 // The mean is a second result, if there is one.
 static void spread(Call *call) {
     Node *self = call_node(call, "self");
     Rows rows = reduced_rows(call, self);
-    Expr *x = expr_cast(rows_element(&rows, self), wide_accumulator(call->dtype));
+    Dtype dtype = call->operation->on_gpu && is_widened(self) ? call->math : wide_accumulator(call->dtype);
+    Expr *x = expr_cast(rows_element(&rows, self), dtype);
     Expr *center = rows_share(&rows, rows_mean(&rows, x));
     Expr *correction = call_number(call, "correction", x->dtype, call_flag(call, "unbiased", true));
     Expr *freedom = subtract(expr_cast(rows.length, x->dtype), correction);

@@ -22,6 +22,8 @@ typedef struct Target {
     const char *const *flags;
     // TARGET_CUDA alone: the compute capability, such as 90.
     int capability;
+    // Machine code for Hopper alone, whose tensor cores four warps drive together.
+    bool has_warp_groups;
 } Target;
 
 // The first GPUs with bfloat16, and with the instructions that generated code uses on tensor cores.

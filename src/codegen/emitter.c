@@ -36,10 +36,14 @@ void open_scope(Emitter *emitter, uint32_t axes) {
     emitter->scope = scope;
 }
 
-void close_scope(Emitter *emitter) {
+void close_scope_then(Emitter *emitter, const char *rest) {
     emitter->scope->closed = true;
     emitter->scope = emitter->scope->outer;
-    LINE(emitter, "}");
+    LINE(emitter, "}%s", rest);
+}
+
+void close_scope(Emitter *emitter) {
+    close_scope_then(emitter, "");
 }
 
 const char *find_binding(const Emitter *emitter, Form form, const void *key) {

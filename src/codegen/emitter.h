@@ -62,6 +62,8 @@ typedef struct Emitter {
     bool has_tail;
     // On a GPU: whether await_earlier_kernels has been called.
     bool awaits;
+    // On a GPU, unless zero: how many blocks a processor must have registers for.
+    int resident_blocks;
     // If set, the constant parts of a CPU loop's offsets go here, and the function takes them as an argument.
     ShiftList *shifts;
 } Emitter;
@@ -76,6 +78,7 @@ void end_function(Emitter *emitter, const char *signature);
 // Follows a line that opens a block, in which these axes have variables i<number> too.
 void open_scope(Emitter *emitter, uint32_t axes);
 void close_scope(Emitter *emitter);
+void close_scope_then(Emitter *emitter, const char *rest);
 // The variable that holds `key` here, or NULL.
 const char *find_binding(const Emitter *emitter, Form form, const void *key);
 void add_binding(Emitter *emitter, Form form, const void *key, const char *name);

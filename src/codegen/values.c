@@ -239,7 +239,14 @@ static const char *function_name(const Emitter *emitter, const Expr *expr) {
     return is_sigmoid && on_gpu(emitter) ? "near_div" : op_info(expr->op)->name;
 }
 
+static bool is_one_plus_erf(const Expr *expr) {
+    return expr->op == OP_ADD && expr->dtype == DTYPE_F32 && expr->args[0]->op == OP_ERF &&
+           expr->args[1]->op == OP_CONSTANT && expr->args[1]->value.real == 1;
+}
+
 static const char *apply(Emitter *emitter, const Expr *expr) {
+    if (on_gpu(emitter) && is_one_plus_erf(expr))
+        return FORMAT(emitter, "one_plus_erf_f32(%s)", emit_vector(emitter, expr->args[0]->args[0]));
     Dtype operand_dtype = expr->args[expr->count - 1]->dtype;
     bool on_indices = operand_dtype == DTYPE_INDEX;
     Form form = on_indices ? operand_form(expr) : FORM_VECTOR;

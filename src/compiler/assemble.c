@@ -135,8 +135,7 @@ static Expr *kernel_work(ExprPool *pool, const Kernel *kernel, const Arguments *
         expr_index(pool, arithmetic_cost(&expressions) + ACCESS_COST * arguments->buffers.count);
     Expr *reading = expr_index(pool, 0);
     if (anchor && anchor->kind == NODE_CONVOLUTION) {
-        Dims window = dims_slice(&anchor->operands[1]->sizes, 2, 6);
-        per_point = expr_add(per_point, dims_product(pool, &window));
+        per_point = expr_add(per_point, node_depth(anchor));
     } else if (anchor) {
         const Dims *right = &anchor->operands[1]->sizes;
         per_point = expr_add(per_point, right->at[right->rank - 2]);

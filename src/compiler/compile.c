@@ -51,7 +51,9 @@ static Graph *lower_and_optimize(Compilation *compilation) {
     if (is_for_gpu(compilation)) {
         graph = split_attention(graph);
         graph = split_scans(graph);
-        graph = choose_shallow_matmuls(graph, compilation->target);
+        // That choice goes by what follows a product, which saving in float8 changes.
+        if (!aten_keeps_sum_order(compilation->captured))
+            graph = choose_generated_products(graph, compilation->target);
         graph = choose_gpu_routines(graph, compilation->target);
         graph = recompute_norms(graph);
         graph = choose_int8_matmuls(graph, compilation->target);
@@ -60,9 +62,9 @@ static Graph *lower_and_optimize(Compilation *compilation) {
         graph = pad_matmuls(graph);
     } else {
         graph = fold_query_heads(graph);
-        graph = split_column_statistics(graph, compilation->target);
         graph = pack_weights(graph, compilation->target, compilation->options.single_copy);
     }
+    graph = split_column_statistics(graph, compilation->target);
     graph = split_reductions(graph, compilation->target);
     graph = inline_maps(graph);
     graph_check(graph);

@@ -98,7 +98,8 @@ static Compiler open_compiler(Arena *arena, const Target *target) {
     int capability = nearest_capability(arena, &compiler, target);
     compiler.makes_ptx = capability != target->capability || strncmp(target->name, "sm_", 3) != 0;
     PUSH(arena, compiler.flags,
-         arena_format(arena, "--gpu-architecture=%s_%d", compiler.makes_ptx ? "compute" : "sm", capability));
+         arena_format(arena, "--gpu-architecture=%s_%d%s", compiler.makes_ptx ? "compute" : "sm", capability,
+                      target->has_warp_groups ? "a" : ""));
     for (int i = 0; i < COUNT_OF(common_flags); i++)
         if (common_flags[i].release <= compiler.major * 100 + compiler.minor)
             PUSH(arena, compiler.flags, common_flags[i].text);

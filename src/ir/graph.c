@@ -42,7 +42,7 @@ static void **find_equal(Graph *graph, const Node *node) {
     Key key = {.count = COUNT_OF(fields)};
     memcpy(key.words, fields, sizeof fields);
     key_add(&key, node->activation << 3 | node->reads_int8 << 2 | node->library << 1 | node->prologue);
-    key_add(&key, (int64_t)graph->region << 2 | node->shallow << 1 | node->in_pieces);
+    key_add(&key, (int64_t)graph->region << 3 | node->staged << 2 | node->generated << 1 | node->in_pieces);
     key_add_dims(&key, &node->sizes);
     key_add_dims(&key, &loop->domain);
     key_add_dims(&key, &loop->index);
@@ -91,6 +91,14 @@ bool node_is_routine(const Node *node) {
 
 bool node_has_window(const Node *node) {
     return node->kind == NODE_CONVOLUTION || node->kind == NODE_WEIGHT_GRADIENT;
+}
+
+Expr *node_depth(const Node *product) {
+    const Dims *right = &product->operands[1]->sizes;
+    if (product->kind != NODE_CONVOLUTION)
+        return right->at[right->rank - 2];
+    Dims window = dims_slice(right, 2, right->rank);
+    return dims_product(product->graph->pool, &window);
 }
 
 bool node_calls_host(const Node *node) {

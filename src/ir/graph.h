@@ -105,8 +105,11 @@ struct Node {
     // own. The logsumexp is then minus infinity for a row with no visible key.
     bool in_pieces;
 
-    // A matmul of 16-bit floats that a GPU does in generated code, so that it takes an epilogue.
-    bool shallow;
+    // A matmul or a convolution of 16-bit floats that a GPU does in generated code, so that it takes an
+    // epilogue.
+    bool generated;
+    // Such a one that copies its operands through shared memory, and so takes no prologue.
+    bool staged;
 
     // A routine as a GPU's library does it: from memory to memory, rounding the result to `dtype`. A matmul
     // then adds operand 2, if there is one, to every row, and applies the activation.
@@ -224,6 +227,8 @@ bool node_has_loop(const Node *node);
 bool node_is_routine(const Node *node);
 // Whether it is a routine on tensors of [images, channels, d, h, w].
 bool node_has_window(const Node *node);
+// How many products each element of a matmul or a convolution sums.
+Expr *node_depth(const Node *product);
 bool node_calls_host(const Node *node);
 // An extern that begins, divides or ends a branch or a loop.
 bool node_is_mark(const Node *node);

@@ -16,7 +16,8 @@
     X("reads int8", reads_int8)           \
     X("gelu", activation)                 \
     X("distinct", distinct)               \
-    X("shallow", shallow)                 \
+    X("generated", generated)             \
+    X("staged", staged)                   \
     X("prologue", prologue)
 
 // On one line, whose length is linear in the number of distinct subexpressions. Axes are i0, symbols s0,

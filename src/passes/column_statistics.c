@@ -6,9 +6,10 @@
 #include "passes/rewrite.h"
 #include "passes/split_reductions.h"
 
-enum { LONG_COLUMN = 256, LARGE_TENSOR = 1 << 17, PIECE_ROWS = 32 };
+enum { LONG_COLUMN = 256, LARGE_TENSOR = 1 << 17 };
 
 typedef struct Columns {
+    bool on_gpu;
     int lanes;
     uint32_t *inner_dimensions;
 } Columns;
@@ -59,8 +60,14 @@ static Expr *spread_over_channels(Expr *load, void *context) {
     return node_load(graph_pin(spreader->graph, spread, &strides), &index);
 }
 
+// On a GPU a team of threads shares a piece, and one team then goes through all the pieces of a column.
+static int64_t piece_rows(const Columns *columns, int64_t rows) {
+    enum { ON_CPU = 32, ON_GPU = 128, MOST_GPU_PIECES = 512 };
+    return !columns->on_gpu ? ON_CPU : rows / MOST_GPU_PIECES > ON_GPU ? rows / MOST_GPU_PIECES : ON_GPU;
+}
+
 // The inner axes join the parallel ones for the first step.
-static Node *reduce_columns(Graph *graph, const Loop *loop, uint32_t kept) {
+static Node *reduce_columns(const Columns *columns, Graph *graph, const Loop *loop, uint32_t kept) {
     Loop ordered = {.parallel = loop->parallel, .combine = loop->combine};
     Dims renamed = {.rank = loop->domain.rank};
     for (int outer = 0; outer < 2; outer++)
@@ -70,7 +77,9 @@ static Node *reduce_columns(Graph *graph, const Loop *loop, uint32_t kept) {
                 dims_push(&ordered.domain, loop->domain.at[i]);
             }
     ordered.body = expr_substitute(loop->body, &renamed, NULL);
-    return reduce_in_pieces(graph, &ordered, __builtin_popcount(kept), PIECE_ROWS);
+    Dims rows = dims_slice(&ordered.domain, __builtin_popcount(kept), ordered.domain.rank);
+    return reduce_in_pieces(graph, &ordered, __builtin_popcount(kept),
+                            piece_rows(columns, dims_example_product(graph->pool, &rows)));
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
@@ -83,6 +92,9 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     bool reduces = node->kind == NODE_REDUCE;
     if (!(inner & rows) || !repeats_often(domain, reduces ? inner | rows : inner))
         return NULL;
+    // split_reductions sees the columns of a plain matrix by itself.
+    if (columns->on_gpu && reduces && !(inner & ~rows) && runs_down_columns(node))
+        return NULL;
     int last = 31 - __builtin_clz(inner);
     bool spreads = inner != 1U << last && expr_example(domain->at[last]) % columns->lanes != 0;
     if (!spreads && !reduces)
@@ -91,11 +103,14 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     if (spreads)
         copy.loop.body = expr_rewrite(copy.loop.body, &(Map){0}, spread_over_channels,
                                       &(Spreader){rewriter->to, domain, inner, 1U << last});
-    return reduces ? reduce_columns(rewriter->to, &copy.loop, inner | rows) : graph_add(rewriter->to, &copy);
+    return reduces ? reduce_columns(columns, rewriter->to, &copy.loop, inner | rows)
+                   : graph_add(rewriter->to, &copy);
 }
 
 Graph *split_column_statistics(const Graph *graph, const Target *target) {
-    Columns columns = {target->vector_bytes / 4, NEW_ARRAY(graph->arena, uint32_t, graph->nodes.count)};
+    bool on_gpu = target->id == TARGET_CUDA;
+    Columns columns = {on_gpu, target->vector_bytes / (on_gpu ? 2 : 4),
+                       NEW_ARRAY(graph->arena, uint32_t, graph->nodes.count)};
     FOR_EACH (node, graph->nodes)
         columns.inner_dimensions[(*node)->id] = foresee_inner_dimensions(*node, columns.inner_dimensions);
     return rewriter_run(&(Rewriter){.from = graph, .rewrite_node = rewrite, .context = &columns});

@@ -10,6 +10,7 @@ enum {
     // What the channels are padded to, for cuDNN and for a matmul.
     CONVOLUTION_UNIT = 32,
     MATMUL_UNIT = 8,
+    VECTOR = 8,
 };
 
 typedef struct Folding {
@@ -39,8 +40,20 @@ static bool plan_folding(const Node *convolution, Folding *folding) {
     *folding = (Folding){first, {1, {weights->at[2]}}, expr_index(pool, padded)};
     for (int i = first; i < SPATIAL; i++)
         dims_push(&folding->taps, weights->at[3 + i]);
+    // If there is room, each vector is one channel's taps, which are neighbours in the image.
+    if (first == SPATIAL - 1 && folding->taps.at[1]->integer <= VECTOR &&
+        weights->at[2]->integer * VECTOR <= padded)
+        folding->taps.at[1] = expr_index(pool, VECTOR);
     // The folded input must not be much larger than the result.
     return channels > weights->at[2]->integer && padded <= 2 * weights->at[1]->integer;
+}
+
+// What a new channel stands for, and whether that is more than padding.
+static Dims unfold_channel(const Folding *folding, const Dims *weights, Expr *channel, Expr **inside) {
+    Dims tap = dims_unflatten(channel, &folding->taps);
+    *inside = expr_and(expr_within(channel, dims_product(channel->pool, &folding->taps)),
+                       expr_within(tap.at[tap.rank - 1], weights->at[weights->rank - 1]));
+    return tap;
 }
 
 static Node *fold_input(Graph *graph, const Node *convolution, const Folding *folding, Node *input) {
@@ -51,8 +64,8 @@ static Node *fold_input(Graph *graph, const Node *convolution, const Folding *fo
     for (int i = folding->first; i < SPATIAL; i++)
         sizes.at[2 + i] = convolution->sizes.at[2 + i];
     Dims index = dims_axes(&sizes);
-    Expr *inside = expr_within(index.at[1], dims_product(pool, &folding->taps));
-    Dims tap = dims_unflatten(index.at[1], &folding->taps);
+    Expr *inside;
+    Dims tap = unfold_channel(folding, &convolution->operands[1]->sizes, index.at[1], &inside);
     index.at[1] = tap.at[0];
     for (int i = folding->first; i < SPATIAL; i++) {
         Expr *start = expr_sub(expr_mul(index.at[2 + i], expr_index(pool, window->stride[i])),
@@ -70,8 +83,8 @@ static Node *fold_weights(Graph *graph, const Folding *folding, Node *weights) {
     for (int i = folding->first; i < SPATIAL; i++)
         sizes.at[3 + i] = expr_index(graph->pool, 1);
     Dims index = dims_axes(&sizes);
-    Expr *inside = expr_within(index.at[2], dims_product(graph->pool, &folding->taps));
-    Dims tap = dims_unflatten(index.at[2], &folding->taps);
+    Expr *inside;
+    Dims tap = unfold_channel(folding, &weights->sizes, index.at[2], &inside);
     index.at[2] = tap.at[0];
     for (int i = folding->first; i < SPATIAL; i++)
         index.at[3 + i] = tap.at[1 + i - folding->first];

@@ -116,7 +116,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         return graph_logsumexp(graph, attention->kind == NODE_ATTENTION ? attention
                                                                         : node_sources(attention).items[0]);
     }
-    if ((!node_is_routine(node) && node->kind != NODE_SORT) || node->library || node->shallow)
+    if ((!node_is_routine(node) && node->kind != NODE_SORT) || node->library || node->generated)
         return NULL;
     Node copy = rewriter_prototype(rewriter, node);
     Node **operands = (Node **)copy.operands;

@@ -19,8 +19,10 @@ enum {
 typedef struct Root {
     Expr *points;
     uint32_t axes;
-    bool is_prologue, feeds_library, constant;
+    bool is_prologue, is_written_out, constant;
     int region, expressions, cost;
+    // As in Facts, of the node whose loop it is.
+    const Node *anchor;
 } Root;
 
 typedef struct Use {
@@ -78,6 +80,7 @@ static Root *root_create(Planner *planner, const Node *owner, const Dims *domain
     root->points = dims_product(planner->graph->pool, domain);
     root->constant = planner->constant[owner->id];
     root->region = owner->region;
+    root->anchor = planner->facts[owner->id].anchor;
     for (int i = 0; i < domain->rank; i++)
         root->axes |= expr_axis(i, domain->at[i])->axes;
     return root;
@@ -126,16 +129,24 @@ static bool would_skip_checks(const Facts *facts, const Node *node) {
     return expr_known_less(points, element_count(node));
 }
 
+// Its readers are better off with the narrower source.
+static bool only_widens(const Node *node) {
+    const Expr *body = node->loop.body;
+    return body->op == OP_CAST && body->args[0]->op == OP_LOAD && !(body->args[0]->uses & USES_CHECK) &&
+           dtype_is_float(body->args[0]->dtype) &&
+           dtype_bytes(body->args[0]->dtype) < dtype_bytes(body->dtype);
+}
+
 static bool should_inline(const Planner *planner, const Node *node) {
     const Facts *facts = &planner->facts[node->id];
     if (node->kind != NODE_MAP || node->pinned || would_skip_checks(facts, node))
         return false;
     // A library's operand is written out, so it must stay a view of what is broadcast.
     FOR_EACH (use, facts->uses)
-        if (use->root->feeds_library && use->root->points != element_count(node) &&
+        if (use->root->is_written_out && use->root->points != element_count(node) &&
             repeats_elements(use, node))
             return false;
-    if (facts->cost_from_inputs <= CHEAP || facts->uses.count == 0)
+    if (facts->cost_from_inputs <= CHEAP || facts->uses.count == 0 || only_widens(node))
         return true;
     if (facts->uses.count > 1)
         return false;
@@ -148,6 +159,10 @@ static bool should_inline(const Planner *planner, const Node *node) {
         return false;
     if (root->is_prologue &&
         (is_epilogue(planner, node) || root->cost + arithmetic_cost(&facts->expressions) > MAX_PROLOGUE_COST))
+        return false;
+    // The routine would have to store its wider sums for the other kernel.
+    if (is_epilogue(planner, node) && node_is_routine(facts->anchor) && root->anchor != facts->anchor &&
+        dtype_bytes(node->dtype) < dtype_bytes(facts->anchor->dtype))
         return false;
     return root->points == element_count(node) ||
            (!is_epilogue(planner, node) && !repeats_elements(facts->uses.items, node));
@@ -168,8 +183,8 @@ static void keep(Planner *planner, const Node *node) {
                   &planner->facts[node->id].expressions);
     for (int i = 0; node->kind != NODE_EXTERN && node->kind != NODE_RESULT && i < node->operand_count; i++) {
         Root *root = root_create(planner, node, &node->operands[i]->sizes);
-        root->feeds_library = node->library;
-        root->is_prologue = node_is_routine(node) && !node->library;
+        root->is_written_out = node->library || node->staged;
+        root->is_prologue = node_is_routine(node) && !root->is_written_out;
         note_uses_in(planner, root, node_element(node->operands[i]));
     }
 }

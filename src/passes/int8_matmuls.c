@@ -27,7 +27,7 @@ static bool has_int8_columns(Node *weights) {
 }
 
 static bool suits_kernel(const Node *node) {
-    if (node->kind != NODE_MATMUL || node->shallow || node->sizes.rank != 2 ||
+    if (node->kind != NODE_MATMUL || node->generated || node->sizes.rank != 2 ||
         dtype_bytes(node->operands[0]->dtype) != 2)
         return false;
     const Expr *depth = node->operands[1]->sizes.at[0], *columns = node->sizes.at[1];

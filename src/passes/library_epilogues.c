@@ -73,7 +73,7 @@ static Node *absorb_gelu(Rewriter *rewriter, const Node *map) {
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Matcher *matcher = rewriter->context;
     Graph *graph = rewriter->to;
-    if (node->shallow)
+    if (node->generated)
         return NULL;
     if (node->kind != NODE_MATMUL && (node->kind != NODE_MAP || node->pinned))
         return NULL;

@@ -15,7 +15,7 @@ static int64_t columns_of(const Node *node) {
 }
 
 static bool can_merge(const Node *node, const bool *constant) {
-    if (node->kind != NODE_MATMUL || node->shallow || node->sizes.rank != 2 || node->activation ||
+    if (node->kind != NODE_MATMUL || node->generated || node->sizes.rank != 2 || node->activation ||
         constant[node->id])
         return false;
     for (int i = 1; i < node->operand_count; i++)

@@ -75,7 +75,7 @@ static bool is_better_staggered(const Padder *padder, const Node *matmul) {
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
-    if (node->kind != NODE_MATMUL || node->reads_int8 || node->shallow ||
+    if (node->kind != NODE_MATMUL || node->reads_int8 || node->generated ||
         dtype_bytes(node->operands[0]->dtype) != 2)
         return NULL;
     Graph *graph = rewriter->to;

@@ -28,7 +28,7 @@ Graph *fold_query_heads(const Graph *graph);
 // Narrow weights, and those that meet only a few rows, are left with each column contiguous instead; with
 // `never_panels`, so are those of every matmul.
 Graph *pack_weights(const Graph *graph, const Target *target, bool never_panels);
-// On the CPU: reduces long columns a few rows at a time, so that memory is read in order.
+// Reduces long columns a few rows at a time, so that memory is read in order.
 Graph *split_column_statistics(const Graph *graph, const Target *target);
 // Reduces a few long rows in two steps, so that the first has enough rows for every thread.
 Graph *split_reductions(const Graph *graph, const Target *target);
@@ -39,8 +39,8 @@ Graph *split_reductions(const Graph *graph, const Target *target);
 Graph *split_attention(const Graph *graph);
 // Scans a few long rows in pieces.
 Graph *split_scans(const Graph *graph);
-// Marks the matmuls that are bound by memory and have elementwise work after them.
-Graph *choose_shallow_matmuls(const Graph *graph, const Target *target);
+// Marks the matmuls and convolutions that gain more from an epilogue than from a library's arithmetic.
+Graph *choose_generated_products(const Graph *graph, const Target *target);
 // Small products and depthwise convolutions become reductions, and every other routine a library's.
 Graph *choose_gpu_routines(const Graph *graph, const Target *target);
 // A matrix-vector product computes the norm before it in its own kernel.

@@ -24,8 +24,7 @@ static Expr *see_through_map_of_inputs(Expr *load, void *context) {
     return load_expand(load);
 }
 
-// Layouts are not chosen yet, so this goes by the last dimension of what is read.
-static bool runs_down_columns(const Node *node) {
+bool runs_down_columns(const Node *node) {
     uint32_t rows = (1U << node->loop.parallel) - 1;
     ExprList expressions =
         expr_parts(expr_rewrite(node->loop.body, &(Map){0}, see_through_map_of_inputs, NULL));

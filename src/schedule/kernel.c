@@ -91,7 +91,7 @@ Port port_create(const Schedule *schedule, const Node *routine, int operand) {
     } else {
         port = port_in_memory(schedule, node, node_has_window(routine));
     }
-    if (routine->shallow)
+    if (routine->generated)
         return port;
     if (!routine->library)
         port.value = expr_cast(port.value, routine->dtype);
@@ -252,7 +252,7 @@ bool kernel_is_sequential(const Kernel *kernel) {
 
 void kernel_substitute(Kernel *kernel, const Dims *domain, int parallel, const Dims *indices) {
     FOR_EACH (stage, kernel->stages) {
-        stage->body = expr_substitute(stage->body, indices, NULL);
+        stage->body = stage->body ? expr_substitute(stage->body, indices, NULL) : NULL;
         stage->offset = expr_substitute(stage->offset, indices, NULL);
         stage->guard = expr_substitute(stage->guard, indices, NULL);
     }

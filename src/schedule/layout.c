@@ -165,27 +165,29 @@ static bool suits_library(const Node *routine, const Port *port) {
 }
 
 static bool suits_routine(const Node *routine, const Port *port) {
+    if (routine->generated)
+        return suits_library(routine, port) && port_vector_read(port, AXIS_COLUMN);
     if (routine->library)
         return port->compact.read || suits_library(routine, port);
     return port_direct_read(port) || port->compact.read || port_is_contiguous(port, AXIS_COLUMN) ||
            port_is_contiguous(port, AXIS_ROW) || (routine->kind == NODE_MATMUL && port_in_runs(port).value);
 }
 
-// Each warp computes the prologue of its rows, so only a result that is a warp or two wide can afford one.
-static bool suits_shallow_matmul(const Node *routine, const Port *port, int operand) {
+// In a shallow one each warp computes the prologue of its rows, which only a narrow result can afford.
+static bool suits_generated_matmul(const Node *routine, const Port *port, int operand) {
     enum { FEW_COLUMNS = 64 };
     if (operand == 1)
         return port_vector_read(port, AXIS_ROW);
     return port_vector_read(port, AXIS_COLUMN) ||
-           routine->sizes.at[routine->sizes.rank - 1]->high <= FEW_COLUMNS;
+           (!routine->staged && routine->sizes.at[routine->sizes.rank - 1]->high <= FEW_COLUMNS);
 }
 
 // Both operands lie along the depth.
-static void settle_shallow_prologues(Schedule *schedule, const Node *routine) {
+static void settle_generated_prologues(Schedule *schedule, const Node *routine) {
     for (int i = 0; i < 2; i++) {
         const Node *operand = routine->operands[i];
         Port port = port_create(schedule, routine, i);
-        if (suits_shallow_matmul(routine, &port, i))
+        if (suits_generated_matmul(routine, &port, i))
             continue;
         int order[BRAZE_MAX_RANK], last = operand->sizes.rank - 1;
         for (int axis = 0; axis <= last; axis++)
@@ -224,8 +226,8 @@ void choose_layouts(Schedule *schedule) {
     FOR_EACH (at, graph->nodes) {
         const Node *node = *at;
         Value *value = &values[node->id];
-        if (node->shallow)
-            settle_shallow_prologues(schedule, node);
+        if (node->generated && node->kind == NODE_MATMUL)
+            settle_generated_prologues(schedule, node);
         else if (node_is_routine(node))
             settle_prologues(schedule, node);
         if (value->strides.rank || value->is_virtual)

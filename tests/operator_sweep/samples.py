@@ -30,7 +30,7 @@ _LINEAR_ALGEBRA = {
 _UNINITIALIZED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 # PyTorch leaves open which of several equal elements these point to. Each has the position of its "dim".
 _ANY_OF_EQUALS = {"argsort": 1, "kthvalue": 2, "mode": 1, "msort": None, "sort": 1, "topk": 2}
-# The random state that these return is left unset without dropout.
+# Without dropout these leave their random state unset, as they do the gradients of keys that no query sees.
 _UNSET_OUTPUTS = dict.fromkeys(
     ("torch.ops.aten._flash_attention_forward", "torch.ops.aten._efficient_attention_forward"),
     ("output[2]", "output[3]"),
@@ -149,7 +149,7 @@ def _run_eagerly(case, device):
         raise LeftOut("random")
     _require_plain(output)
     case.live = [i for i, x in enumerate(_tensors(output)) if x.requires_grad]
-    if case.has_ties or not case.live:
+    if case.has_ties or not case.live or case.name in _UNSET_OUTPUTS:
         _drop_gradients(case)
     try:
         [case.expected] = run(function, [case])

@@ -15,6 +15,7 @@ void emit_gpu_routine(Emitter *emitter);
 void emit_gpu_attention(Emitter *emitter);
 void emit_int8_matmul(Emitter *emitter);
 void emit_shallow_matmul(Emitter *emitter);
+void emit_staged_product(Emitter *emitter);
 // For the routines of ir/gradients.h.
 void describe_weight_gradient(Emitter *emitter);
 void emit_gpu_training_attention(Emitter *emitter);

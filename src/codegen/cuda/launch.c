@@ -21,7 +21,8 @@ void end_gpu_kernel(Emitter *emitter, Block block, Expr *blocks, const char *sup
     if (!emitter->is_part && !emitter->awaits)
         PUSH(emitter->arena, emitter->preamble, await_line(emitter));
     Text signature = text_create(emitter->arena);
-    text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(THREADS) " KERNEL_NAME "(");
+    text_print(&signature, "extern \"C\" __global__ void __launch_bounds__(THREADS%s) " KERNEL_NAME "(",
+               emitter->resident_blocks ? FORMAT(emitter, ", %d", emitter->resident_blocks) : "");
     for (int i = 0; i < code->arguments.buffers.count; i++)
         text_print(&signature, "%s%s *__restrict__ buffer%d, ", i < code->arguments.written ? "" : "const ",
                    element_type(code->arguments.buffers.items[i]->node->dtype), i);

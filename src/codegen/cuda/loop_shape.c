@@ -48,11 +48,15 @@ void choose_lanes(Emitter *emitter) {
     if (axis == NO_AXIS)
         return;
     ExprList contiguous = {0};
+    int64_t extent = expr_example(kernel->domain.at[axis]);
     int lanes = 1;
     FOR_EACH (stage, kernel->stages) {
         ExprList accesses = stage_accesses(kernel, stage);
         FOR_EACH (access, accesses) {
-            if (!is_aligned((*access)->args[1], &kernel->domain, axis, 1))
+            // A window of one vector is read lane by lane anyway, and must not keep the rest from being
+            // whole.
+            bool is_window = extent == MAX_LANES && (*access)->args[0]->axes & 1U << axis;
+            if (is_window || !is_aligned((*access)->args[1], &kernel->domain, axis, 1))
                 continue;
             PUSH(emitter->arena, contiguous, (*access)->args[1]);
             int filling = emitter->target->vector_bytes / dtype_bytes((*access)->dtype);
@@ -62,7 +66,6 @@ void choose_lanes(Emitter *emitter) {
             lanes = filling > lanes && !saves ? filling : lanes;
         }
     }
-    int64_t extent = expr_example(kernel->domain.at[axis]);
     // A sweep that only sums holds so little that it can take 16 bytes of int8.
     int most = axis >= kernel->parallel && sums_in_one_sweep(kernel) ? 2 * MAX_LANES : MAX_LANES;
     if (emitter->is_part)

@@ -124,7 +124,9 @@ void emit_gpu_routine(Emitter *emitter) {
     emitter->lanes = 1;
     if (kernel->anchor->reads_int8 && kernel->ports.items[1].compact.read)
         emit_int8_matmul(emitter);
-    else if (kernel->anchor->shallow)
+    else if (kernel->anchor->staged)
+        emit_staged_product(emitter);
+    else if (kernel->anchor->generated)
         emit_shallow_matmul(emitter);
     else if (kernel->anchor->kind == NODE_MATMUL)
         describe_matmul(emitter, kernel);

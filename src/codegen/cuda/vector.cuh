@@ -99,6 +99,19 @@ DEVICE float near_exp(float a) {
     return a;
 }
 
+// 1 + erf(a), as GELU has it. That sum keeps only the absolute accuracy of erf, and for 2e-7 one polynomial
+// does, at half the cost. It is a fit of log2(erfc(x)) / x up to 4, where erf rounds to 1.
+DEVICE float one_plus_erf(float a) {
+    constexpr float TERMS[] = {-2.54864772e-05f, 0.000289842021f, -0.0010159876f, -0.00148930203f,
+                               0.0288204886f,    -0.148710951f,   -0.918374538f,  -1.62791109f};
+    float x = smaller(fabsf(a), 4.0f), sum = TERMS[0], complement;
+#pragma unroll
+    for (int i = 1; i < 8; i++)
+        sum = fmaf(sum, x, TERMS[i]);
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(complement) : "f"(sum * x));
+    return copysignf(1 - complement, a) + 1;
+}
+
 #define ON_INDICES(name, function)                                   \
     template <class A, class B> DEVICE auto name##_index(A a, B b) { \
         return function<decltype(a + b)>(a, b);                      \
@@ -194,7 +207,7 @@ INTEGER_TYPE(u64, uint64_t, uint64_t)
 FLOAT_TYPE(f32, float)
 FLOAT_TYPE(f64, double)
 BINARY(near_div, f32, near_quotient(a, b))
-MATH1(near_exp, f32)
+MATH1(near_exp, f32) MATH1(one_plus_erf, f32)
 
 LAZY vbool first_lanes(int n) LANEWISE(vbool, i < n)
 LAZY bool any_lane(vbool where) { return reduce_max_bool(where)[0]; }
