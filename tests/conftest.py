@@ -1,4 +1,5 @@
 import gc
+import re
 
 import pytest
 import torch
@@ -8,6 +9,15 @@ import braze
 pytest.register_assert_rewrite("support")
 
 from support import CUDA_TARGETS, compiling_for, use_device  # noqa: E402
+
+# Slow tests whose programs torch 2.11 cannot capture, or exports with a wrong rank.
+BEYOND_OLDEST_TORCH = re.compile(
+    r"""test_buffers_keep_state\[strict | test_chains_and_sequences | test_exported_batch_is_dynamic
+    | test_(attention_fast_path | losses_over_classes | pointwise_losses)\[dynamic
+    | test_stacks\[lstm-exported
+    | test_(compiled | interpreted | packaged)\[.*(routines | recurrence)""",
+    re.VERBOSE,
+)
 
 
 def pytest_addoption(parser):
@@ -29,6 +39,9 @@ def pytest_collection_modifyitems(config, items):
         interprets = parameters.get("reference") or "reference" in parameters.get("path", ())
         return interprets or item.get_closest_marker("cpu_only")
 
+    for item in items:
+        if torch.__version__ < "2.12" and BEYOND_OLDEST_TORCH.match(item.name):
+            item.add_marker(pytest.mark.xfail(reason="PyTorch cannot capture it"))
     if config.getoption("device") == "cuda":
         config.hook.pytest_deselected(items=list(filter(needs_cpu, items)))
         items[:] = [item for item in items if not needs_cpu(item)]
