@@ -73,6 +73,8 @@ def test_metrics_of_a_failure(folder):
     package = (folder / "model.brz").read_bytes()
     assert "cannot both be" in braze_command("compile", "model.pt2", "--metrics", "./model.brz", status=2)
     assert (folder / "model.brz").read_bytes() == package
+    braze_command("compile", "model.pt2", "--metrics", "new.brz", "-o", "new.brz", status=2)
+    assert not (folder / "new.brz").exists()
 
 
 def test_profile(monkeypatch):

@@ -13,7 +13,7 @@ typedef struct braze_call braze_call;
 typedef struct braze_routines braze_routines;
 
 typedef struct braze_claims {
-    _Alignas(64) int64_t count;
+    int64_t count __attribute__((aligned(64)));
 } braze_claims;
 
 // One thread's view of one step. Every thread of the team calls the kernel once; the runtime waits for

@@ -100,12 +100,16 @@ static FILE *open_metrics(const Arguments *arguments, const char *output) {
         return path ? stdout : NULL;
     refuse_to_overwrite(arguments, path);
     // Emptied only once it is known not to be an older package.
-    FILE *stream = fopen(path, "ae");
     struct stat file;
+    bool is_new = lstat(path, &file) != 0;
+    FILE *stream = fopen(path, "ae");
     if (!stream || fstat(fileno(stream), &file) != 0)
         fail("cannot write %s: %s", path, strerror(errno));
-    if (is_same_file(&file, output))
+    if (is_same_file(&file, output)) {
+        if (is_new)
+            (void)unlink(path);
         fail_usage(arguments, "the metrics and the package cannot both be %s", path);
+    }
     if (S_ISREG(file.st_mode) && ftruncate(fileno(stream), 0) != 0)
         fail("cannot write %s: %s", path, strerror(errno));
     return stream;

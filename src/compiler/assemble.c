@@ -218,14 +218,19 @@ static void add_shapes(Assembler *assembler, const Code *code, const Target *tar
 
 // A symbolic size is taken to be large. Only a CPU's convolutions have panels.
 static bool runs_by_winograd(const Node *node) {
-    if (!node || node->kind != NODE_CONVOLUTION || !node->panel || node->dtype == DTYPE_F64)
+    if (!node || node->kind != NODE_CONVOLUTION || !node->panel)
         return false;
     Expr *const *filter = node->operands[1]->sizes.at;
-    for (int d = 1; d < 3; d++)
-        if (!expr_is(filter[3 + d], 3) || node->window.stride[d] != 1 || node->window.dilation[d] != 1 ||
-            node->sizes.at[2 + d]->high < WINOGRAD_SIDE || filter[d]->high < WINOGRAD_CHANNELS)
-            return false;
-    return expr_is(filter[3], 1) && node->window.stride[0] == 1;
+    braze_convolution job = {.real = node->dtype == DTYPE_F64 ? BRAZE_REAL_F64 : BRAZE_REAL_F32,
+                             .group_outputs = filter[1]->high,
+                             .group_inputs = filter[2]->high};
+    for (int d = 0; d < 3; d++) {
+        job.output_size[d] = node->sizes.at[2 + d]->high;
+        job.taps[d] = filter[3 + d]->high;
+        job.stride[d] = node->window.stride[d];
+        job.dilation[d] = node->window.dilation[d];
+    }
+    return winograd_suits(&job);
 }
 
 static Expr *performed_flops(const Kernel *kernel, Expr *flops) {

@@ -42,7 +42,8 @@ static void **find_equal(Graph *graph, const Node *node) {
     Key key = {.count = COUNT_OF(fields)};
     memcpy(key.words, fields, sizeof fields);
     key_add(&key, node->activation << 3 | node->reads_int8 << 2 | node->library << 1 | node->prologue);
-    key_add(&key, (int64_t)graph->region << 3 | node->staged << 2 | node->generated << 1 | node->in_pieces);
+    key_add(&key, (int64_t)graph->region << 4 | node->spans_groups << 3 | node->staged << 2 |
+                      node->generated << 1 | node->in_pieces);
     key_add_dims(&key, &node->sizes);
     key_add_dims(&key, &loop->domain);
     key_add_dims(&key, &loop->index);

@@ -97,6 +97,7 @@ struct Node {
     int result_count;     // extern
     Window window;        // convolution
     int64_t panel;        // matmul and convolution: unless zero, operand 1 is a view of panels this wide
+    bool spans_groups;    // convolution: a panel holds the weights of several groups
     Expr *scale;          // attention: a float64 without axes or loads
     Expr *dropout;        // likewise, or NULL
     bool causal;          // attention

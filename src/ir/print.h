@@ -9,6 +9,7 @@
 #define NODE_FLAGS(X)                     \
     X("frozen", frozen)                   \
     X("transposed", window.transposed)    \
+    X("spans groups", spans_groups)       \
     X("causal", causal)                   \
     X("defines symbols", defines_symbols) \
     X("in pieces", in_pieces)             \

@@ -94,10 +94,11 @@ static Node *weights_as_matmul(Graph *graph, const Node *node, Node *padded, Nod
     Expr *group_outputs = expr_binary(OP_FLOORDIV, sizes[0], groups);
     Expr *inputs = expr_mul(bundle, sizes[1]), *outputs = expr_mul(bundle, group_outputs);
     Dims pixels = pixels_of(gradient), window = {4, {sizes[2], sizes[3], sizes[4], inputs}};
-    Dims batch = {2,
-                  {sums_images_apart(node, padded, gradient) ? pixels.at[0] : expr_index(pool, 1), bundles}};
-    if (batch.at[0] == pixels.at[0])
+    Dims batch = {2, {expr_index(pool, 1), bundles}};
+    if (sums_images_apart(node, padded, gradient)) {
+        batch.at[0] = pixels.at[0];
         pixels.at[0] = expr_index(pool, 1);
+    }
 
     Dims shape = {3, {dims_product(pool, &batch), outputs, dims_product(pool, &pixels)}};
     Dims axes = dims_axes(&shape), outer = dims_unflatten(axes.at[0], &batch);

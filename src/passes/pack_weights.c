@@ -117,6 +117,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         return graph_matmul(rewriter->to, copy.operands[0], plain);
     Packing packing = packing_for(packer->target, node);
     copy.panel = packing.panel;
+    copy.spans_groups = !is_matmul && packing.column == 0;
     Node *operands[] = {copy.operands[0], map_get(&packer->packed, weights)};
     if (!operands[1]) {
         operands[1] = pack(rewriter->to, copy.operands[1], &packing);

@@ -84,9 +84,7 @@ static Port fetched_runs(const Port *port) {
     return is_whole ? (Port){0} : port_in_runs(port);
 }
 
-static bool fetches_transposed(const Port *port) {
-    if (fetched_runs(port).value)
-        return false;
+static bool is_better_transposed(const Port *port) {
     return !port_is_contiguous(port, AXIS_COLUMN) ||
            (expr_is(port->domain.at[AXIS_COLUMN], 1) && port_is_contiguous(port, AXIS_ROW));
 }
@@ -124,7 +122,8 @@ static void emit_fetch_of_runs(Emitter *emitter, Port runs, const char *name) {
     close_tile(emitter, name);
 }
 
-static void emit_operand_function(Emitter *emitter, const Port *port, const char *name) {
+// Returns whether it fetches tiles of the transposed matrix.
+static bool emit_operand_function(Emitter *emitter, const Port *port, const char *name) {
     begin_function(emitter);
     const Expr *read = located_read(port);
     if (read) {
@@ -134,20 +133,21 @@ static void emit_operand_function(Emitter *emitter, const Port *port, const char
                      FORMAT(emitter,
                             "static const void *" KERNEL_NAME "_%s(const braze_call *call, int64_t i0)",
                             name));
-        return;
+        return false;
     }
     emitter->has_tail = true;
     Port runs = fetched_runs(port);
     if (runs.value) {
         emit_fetch_of_runs(emitter, runs, name);
-        return;
+        return false;
     }
-    bool transposed = fetches_transposed(port);
+    bool transposed = is_better_transposed(port);
     Expr *value = port->value;
     open_tile(emitter, transposed ? AXIS_COLUMN : AXIS_ROW, transposed ? AXIS_ROW : AXIS_COLUMN,
               &(ExprList){&value, 1, 1});
     LINE(emitter, "store_%s(data + j, %s, n);", dtype_name(value->dtype), emit_vector(emitter, value));
     close_tile(emitter, name);
+    return transposed;
 }
 
 // ---- the routine's description ----
@@ -174,11 +174,11 @@ static void set_scaling(Emitter *emitter, const char *name, const Port *port) {
     LINE(emitter, "job.%s.scaling = &scaling;", name);
 }
 
-static void set_operand(Emitter *emitter, const char *name, const Port *port) {
+static void set_operand(Emitter *emitter, const char *name, const Port *port, bool transposed) {
     const Expr *read = located_read(port);
     if (!read) {
         LINE(emitter, "job.%s = (braze_operand){.fetch = " KERNEL_NAME "_%s, .fetch_transposed = %d};", name,
-             name, fetches_transposed(port));
+             name, transposed);
         return;
     }
     // A dimension of one element may claim any stride, and a unit stride keeps the routine on its fast path.
@@ -223,8 +223,7 @@ static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
              i, window->stride[i], i, window->padding[i], i, window->dilation[i]);
     }
     LINE(emitter, "job.transposed = %d;", window->transposed);
-    if (weights[1]->op != OP_CONSTANT || weights[2]->op != OP_CONSTANT)
-        LINE(emitter, "job.keeps_groups_apart = 1;");
+    LINE(emitter, "job.keeps_groups_apart = %d;", !node->spans_groups);
     LINE(emitter, "job.weights = %s;", buffer_name(emitter, kernel->ports.items[1].value->node));
     LINE(emitter, "job.panel = %" PRId64 ";", node->panel);
 }
@@ -284,8 +283,9 @@ void emit_routine_kernel(Emitter *emitter) {
     }
     const char *name = routines[node->kind].name;
     const char *const *operands = routines[node->kind].operands;
+    bool transposed[COUNT_OF(routines->operands)] = {0};
     for (int i = 0; i < kernel->ports.count && operands[i]; i++)
-        emit_operand_function(emitter, &kernel->ports.items[i], operands[i]);
+        transposed[i] = emit_operand_function(emitter, &kernel->ports.items[i], operands[i]);
     emit_finish(emitter, columns_in_a_group(kernel, emitter->lanes));
 
     begin_function(emitter);
@@ -293,7 +293,7 @@ void emit_routine_kernel(Emitter *emitter) {
          8 * dtype_bytes(node->dtype));
     routines[node->kind].describe(emitter, kernel);
     for (int i = 0; i < kernel->ports.count && operands[i]; i++)
-        set_operand(emitter, operands[i], &kernel->ports.items[i]);
+        set_operand(emitter, operands[i], &kernel->ports.items[i], transposed[i]);
     LINE(emitter, "call->routines->%s(call, &job);", name);
     end_function(emitter, "void " KERNEL_NAME "(const braze_call *call)");
 }

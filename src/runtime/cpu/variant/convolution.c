@@ -230,7 +230,9 @@ static bool plan_scratch(Plan *plan) {
 }
 
 static void run_windowed(const braze_call *call, const braze_convolution *convolution) {
-    Plan plan = {.call = call, .convolution = convolution, .by_winograd = winograd_suits(convolution)};
+    Plan plan = {.call = call,
+                 .convolution = convolution,
+                 .by_winograd = REAL_BITS == 32 && winograd_suits(convolution)};
     plan_blocks(&plan);
     Tasks tasks = tasks_begin(call, plan.boxes.count * convolution->groups * plan.columns.parts);
     Task next;

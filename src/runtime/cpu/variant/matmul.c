@@ -80,7 +80,7 @@ static int64_t block_depth(const braze_matmul *matmul) {
     // Short blocks would leave a very long sum with too many partial sums to add up.
     if (!is_scattered(matmul) || matmul->k > 16384)
         return BLOCK_DEPTH;
-    return matmul->m <= FEW_ROWS ? 32 : matmul->m <= SOME_ROWS / 2 ? 128 : 256;
+    return matmul->m <= FEW_ROWS ? 32 : matmul->m <= SOME_ROWS ? 128 : 256;
 }
 
 static void plan_blocks(Plan *plan) {
@@ -161,15 +161,25 @@ static const real *packed_weights(const Plan *plan, const Step *step) {
     return step->right.data + step->columns.start * plan->matmul->k + step->terms.start * plan->panel;
 }
 
+// Nothing, unless the step is the first of its block.
+static Prefetch prefetch_new_left(const Step *step) {
+    return step->columns.start == step->task_columns.start
+               ? prefetch_rectangle(&step->left, step->rows, step->terms)
+               : (Prefetch){0};
+}
+
+static bool is_left_copied(const Plan *plan, const Step *step) {
+    return plan->swapped || !matrix_has_rows(&step->left);
+}
+
+// A right operand that stays in cache leaves the turn to a left one that is read in place.
 static Prefetch prefetch_step(const Plan *plan, const Step *step, const Step *next) {
     const braze_matmul *matmul = plan->matmul;
     if (matmul->k == 0)
         return (Prefetch){0};
     bool seen = next->rows.start > 0 || (next->batch != step->batch && next->right.data == step->right.data);
     if (seen && matmul->k * matmul->n <= SMALL_RIGHT)
-        return next->columns.start == next->task_columns.start
-                   ? prefetch_rectangle(&next->left, next->rows, next->terms)
-                   : (Prefetch){0};
+        return is_left_copied(plan, next) ? (Prefetch){0} : prefetch_new_left(next);
     if (!matmul->panel)
         return prefetch_rectangle(&next->right, next->terms, next->columns);
     return prefetch_runs(packed_weights(plan, next), next->terms.count * plan->panel, matmul->k * plan->panel,
@@ -241,18 +251,10 @@ static void finish_rows(const void *receiver, Span rows, real *sums) {
 
 // A block's first step meets the left operand cold, unless it has just been copied.
 static Prefetch prefetch_left(const Plan *plan, const Step *step) {
-    if (plan->swapped || !matrix_has_rows(&step->left) || step->rows.count <= TILE_ROWS)
+    if (is_left_copied(plan, step) || step->rows.count <= TILE_ROWS)
         return (Prefetch){0};
     Span later = {step->rows.start + TILE_ROWS, step->rows.count - TILE_ROWS};
     return prefetch_rectangle(&step->left, later, step->terms);
-}
-
-// One that has to be copied is asked for during the step before.
-static Prefetch prefetch_next_left(const Plan *plan, const Step *next) {
-    bool is_copied = plan->swapped || !matrix_has_rows(&next->left);
-    return is_copied && next->columns.start == next->task_columns.start
-               ? prefetch_rectangle(&next->left, next->rows, next->terms)
-               : (Prefetch){0};
 }
 
 // `next` is NULL for the thread's last step.
@@ -278,8 +280,9 @@ static void run_step(const Plan *plan, const Step *step, const Step *next, const
         ready_left(plan, step, rows);
         product.rows_prefetch = prefetch_left(plan, step);
     }
-    if (next && product.rows_prefetch.runs == 0)
-        product.rows_prefetch = prefetch_next_left(plan, next);
+    // A left operand that has to be copied is asked for during the step before.
+    if (next && is_left_copied(plan, next))
+        product.rows_prefetch = prefetch_new_left(next);
     ready_right(plan, step, rows, &product);
     product_run(&product);
     if (is_last && plan->swapped) {

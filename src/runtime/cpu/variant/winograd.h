@@ -22,14 +22,6 @@ typedef struct Winograd {
     real *outputs, *direct;
 } Winograd;
 
-static inline bool winograd_suits(const braze_convolution *c) {
-    for (int d = 1; d < 3; d++)
-        if (c->taps[d] != 3 || c->stride[d] != 1 || c->dilation[d] != 1 || c->output_size[d] < WINOGRAD_SIDE)
-            return false;
-    return REAL_BITS == 32 && c->taps[0] == 1 && c->stride[0] == 1 &&
-           smaller(c->group_inputs, c->group_outputs) >= WINOGRAD_CHANNELS;
-}
-
 // An odd number of cache lines, so that the planes spread over the cache's sets.
 static inline int64_t winograd_plane(int64_t rows, int64_t columns) {
     enum { LINE = CACHE_LINE / REAL_BYTES };
