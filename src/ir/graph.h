@@ -97,10 +97,10 @@ struct Node {
     int result_count;     // extern
     Window window;        // convolution
     int64_t panel;        // matmul and convolution: unless zero, operand 1 is a view of panels this wide
-    bool spans_groups;    // convolution: a panel holds the weights of several groups
     Expr *scale;          // attention: a float64 without axes or loads
     Expr *dropout;        // likewise, or NULL
     bool causal;          // attention
+    bool spans_groups;    // convolution: a panel holds the weights of several groups
 
     // Attention on a GPU: the last batch dimension counts equal pieces of the keys, and each sees only its
     // own. The logsumexp is then minus infinity for a row with no visible key.
