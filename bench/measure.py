@@ -30,6 +30,8 @@ A torch.compile engine takes suffixes, as in braze+live+dynamic:
   +live     the weights are not frozen
   +dynamic  compiled with dynamic=True
   +warm     an earlier process has filled the compile caches
+
+braze+package exports the model and calls it as a package, without Dynamo.
 """
 
 import argparse
@@ -51,7 +53,7 @@ NEW_TOKENS = 32
 TURNS = 7
 TURN_SECONDS = 0.4
 INDUCTOR_MODES = {"inductor": None, "inductor_graphs": "reduce-overhead", "inductor_tuned": "max-autotune"}
-SUFFIXES = {"live", "dynamic", "warm"}
+SUFFIXES = {"live", "dynamic", "warm", "package"}
 ENLARGEMENTS = {"batch", "length"}
 COMPARED_ELEMENTS = 1 << 22
 
@@ -113,6 +115,15 @@ def openvino_request(model, inputs):
     )
 
 
+def loaded_package(model, inputs):
+    import torch
+
+    import braze
+
+    path = os.path.join(tempfile.gettempdir(), "model.brz")
+    return braze.load(braze.package(torch.export.export(model, inputs), path))
+
+
 def with_engine(engine, fn, inputs):
     import torch
     import torch._inductor.config
@@ -124,6 +135,8 @@ def with_engine(engine, fn, inputs):
         return onnxruntime_session(fn, inputs)
     if engine == "openvino":
         return openvino_request(fn, inputs)
+    if "package" in suffixes:
+        return loaded_package(fn, inputs)
     dynamic = True if "dynamic" in suffixes else None
     if engine == "dynamo_only":
         return torch.compile(fn, backend="eager", dynamic=dynamic)

@@ -18,7 +18,7 @@ from braze._accuracy import Float64
 from braze._errors import UnsupportedError
 from families import FAMILIES, KINDS
 from packages import COMMAND
-from support import assert_close
+from support import assert_close, use_device
 
 NATIVE, WRONG = "native", "WRONG"
 HEADING = "## Results"
@@ -67,7 +67,7 @@ def through_compile(model, inputs, expected):
 def gradients(model, inputs):
     outputs = [x for x in model(inputs) if x.requires_grad]
     generator = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(x.shape, generator=generator).to(x.dtype) for x in outputs]
+    seeds = [torch.randn(x.shape, generator=generator, device="cpu").to(x) for x in outputs]
     return torch.autograd.grad(outputs, list(model.parameters()), seeds, materialize_grads=True)
 
 
@@ -128,11 +128,12 @@ def report(results):
     native = [sum(result[path].startswith(NATIVE) for result in results.values()) for path in range(3)]
     shares = [f"{count} ({count / len(results):.0%})" for count in native]
     versions = ", ".join(f"{x.__name__} {x.__version__.split('+')[0]}" for x in (torch, transformers, timm))
+    device = "CPU" if torch.empty(0).is_cpu else "GPU"
     wrong = sum(WRONG in result for result in results.values())
     lines = [
         f"Of {len(results)} families, **{shares[0]}** run with no fallback under `torch.compile`,",
         f"**{shares[1]}** as a package, and **{shares[2]}** with gradients.",
-        f"{wrong or 'None'} gave a wrong answer. Measured on a CPU with {versions}.",
+        f"{wrong or 'None'} gave a wrong answer. Measured on a {device} with {versions}.",
         "",
         "| Kind | Family | `torch.compile` | `.pt2` and `braze compile` | Gradients |",
         "|---|---|---|---|---|",
@@ -154,7 +155,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="FAMILY", help="all of them, if none is named")
     parser.add_argument("--page", type=Path, help="a Markdown file whose results to update")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
+    use_device(arguments.device)
     if unknown := set(arguments.names) - set(FAMILIES):
         parser.error(f"no family is named {', '.join(sorted(unknown))}; there are {', '.join(FAMILIES)}")
     warnings.simplefilter("ignore")

@@ -223,6 +223,8 @@ def test_running_statistics_from_outside(tmp_path):
     torch.export.save(exported.export(loop, x, *statistics), tmp_path / "loop.pt2")
     refusal = braze_command("compile", tmp_path / "loop.pt2", "-o", tmp_path / "loop.brz", status=1)
     assert "changes a tensor from outside its branch or loop" in refusal
+    with pytest.raises(RuntimeError, match="changes a tensor from outside its branch or loop"):
+        braze.package(exported.export(loop, x, *statistics), tmp_path / "loop.brz")
 
 
 @pytest.mark.slow

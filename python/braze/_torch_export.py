@@ -63,6 +63,22 @@ def schemas_of(operator: Any) -> list[str]:
     return [str(operator._schema)]
 
 
+def _updates_statistics(node: torch.fx.Node) -> bool:
+    """Both norms take the running mean fourth, and whether they train sixth."""
+    norms = torch.ops.aten.batch_norm.default, torch.ops.aten.instance_norm.default
+    return node.target in norms and node.args[3] is not None and bool(node.args[5])
+
+
+def _updates_statistics_in_flow(module: torch.fx.GraphModule, inside: bool = False) -> bool:
+    """Whether a branch or a loop does, which PyTorch's decomposition would silently drop."""
+    for node in module.graph.find_nodes(op="get_attr"):
+        flows = any(str(user.target) in ("cond", "while_loop", "scan", "map_impl") for user in node.users)
+        part = getattr(module, str(node.target), None)
+        if isinstance(part, torch.fx.GraphModule) and _updates_statistics_in_flow(part, inside or flows):
+            return True
+    return inside and any(map(_updates_statistics, module.graph.nodes))
+
+
 def ever_simpler(program: ExportedProgram) -> Iterator[ExportedProgram]:
     """The program as it is, then with the operators that Braze lacks decomposed, then with all that can be.
 
@@ -73,6 +89,8 @@ def ever_simpler(program: ExportedProgram) -> Iterator[ExportedProgram]:
         map(is_traceable_wrapper_subclass, [*program.state_dict.values(), *program.constants.values()])
     ):
         yield program
+    if _updates_statistics_in_flow(program.graph_module):
+        raise ValueError("PyTorch cannot decompose a branch or a loop that updates running statistics")
     table = torch.export.default_decompositions()
     for operator in list(table.keys()):
         if _native.operator_is_native(str(operator)):
