@@ -18,7 +18,7 @@ from braze._accuracy import Float64
 from braze._errors import UnsupportedError
 from families import FAMILIES, KINDS
 from packages import COMMAND
-from support import assert_close, use_device
+from support import assert_close, default_device, use_device
 
 NATIVE, WRONG = "native", "WRONG"
 HEADING = "## Results"
@@ -114,7 +114,8 @@ def through_package(model, inputs, expected):
 def try_family(name):
     torch.manual_seed(0)
     model, inputs = FAMILIES[name]()
-    expected = model(inputs)
+    # XLNet makes its parameters on the CPU, whatever the default is.
+    expected = model.to(default_device())(inputs)
     assert expected and not any(x.isnan().any() for x in expected), f"{name} has nothing to compare"
     for path in (through_compile, through_package, through_backward):
         try:
@@ -128,7 +129,7 @@ def report(results):
     native = [sum(result[path].startswith(NATIVE) for result in results.values()) for path in range(3)]
     shares = [f"{count} ({count / len(results):.0%})" for count in native]
     versions = ", ".join(f"{x.__name__} {x.__version__.split('+')[0]}" for x in (torch, transformers, timm))
-    device = "CPU" if torch.empty(0).is_cpu else "GPU"
+    device = "CPU" if default_device().type == "cpu" else "GPU"
     wrong = sum(WRONG in result for result in results.values())
     lines = [
         f"Of {len(results)} families, **{shares[0]}** run with no fallback under `torch.compile`,",
