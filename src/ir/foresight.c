@@ -23,7 +23,8 @@ uint32_t foresee_inner_axes(const Node *node, const uint32_t *inner) {
 
 uint32_t foresee_inner_dimensions(const Node *node, const uint32_t *inner) {
     uint32_t dimensions = 0, axes = node_has_loop(node) ? foresee_inner_axes(node, inner) : 0;
-    if (!node->pinned && node_is_routine(node))
+    bool is_routines = node_is_routine(node->kind == NODE_RESULT ? node->operands[0] : node);
+    if (!node->pinned && is_routines && node->sizes.rank > 0)
         return 1U << (node_has_window(node) ? 1 : node->sizes.rank - 1);
     for (int i = 0; i < node->sizes.rank; i++)
         if (node->pinned ? expr_is(node->strides.at[i], 1) : axes && node->loop.index.at[i]->axes & axes)

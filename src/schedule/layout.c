@@ -107,17 +107,18 @@ static bool is_made_of_heads(const Node *node) {
     return node->kind == NODE_ATTENTION || node_is_training_attention(node);
 }
 
-// The library reads a matrix either way round, so making one need not transpose its source.
+// A matmul reads a matrix either way round, so making one need not transpose its source. A library wants its
+// lines aligned.
 static bool is_best_transposed(const Schedule *schedule, const Node *node, const Node *reader) {
     enum { LINE_BYTES = 16 };
-    if (reader->kind != NODE_MATMUL || !reader->library || node->kind != NODE_MAP)
+    if (reader->kind != NODE_MATMUL || node->kind != NODE_MAP)
         return false;
     int rows = node->sizes.rank - 2;
     Expr *offset = main_read(schedule, node);
     Expr *unit = expr_index(node->graph->pool, LINE_BYTES / dtype_bytes(node->dtype));
     return offset && example_stride(offset, &node->loop.domain, rows) == 1 &&
            example_stride(offset, &node->loop.domain, rows + 1) > 1 &&
-           expr_exact_quotient(node->sizes.at[rows], unit);
+           (!reader->library || expr_exact_quotient(node->sizes.at[rows], unit));
 }
 
 // `reader` is the routine that has the node as an operand, or NULL.
