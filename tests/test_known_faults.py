@@ -55,6 +55,17 @@ def test_strides_of_indexed_results(dynamic, reference):
         check(fn, x, picks, dynamic=dynamic, reference=reference)
 
 
+def test_a_scatter_into_a_permuted_input_keeps_its_strides_and_copies_nothing():
+    def fn(cache, place, entry):
+        cache.index_copy_(1, place, entry)
+        # as_strided sends the graph through AOTAutograd.
+        return cache * 2, entry.clone().as_strided((2,), (1,))
+
+    cache = torch.randn(4096, 4, 8).transpose(0, 1)
+    metrics = check(fn, cache, torch.tensor([5]), torch.randn(4, 1, 8))
+    assert metrics.aot_autograd_reason and metrics.scratch_bytes < cache.nbytes
+
+
 @pytest.mark.parametrize("trains", [False, True])
 def test_idle_dropout_returns_its_argument(trains):
     def fn(x):

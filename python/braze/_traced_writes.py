@@ -33,16 +33,9 @@ def keep_written_strides(module: GraphModule) -> None:
     """Has those methods work on a copy, which is then copied back."""
     for part in _torch.graph_modules(module):
         graph = part.graph
-        fakes = map(fake_of, graph.find_nodes(op="placeholder"))
-        inputs = {_torch.storage_identity(x) for x in fakes if _layout.is_strided(x)}
         for node in [x for x in graph.nodes if x.op == "call_method" and x.target in _LOSES_STRIDES]:
             tensor, fake = node.args[0], fake_of(node.args[0])
             if not _layout.is_plain(fake) or memory_order(fake) == sorted(memory_order(fake)):
-                continue
-            # A scatter into an input, such as a cache, has to touch no more than it changes.
-            if _torch.storage_identity(fake) in inputs and called_name(node).startswith(
-                ("index_", "scatter_")
-            ):
                 continue
             with graph.inserting_before(node):
                 copy = graph.call_method("clone", (tensor,))
