@@ -133,15 +133,12 @@ static Expr *kernel_work(ExprPool *pool, const Kernel *kernel, const Arguments *
     ExprList expressions = kernel_expressions(kernel);
     Expr *per_point =
         expr_index(pool, arithmetic_cost(&expressions) + ACCESS_COST * arguments->buffers.count);
-    Expr *reading = expr_index(pool, 0);
-    if (anchor && anchor->kind == NODE_CONVOLUTION) {
+    if (anchor)
         per_point = expr_add(per_point, node_depth(anchor));
-    } else if (anchor) {
-        const Dims *right = &anchor->operands[1]->sizes;
-        per_point = expr_add(per_point, right->at[right->rank - 2]);
-        // With few rows, the time goes into reading this operand.
-        reading = expr_mul(dims_product(pool, right), expr_index(pool, ACCESS_COST));
-    }
+    Expr *reading = expr_index(pool, 0);
+    // With few rows, the time goes into reading the second operand.
+    if (anchor && anchor->kind != NODE_CONVOLUTION)
+        reading = expr_mul(dims_product(pool, &anchor->operands[1]->sizes), expr_index(pool, ACCESS_COST));
     return expr_add(expr_mul(dims_product(pool, &kernel->domain), per_point), reading);
 }
 

@@ -228,7 +228,7 @@ bool node_has_loop(const Node *node);
 bool node_is_routine(const Node *node);
 // Whether it is a routine on tensors of [images, channels, d, h, w].
 bool node_has_window(const Node *node);
-// How many products each element of a matmul or a convolution sums.
+// How many products each element of a matmul or a convolution sums. For an attention: its number of keys.
 Expr *node_depth(const Node *product);
 bool node_calls_host(const Node *node);
 // An extern that begins, divides or ends a branch or a loop.

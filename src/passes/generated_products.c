@@ -129,7 +129,6 @@ static Sequel *find_sequels(const Graph *graph) {
 }
 
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
-    static const int channels_innermost[] = {0, 1, 3, 4, 5, 2};
     const Chooser *chooser = rewriter->context;
     Sequel sequel = chooser->sequels[node->id];
     if (sequel < SEQUEL_MORE || sequel == SEQUEL_KERNEL || !can_be_generated(node))
@@ -141,7 +140,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     product.generated = true;
     product.staged = staged;
     if (node->kind == NODE_CONVOLUTION)
-        ((Node **)product.operands)[1] = graph_arrange(rewriter->to, product.operands[1], channels_innermost);
+        ((Node **)product.operands)[1] = graph_arrange_filters(rewriter->to, product.operands[1], false);
     return graph_add(rewriter->to, &product);
 }
 

@@ -71,15 +71,13 @@ static Node *depthwise_as_reduction(Graph *graph, const Node *convolution, Node 
 }
 
 static void arrange_convolution(Graph *graph, const Window *window, Node **operands) {
-    static const int plain[] = {0, 1, 3, 4, 5, 2};
-    static const int transposed[] = {0, 2, 3, 4, 5, 1};
     Expr *channels = operands[0]->sizes.at[1];
     if (expr_is(operands[1]->sizes.at[0], 1) && channels->high < CHANNEL_GROUP &&
         dtype_bytes(operands[0]->dtype) < 8)
         for (int i = 0; i < 2; i++)
             operands[i] = graph_window(graph, operands[i], 1 + i, expr_index(graph->pool, 0),
                                        expr_index(graph->pool, CHANNEL_GROUP));
-    operands[1] = graph_arrange(graph, operands[1], window->transposed ? transposed : plain);
+    operands[1] = graph_arrange_filters(graph, operands[1], window->transposed);
 }
 
 static Node *with_aligned_rows(Graph *graph, Chooser *chooser, Node *mask) {

@@ -138,3 +138,8 @@ Node *graph_arrange(Graph *graph, Node *source, const int *order) {
     Dims strides = dims_strides_in_order(&source->sizes, order);
     return graph_pin(graph, source, &strides);
 }
+
+Node *graph_arrange_filters(Graph *graph, Node *weights, bool transposed) {
+    static const int plain_order[] = {0, 1, 3, 4, 5, 2}, transposed_order[] = {0, 2, 3, 4, 5, 1};
+    return graph_arrange(graph, weights, transposed ? transposed_order : plain_order);
+}

@@ -49,5 +49,7 @@ Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr 
 Node *graph_cast(Graph *graph, Node *source, Dtype dtype);
 // A copy whose dimensions lie in memory in this order, outermost first.
 Node *graph_arrange(Graph *graph, Node *source, const int *order);
+// A convolution's weights as a GPU reads them, with the channels of each tap side by side.
+Node *graph_arrange_filters(Graph *graph, Node *weights, bool transposed);
 
 #endif

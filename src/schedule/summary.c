@@ -70,12 +70,11 @@ static Expr *routine_flops(ExprPool *pool, const Node *routine) {
     if (routine->kind == NODE_MATMUL)
         return expr_mul(expr_mul(results, two), last_size(operands[0], 1));
     if (routine->kind == NODE_CONVOLUTION) {
-        Dims window = dims_slice(&operands[1]->sizes, 2, operands[1]->sizes.rank);
         Dims sizes = routine->sizes;
         // Transposed, the window is applied at each position of the input.
         for (int i = 2; routine->window.transposed && i < sizes.rank; i++)
             sizes.at[i] = operands[0]->sizes.at[i];
-        return expr_mul(expr_mul(dims_product(pool, &sizes), two), dims_product(pool, &window));
+        return expr_mul(expr_mul(dims_product(pool, &sizes), two), node_depth(routine));
     }
     if (routine->kind == NODE_WEIGHT_GRADIENT) {
         Dims pixels = operands[1]->sizes;

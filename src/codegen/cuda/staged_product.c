@@ -129,16 +129,19 @@ static Lines window_lines(const Kernel *kernel) {
 }
 
 static Lines filter_lines(const Kernel *kernel) {
-    Dims filter = dims_slice(&kernel->anchor->operands[1]->sizes, 2, 6);
-    Expr *count = kernel->domain.at[AXIS_COLUMN], *depth = dims_product(count->pool, &filter);
+    Expr *count = kernel->domain.at[AXIS_COLUMN], *depth = node_depth(kernel->anchor);
     return (Lines){kernel->ports.items[1].value->node, count, expr_mul(expr_axis(LINE_AXIS, count), depth),
                    .advance = expr_axis(DEPTH_AXIS, depth)};
+}
+
+static int lines_per_thread(int tile_lines, int threads) {
+    return tile_lines * (STEP / TILE_VECTOR) / threads;
 }
 
 // `name` is "row" or "column". Whatever does not depend on the depth is worked out once.
 static void locate_lines(Emitter *emitter, const Lines *lines, const char *name, int tile_lines,
                          int threads) {
-    int own = tile_lines * (STEP / TILE_VECTOR) / threads;
+    int own = lines_per_thread(tile_lines, threads);
     LINE(emitter, "%s %s_places[%d][%d];", emitter->index_type, name, own, 1 + lines->image.rank);
     open_unrolled(emitter, "k", own, 1U << LINE_AXIS);
     const char *line = FORMAT(emitter, "first_%s + tile.%s_to_copy(k)", name, name);
@@ -158,7 +161,7 @@ static void copy_lines(Emitter *emitter, const Lines *lines, const char *name, i
         text_print(&wanted, " && (u%s)(%s_places[k][%d] + %s) < %s", emitter->index_type, name, 1 + i,
                    emit_scalar(emitter, lines->tap.at[i]), emit_scalar(emitter, lines->image.at[i]));
     const char *advance = emit_scalar(emitter, lines->advance);
-    open_unrolled(emitter, "k", tile_lines * (STEP / TILE_VECTOR) / staging->threads, 0);
+    open_unrolled(emitter, "k", lines_per_thread(tile_lines, staging->threads), 0);
     LINE(emitter, "bool wanted = %s;", wanted.data);
     LINE(emitter, "stage.copy_%s(k, %s + (wanted ? %s_places[k][0] + %s : 0), wanted);", name,
          buffer_name(emitter, lines->node), name, advance);

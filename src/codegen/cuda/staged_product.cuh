@@ -7,7 +7,6 @@
 template <int COLUMNS, int STEPS, int STAGES> struct BlockTile {
     // A line is one step of a row or a column, and eight threads copy a vector of it each.
     static constexpr int VECTORS = 8, LINES_AT_ONCE = THREADS / VECTORS, ROWS = THREADS / 2;
-    static constexpr int OWN_ROWS = ROWS / LINES_AT_ONCE, OWN_COLUMNS = COLUMNS / LINES_AT_ONCE;
     // With stages to spare, a step's products are still being made when the next step's start.
     static constexpr int PENDING = STAGES > 3 || STEPS == STAGES;
     static constexpr int AHEAD = STEPS == STAGES ? STEPS : STAGES - 1 - PENDING;
