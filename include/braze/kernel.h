@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#define BRAZE_KERNEL_ABI 2
+#define BRAZE_KERNEL_ABI 3
 
 typedef struct braze_call braze_call;
 typedef struct braze_routines braze_routines;
@@ -87,7 +87,19 @@ typedef struct braze_operand {
     int64_t reserved;
 } braze_operand;
 
-// In the three routines below each result element reaches `finish` exactly once. A tile's first column
+// From ABI 3: all that a float32 routine's `finish` does, if it is no more than
+//   result[at] = min(max(fma(sum, scales[column], shifts[column]) + addends[at], low), high)
+// where `at` is batch * batch_stride + row * stride + column. A NaN stays one. Any of the three tables may be
+// NULL, and `addends` may be `result`.
+typedef struct braze_ending {
+    float *result;
+    const float *scales, *shifts, *addends;
+    int64_t batch_stride, stride;
+    float low, high;
+} braze_ending;
+
+// In the three routines below each result element reaches `finish` exactly once, unless the routine has an
+// `ending` and does that instead. A tile's first column
 // is a multiple of the target's float32 lanes, and so is its width unless it ends at the last column
 // (both counted within the group, if a convolution's groups have panels of their own).
 
@@ -99,7 +111,8 @@ typedef struct braze_matmul {
     // Unless zero, `right.locate` gives [ceil(n / panel)][k][panel], padded with zeros.
     int64_t panel;
     braze_tile_function *finish;
-    int64_t reserved[4];
+    const braze_ending *ending;
+    int64_t reserved[3];
 } braze_matmul;
 
 // Three spatial dimensions, the unused leading ones of size 1. Input and result are one matrix for each
@@ -121,7 +134,8 @@ typedef struct braze_convolution {
     braze_tile_function *finish;
     // From ABI 2: the weights have the first layout, even if the sizes turn out to be depthwise.
     int64_t keeps_groups_apart;
-    int64_t reserved[3];
+    const braze_ending *ending;
+    int64_t reserved[2];
 } braze_convolution;
 
 // softmax(scale * query key^T + mask) value. A row with no visible key gives zeros.

@@ -11,10 +11,10 @@ static const char *const aarch64_flags[] = {"-march=armv8-a", NULL};
 
 // Of those that run on one machine, a later one is faster.
 static const Target targets[TARGET_COUNT] = {
-    {TARGET_PORTABLE, 16, "portable", no_flags, 0, false},
-    {TARGET_X86_V3, 32, "x86-64-v3", x86_v3_flags, 0, false},
-    {TARGET_X86_V4, 64, "x86-64-v4", x86_v4_flags, 0, false},
-    {TARGET_AARCH64, 16, "aarch64", aarch64_flags, 0, false},
+    {TARGET_PORTABLE, 16, 512 << 10, "portable", no_flags, 0, false},
+    {TARGET_X86_V3, 32, 512 << 10, "x86-64-v3", x86_v3_flags, 0, false},
+    {TARGET_X86_V4, 64, 1 << 20, "x86-64-v4", x86_v4_flags, 0, false},
+    {TARGET_AARCH64, 16, 512 << 10, "aarch64", aarch64_flags, 0, false},
 };
 
 const Target *target_get(TargetId id) {
@@ -90,7 +90,8 @@ braze_code target_parse_gpu(const char *name, Target *target, braze_status *stat
     if (*end || capability < OLDEST || capability > NEWEST)
         return status_set(status, BRAZE_INVALID_ARGUMENT, "target '%s' is not an NVIDIA GPU from sm_%d on",
                           name, OLDEST);
-    *target = (Target){TARGET_CUDA, LOAD_BYTES, name, no_flags, (int)capability, strcmp(name, "sm_90") == 0};
+    *target =
+        (Target){TARGET_CUDA, LOAD_BYTES, 0, name, no_flags, (int)capability, strcmp(name, "sm_90") == 0};
     return BRAZE_OK;
 }
 

@@ -16,7 +16,8 @@ typedef enum TargetId {
 
 typedef struct Target {
     TargetId id;
-    int vector_bytes;
+    // Of a vector, and of the second-level cache that its processors can be expected to have.
+    int vector_bytes, cache_bytes;
     const char *name;
     // What the C compiler needs to be told, ending in NULL.
     const char *const *flags;

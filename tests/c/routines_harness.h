@@ -36,6 +36,7 @@ static struct {
     // Tiles must be aligned within groups of this many columns.
     int64_t group_columns;
     unsigned char *finished;
+    int64_t ended;
     void *scratch[MOST_THREADS], *team_scratch;
     bool refuse_scratch;
 } current;
@@ -260,6 +261,59 @@ static inline void run_teams(Routine *routine, const void *description, int64_t 
     }
 }
 
+static inline float *random_floats(int64_t count) {
+    float *floats = allocate(count, sizeof *floats);
+    for (int64_t i = 0; i < count; i++)
+        floats[i] = (float)random_below(2001) / 500 - 2;
+    return floats;
+}
+
+// Follows run_teams. Runs the routine again with a random ending in `slot`, a member of its description. Each
+// element must then reach `finish`, or else be ended with exactly the expected bits.
+static inline void check_ending(Routine *routine, const void *description, const braze_ending **slot) {
+    const Array sums = current.result;
+    if (current.real != BRAZE_REAL_F32)
+        return;
+    int64_t stride = sums.columns + PICK(0, 3), count = sums.batch * sums.rows * stride;
+    float *before = random_floats(count), *result = allocate(count, sizeof *result);
+    float *scales = random_floats(sums.columns), *shifts = random_floats(sums.columns);
+    memcpy(result, before, (size_t)count * sizeof *result);
+    braze_ending ending = {result,
+                           random_below(2) ? scales : NULL,
+                           random_below(2) ? shifts : NULL,
+                           (const float *[]){NULL, before, result}[random_below(3)],
+                           sums.rows * stride,
+                           stride,
+                           random_below(2) ? -INFINITY : 0,
+                           random_below(2) ? INFINITY : 1};
+    current.result.data = allocate(count, sizeof *result);
+    current.finished = allocate(count, 1);
+    *slot = &ending;
+    run_team(routine, description, (int)PICK(1, 2, 3));
+    *slot = NULL;
+    for (int64_t at = 0; at < count; at++) {
+        int64_t column = at % stride, dense = at / stride * sums.columns + column;
+        float expected = before[at];
+        if (column < sums.columns && !current.finished[dense]) {
+            expected = fmaf(((float *)sums.data)[dense], ending.scales ? scales[column] : 1,
+                            ending.shifts ? shifts[column] : 0) +
+                       (ending.addends ? before[at] : 0);
+            expected = expected < ending.low ? ending.low : expected > ending.high ? ending.high : expected;
+            current.ended++;
+        }
+        REQUIRE(result[at] == expected || (isnan(result[at]) && isnan(expected)));
+    }
+    void *const used[] = {before, result, scales, shifts, current.finished, current.result.data};
+    for (int i = 0; i < COUNT(used); i++)
+        free(used[i]);
+    current.result = sums;
+}
+
+// That check_ending has tested something, on the targets that use endings.
+static inline void require_endings(void) {
+    REQUIRE((current.ended > 0) == (current.real == BRAZE_REAL_F32 && current.target->id != TARGET_PORTABLE));
+}
+
 // `scale` is the size of the terms that were summed.
 static inline void require_close(double actual, double expected, double scale) {
     bool close = isfinite(expected) ? fabs(actual - expected) <= 8 * epsilon() * scale
@@ -276,6 +330,7 @@ static inline void for_each_variant(void (*test)(void)) {
         for (int wide = 0; wide < 2 && target_runs_here(current.target); wide++) {
             current.real = wide ? BRAZE_REAL_F64 : BRAZE_REAL_F32;
             current.random = (uint64_t)id * 2 + (uint64_t)wide;
+            current.ended = 0;
             test();
         }
     }

@@ -98,6 +98,7 @@ static void check(braze_convolution c, Form form) {
                   ? outputs
                   : columns;
     run_teams(run_convolution, &c, c.images, volume(c.output_size), outputs, columns);
+    check_ending(run_convolution, &c, &c.ending);
     for (int64_t image = 0; image < c.images; image++)
         for (int64_t pixel = 0; pixel < volume(c.output_size); pixel++)
             check_pixel(&c, &input, &weights, image, pixel);
@@ -172,6 +173,8 @@ static void test_usual_layers(void) {
     for (int64_t stride = 1; stride <= 2; stride++)
         for (int64_t side = 15; side <= 16; side++)
             check(square(48, 1, 1, side, 3, stride, random_below(3) > 0), BY_ROWS);
+    check(square(1, 3, 32, 40, 3, 2, 1), BY_COLUMNS);
+    require_endings();
 }
 
 static void test_narrow_groups(void) {

@@ -17,9 +17,10 @@ static Array pack(const Array *right, int64_t panel) {
     return packed;
 }
 
-static void check_product(const braze_matmul *matmul, const Array *left, const Array *right) {
+static void check_product(braze_matmul *matmul, const Array *left, const Array *right) {
     int64_t m = matmul->m, n = matmul->n;
     run_teams(run_matmul, matmul, matmul->batch, m, n, n);
+    check_ending(run_matmul, matmul, &matmul->ending);
     for (int64_t at = 0; at < matmul->batch * m * n; at++) {
         double sum = 0, scale = 0;
         for (int64_t i = 0; i < matmul->k; i++) {
@@ -141,6 +142,7 @@ static void test_every_pair_of_forms(void) {
             }
         }
     }
+    require_endings();
 }
 
 static void test_sizes_beyond_one_block(void) {

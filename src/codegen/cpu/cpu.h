@@ -6,6 +6,8 @@
 
 void emit_loop_kernel(Emitter *emitter);
 void emit_routine_kernel(Emitter *emitter);
+// Gives a matmul's or a convolution's `job` an ending, if its epilogue is that simple.
+void describe_ending(Emitter *emitter);
 void emit_training_attention(Emitter *emitter);
 
 #endif

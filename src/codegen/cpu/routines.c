@@ -204,6 +204,7 @@ static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
     set_size(emitter, "n", kernel->domain.at[AXIS_COLUMN]);
     set_size(emitter, "k", kernel->ports.items[0].domain.at[AXIS_COLUMN]);
     LINE(emitter, "job.panel = %" PRId64 ";", kernel->anchor->panel);
+    describe_ending(emitter);
 }
 
 static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
@@ -226,6 +227,7 @@ static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
     LINE(emitter, "job.keeps_groups_apart = %d;", !node->spans_groups);
     LINE(emitter, "job.weights = %s;", buffer_name(emitter, kernel->ports.items[1].value->node));
     LINE(emitter, "job.panel = %" PRId64 ";", node->panel);
+    describe_ending(emitter);
 }
 
 static void describe_attention(Emitter *emitter, const Kernel *kernel) {

@@ -8,8 +8,6 @@
 #include <string.h>
 
 enum {
-    // For all the windows of a thread.
-    WINDOW_BYTES = 256 * 1024,
     // Fewer rows would not pay for reading the weights again.
     LEAST_BAND_ROWS = 48,
     // A matmul of so few rows may sum in another order, and bits would then depend on the threads.
@@ -29,6 +27,8 @@ typedef struct Link {
     braze_matmul matmul;
     braze_convolution convolution;
     braze_scaling scaling;
+    // The whole step's, if that has a result, and the job's in hand.
+    braze_ending ending, piece_ending;
     braze_operand source;
     braze_tile_function *finish;
     int64_t element_bytes, input_rows, input_columns, rows, columns, row_work;
@@ -62,6 +62,7 @@ static void note_matmul(const braze_call *call, const braze_matmul *matmul) {
     }
     link->source = matmul->left;
     link->finish = matmul->finish;
+    link->ending = matmul->ending ? *matmul->ending : link->ending;
     link->element_bytes = matmul->real == BRAZE_REAL_F64 ? 8 : 4;
     link->input_rows = link->rows = matmul->m;
     link->input_columns = matmul->k;
@@ -76,6 +77,7 @@ static void note_convolution(const braze_call *call, const braze_convolution *c)
     link->convolution = *c;
     link->source = c->input;
     link->finish = c->finish;
+    link->ending = c->ending ? *c->ending : link->ending;
     link->element_bytes = c->real == BRAZE_REAL_F64 ? 8 : 4;
     link->input_rows = c->images * c->input_size[1] * c->input_size[2];
     link->input_columns = c->groups * c->group_inputs;
@@ -165,12 +167,25 @@ static braze_operand piece_operand(Link *link, const Link *before, int64_t row) 
     return operand;
 }
 
+static const braze_ending *piece_ending(Link *link) {
+    if (!link->ending.result)
+        return NULL;
+    braze_ending *piece = &link->piece_ending;
+    *piece = link->ending;
+    int64_t offset = link->image * piece->batch_stride + link->first_output * piece->stride;
+    piece->addends = piece->addends ? piece->addends + offset : NULL;
+    piece->result = link->window ? (float *)link->window + (offset - link->held.start * link->columns)
+                                 : piece->result + offset;
+    return piece;
+}
+
 static void multiply_rows(Link *link, const Link *before, Span rows) {
     braze_matmul piece = link->matmul;
     piece.m = rows.count;
     piece.left = piece_operand(link, before, rows.start);
     piece.finish = finish_piece;
     link->first_input = link->first_output = rows.start;
+    piece.ending = piece_ending(link);
     link->call.routines->matmul(&link->call, &piece);
 }
 
@@ -186,6 +201,7 @@ static void convolve_rows(Link *link, const Link *before, Span rows) {
         link->image = line / height;
         link->first_input = read.start * c->input_size[2];
         link->first_output = lines.start * link->line;
+        piece.ending = piece_ending(link);
         piece.input_size[1] = read.count;
         piece.output_size[1] = lines.count;
         piece.padding[1] = c->padding[1] + read.start - lines.start * c->stride[1];
@@ -235,13 +251,13 @@ static double work_for(const Link *links, int count, Span rows, int64_t *most_ro
     return work;
 }
 
-static Cut cut_bands(const Link *links, int count, int threads) {
+static Cut cut_bands(const Link *links, int count, int threads, int64_t window_bytes) {
     int64_t rows = links[count - 1].rows, line = LEAST_BAND_ROWS / 2, bytes = 0;
     for (int i = 0; i < count; i++) {
         line = links[i].convolves ? links[i].line : line;
         bytes += i + 1 < count ? links[i].rows * row_bytes(&links[i]) : 0;
     }
-    int64_t wanted = smaller(divide_up(bytes, WINDOW_BYTES), divide_up(rows, LEAST_BAND_ROWS));
+    int64_t wanted = smaller(divide_up(bytes, window_bytes), divide_up(rows, LEAST_BAND_ROWS));
     return (Cut){rows, line, smaller(round_up(wanted, threads), divide_up(rows, line))};
 }
 
@@ -269,14 +285,14 @@ static bool reserve_windows(const braze_call *call, Link *links, int count, cons
     return memory != NULL;
 }
 
-bool chain_run(const braze_call *call, const ChainStep *steps, int count) {
+bool chain_run(const braze_call *call, const ChainStep *steps, int count, int64_t window_bytes) {
     Link links[MOST_CHAIN_STEPS];
     if (count < 2)
         return false;
     for (int i = 0; i < count; i++)
         if (!link_open(&links[i], call, &steps[i]))
             return false;
-    Cut bands = cut_bands(links, count, call->threads);
+    Cut bands = cut_bands(links, count, call->threads, window_bytes);
     if (!pays(links, count, &bands, call->threads))
         return false;
     if (!reserve_windows(call, links, count, &bands))

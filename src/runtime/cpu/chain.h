@@ -18,7 +18,7 @@ typedef struct ChainStep {
 } ChainStep;
 
 // Every thread of the team calls this. If it returns false, as it does in all of them or none, it has done
-// nothing: the steps are better run one after another.
-bool chain_run(const braze_call *call, const ChainStep *steps, int count);
+// nothing: the steps are better run one after another. A thread's windows take about `window_bytes`.
+bool chain_run(const braze_call *call, const ChainStep *steps, int count, int64_t window_bytes);
 
 #endif

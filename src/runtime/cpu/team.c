@@ -1,6 +1,7 @@
 // One OpenMP region spans all the steps, so the threads are PyTorch's own and are woken once.
 #include "runtime/cpu/team.h"
 
+#include "base/target.h"
 #include "runtime/cpu/chain.h"
 
 #include <omp.h>
@@ -49,7 +50,8 @@ static bool run_chain(Team *team, const braze_call *call, int first, int end) {
     for (int i = first; i <= last; i++)
         chain[i - first] = (ChainStep){team->kernels[i], team->arguments + steps[i].writes.first,
                                        steps[i].writes.count + steps[i].reads.count, &team->states[i].fault};
-    return chain_run(call, chain, last + 1 - first);
+    const Target *target = target_get((TargetId)team->program->header.target);
+    return chain_run(call, chain, last + 1 - first, target->cache_bytes / 2);
 }
 
 static void run_steps(Team *team, int begin, int end, int thread, int threads) {

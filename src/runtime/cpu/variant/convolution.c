@@ -2,6 +2,7 @@
 // some output channels. It sums over blocks of taps and input channels, which follow from the description
 // alone, filling the window once for each block and then stepping through the panels of weights.
 #include "runtime/cpu/variant/depthwise.h"
+#include "runtime/cpu/variant/ending.h"
 #include "runtime/cpu/variant/matmul.h"
 #include "runtime/cpu/variant/winograd.h"
 
@@ -193,9 +194,15 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
     list_segments(plan, &task->box, block, &window, segments, &product);
 
     int64_t first_column = task->group * convolution->group_outputs + task->columns.start;
+    bool is_whole = index + 1 == task->blocks;
+    bool ends = is_whole && !plan->by_winograd && box_run(convolution, &task->box) == task->box.pixels &&
+                convolution->panel % LANES == 0;
     for (int64_t done = 0, finished = 0; done < task->columns.count; product.panels += plan->panel_size) {
         product.column_count = smaller(task->columns.count - done, convolution->panel);
         product.sums = plan->sums + done;
+        product.ending = ending_from(ends ? convolution->ending : NULL, task->box.input.batch,
+                                     box_result_row(convolution, &task->box, 0, 0, 0),
+                                     (Span){first_column + done, product.column_count});
         done += product.column_count;
         bool last = done == task->columns.count;
         product.prefetch = last ? after : prefetch_block(plan, block, product.panels + plan->panel_size);
@@ -203,7 +210,9 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
             run_by_winograd(&winograd, &product);
         else
             product_run(&product);
-        if (index + 1 == task->blocks && (last || done - finished >= FINISH_COLUMNS)) {
+        if (product.ending.result) {
+            finished = done;
+        } else if (is_whole && (last || done - finished >= FINISH_COLUMNS)) {
             box_finish(convolution, &task->box, (Span){first_column + finished, done - finished},
                        plan->sums + finished, plan->sums_stride);
             finished = done;
@@ -273,7 +282,8 @@ void OWN_NAME(convolution_run)(const braze_call *call, const braze_convolution *
                                .k = convolution->group_inputs,
                                .left = convolution->input,
                                .panel = convolution->panel,
-                               .finish = convolution->finish};
+                               .finish = convolution->finish,
+                               .ending = convolution->ending};
         matmul_blocked(call, &matmul, convolution->weights);
     } else if (depthwise_suits(convolution)) {
         depthwise_run(call, convolution);

@@ -5,7 +5,7 @@
 // Narrow groups work the same way, once for each input of a group, which is spread over the group's lanes.
 #include "runtime/cpu/variant/depthwise.h"
 
-#include "runtime/cpu/variant/simd.h"
+#include "runtime/cpu/variant/ending.h"
 #include "runtime/cpu/variant/window.h"
 
 enum {
@@ -34,12 +34,16 @@ typedef struct Filter {
     // For each vector of channels.
     const real *weights[IN_PLACE_CHANNELS / LANES];
     int64_t weight_pitch[3], vectors, group_size;
+    // From the box's first channel on.
+    braze_ending ending;
 } Filter;
 
 typedef struct Strip {
     // The first output's first tap, as a position in each dimension and as an offset into the source.
     int64_t position[3], offset;
     real *sums;
+    // Its row of the result.
+    int64_t pixel;
 } Strip;
 
 typedef void StripFunction(const Filter *filter, const Strip *strip);
@@ -88,6 +92,18 @@ INLINE void add_any_line(Vector *sums, const Filter *filter, const real *from, c
     }
 }
 
+INLINE void store_strip(const Filter *filter, const Strip *strip, int64_t vector, Vector *sums,
+                        const int length) {
+    if (HAS_ENDINGS && filter->ending.result) {
+        end_sums(&filter->ending, strip->pixel, vector * LANES, sums, 1, length, 1);
+        return;
+    }
+    const int64_t pitch = filter->vectors * LANES;
+    real *to = strip->sums + vector * LANES;
+    FOR_UNROLLED (int i = 0; i < length; i++, to += pitch)
+        store(to, sums[i]);
+}
+
 // `taps` and `stride` describe the last dimension, or are zero for any.
 INLINE void sum_strip(const Filter *filter, const Strip *strip, const int length, const int taps,
                       const int stride, const Grouping grouping) {
@@ -118,9 +134,7 @@ INLINE void sum_strip(const Filter *filter, const Strip *strip, const int length
                 weights += filter->weight_pitch[1];
             }
         }
-        real *to = strip->sums + v * LANES;
-        FOR_UNROLLED (int i = 0; i < length; i++)
-            store(to + i * vectors * LANES, sums[i]);
+        store_strip(filter, strip, v, sums, length);
     }
 }
 
@@ -141,7 +155,6 @@ INLINE void sum_square_strip(const Filter *filter, const Strip *strip, const int
         seconds[y] = line + pitches[y];
         lasts[y] = strip->position[2] + last >= filter->size[2] ? filter->zeros : line + last * pitches[y];
     }
-    real *sums_start = strip->sums;
     for (int64_t v = 0; v < vectors; v++) {
         Vector sums[STRIP];
         FOR_UNROLLED (int i = 0; i < STRIP; i++)
@@ -164,9 +177,7 @@ INLINE void sum_square_strip(const Filter *filter, const Strip *strip, const int
                         sums[i] = multiply_add(value, line_weights[at - i * stride], sums[i]);
             }
         }
-        real *to = sums_start + v * LANES;
-        FOR_UNROLLED (int i = 0; i < STRIP; i++, to += vectors * LANES)
-            store(to, sums[i]);
+        store_strip(filter, strip, v, sums, STRIP);
     }
 }
 
@@ -288,7 +299,7 @@ static void read_window(Filter *filter, const braze_convolution *convolution, co
     filter->window = window_fill(convolution, box, taps, channels, window, filter->vectors * LANES);
 }
 
-static void sum_box(const Filter *filter, const Box *box, real *sums) {
+static void sum_box(const Filter *filter, const braze_convolution *convolution, const Box *box, real *sums) {
     const Axis *axes = filter->axes;
     const int64_t *pitch = filter->window.output_pitch, sums_pitch = filter->vectors * LANES;
     int64_t width = box->outputs[2].count, length = width < STRIP ? 1 : STRIP;
@@ -302,13 +313,15 @@ static void sum_box(const Filter *filter, const Box *box, real *sums) {
                                                   : function;
     for (int64_t z = 0; z < box->outputs[0].count; z++) {
         for (int64_t y = 0; y < box->outputs[1].count; y++, sums += width * sums_pitch) {
+            int64_t pixel = box_result_row(convolution, box, z, y, 0);
             for (int64_t next = 0; next < width; next += length) {
                 // The last strip overlaps the one before it.
                 int64_t x = smaller(next, width - length);
                 Strip strip = {{axes[0].origin + z * axes[0].stride, axes[1].origin + y * axes[1].stride,
                                 axes[2].origin + x * axes[2].stride},
                                z * pitch[0] + y * pitch[1] + x * pitch[2],
-                               sums + x * sums_pitch};
+                               sums + x * sums_pitch,
+                               pixel + x};
                 function(filter, &strip);
             }
         }
@@ -348,7 +361,11 @@ void depthwise_run(const braze_call *call, const braze_convolution *convolution)
             read_in_place(&filter, convolution, &box, span);
         else
             read_window(&filter, convolution, &box, span, window);
-        sum_box(&filter, &box, sums);
-        box_finish(convolution, &box, span, sums, filter.vectors * LANES);
+        // Strips overlap, so they must not read what they write.
+        if (!convolution->transposed && convolution->ending && !convolution->ending->addends)
+            filter.ending = ending_from(convolution->ending, box.input.batch, 0, span);
+        sum_box(&filter, convolution, &box, sums);
+        if (!filter.ending.result)
+            box_finish(convolution, &box, span, sums, filter.vectors * LANES);
     }
 }

@@ -3,6 +3,7 @@
 // alone, so every element is summed in the same order for any number of threads.
 #include "runtime/cpu/variant/matmul.h"
 
+#include "runtime/cpu/variant/ending.h"
 #include "runtime/cpu/variant/product.h"
 
 enum {
@@ -11,9 +12,8 @@ enum {
     // Partial sums that a task keeps in the second-level cache.
     TASK_SUMS = 256 * 1024 / REAL_BYTES,
     STEP_ELEMENTS = 64 * 1024 / REAL_BYTES,
-    // A right operand of this size stays in cache, so short tasks lose nothing and finish while hot.
+    // A right operand of this size stays in cache.
     SMALL_RIGHT = 128 * 1024 / REAL_BYTES,
-    SHORT_TASK_ROWS = 48,
     // Whole register tiles and whole vectors.
     SWAPPED_STEP = 48,
     // With so few rows, packing the right operand costs more than it saves.
@@ -94,8 +94,7 @@ static void plan_blocks(Plan *plan) {
         plan->rows = cut_at_most(matmul->m, LANES, TASK_ROWS);
     } else {
         column_unit = plan->panel = matmul->panel ? matmul->panel : panel_width(matmul->n);
-        bool small_right = matmul->k * matmul->n <= SMALL_RIGHT && matmul->panel;
-        plan->rows = cut_at_most(matmul->m, TILE_ROWS, small_right ? SHORT_TASK_ROWS : TASK_ROWS);
+        plan->rows = cut_at_most(matmul->m, TILE_ROWS, TASK_ROWS);
         int64_t width = smaller(STEP_ELEMENTS / larger(plan->most_terms, 32), matmul->n);
         plan->step_columns = round_up(width, plan->panel);
     }
@@ -273,9 +272,12 @@ static void run_step(const Plan *plan, const Step *step, const Step *next, const
         .sums_stride = plan->swapped ? plan->most_rows : plan->step_columns,
         .accumulate = step->block > 0,
         .prefetch = next ? prefetch_step(plan, step, next) : (Prefetch){0},
-        .deliver = is_last && !plan->swapped ? finish_rows : NULL,
         .receiver = &receiver,
     };
+    if (is_last && !plan->swapped) {
+        product.ending = ending_from(plan->matmul->ending, step->batch, step->rows.start, step->columns);
+        product.deliver = product.ending.result ? NULL : finish_rows;
+    }
     if (done == 0) {
         ready_left(plan, step, rows);
         product.rows_prefetch = prefetch_left(plan, step);

@@ -4,6 +4,7 @@
 
 // A fetched rectangle that must be transposed passes through the first-level cache in pieces of this size.
 enum { PIECE_ROWS = 16, PIECE_COLUMNS = 1024 / REAL_BYTES };
+enum { COLOURS = 3 };
 
 static void copy_rows(Rows from, int64_t rows, int64_t columns, real *to, int64_t stride) {
     int64_t whole = columns / LANES * LANES;
@@ -55,7 +56,30 @@ static void transpose_edge(Rows from, int64_t rows, int64_t columns, real *to, i
             store_first(to + j * stride, v[j], rows);
 }
 
+// Transposes an image's planes into dense pixels. Returns how many it has done.
+static int64_t interleave_colours(Rows from, int64_t columns, real *to) {
+    int64_t j = 0;
+    for (; j + LANES <= columns; j += LANES) {
+        FOR_UNROLLED (int part = 0; part < COLOURS; part++, to += LANES) {
+            Bits places = (Bits){EACH_LANE(PLUS_LANE, part * LANES)};
+            Vector pixels = {0};
+            FOR_UNROLLED (int i = 0; i < COLOURS; i++) {
+                Vector spread = permute(load(from.data + i * from.stride + j), places / COLOURS);
+                pixels = choose((Bits)(places % COLOURS == (real_bits)i), spread, pixels);
+            }
+            store(to, pixels);
+        }
+    }
+    return j;
+}
+
 void copy_transposed(Rows from, int64_t rows, int64_t columns, real *to, int64_t stride) {
+    if (REAL_BITS == 32 && LANES >= 8 && rows == COLOURS && stride == COLOURS) {
+        int64_t done = interleave_colours(from, columns, to);
+        from.data += done;
+        columns -= done;
+        to += COLOURS * done;
+    }
     if (smaller(rows, columns) < smaller(LANES, 5)) {
         copy_elements(from.data, 1, from.stride, columns, rows, to, stride);
         return;

@@ -1,6 +1,6 @@
 #include "runtime/cpu/variant/product.h"
 
-#include "runtime/cpu/variant/simd.h"
+#include "runtime/cpu/variant/ending.h"
 
 // Steps of the sum between two rounds of prefetching.
 enum { STRETCH = 32 / TILE_VECTORS };
@@ -29,11 +29,11 @@ INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const
     __asm__("" : "+r"(tile->at), "+r"(tile->vectors));
 }
 
-INLINE void multiply_tile(Product *product, const real *const *rows, const real *panel, real *to,
+INLINE void multiply_tile(Product *product, int64_t row, int64_t column, const real *panel, real *to,
                           const int height, const int width) {
     Tile tile;
     FOR_UNROLLED (int i = 0; i < height; i++) {
-        tile.rows[i] = rows[i];
+        tile.rows[i] = product->rows[row + i];
         FOR_UNROLLED (int j = 0; j < width; j++)
             tile.sums[i][j] = splat(0);
     }
@@ -63,6 +63,10 @@ INLINE void multiply_tile(Product *product, const real *const *rows, const real 
             FOR_UNROLLED (int j = 0; j < width; j++)
                 tile.sums[i][j] += load(to + i * stride + (ptrdiff_t)j * LANES);
     }
+    if (HAS_ENDINGS && product->ending.result) {
+        end_sums(&product->ending, row, column, tile.sums[0], TILE_VECTORS, height, width);
+        return;
+    }
     FOR_UNROLLED (int i = 0; i < height; i++)
         FOR_UNROLLED (int j = 0; j < width; j++)
             store(to + i * stride + (ptrdiff_t)j * LANES, tile.sums[i][j]);
@@ -75,12 +79,12 @@ INLINE void multiply_tile(Product *product, const real *const *rows, const real 
 #define EACH_SHAPE(f) EACH_HEIGHT(f, 1) EACH_HEIGHT(f, 2)
 #endif
 
-typedef void TileFunction(Product *product, const real *const *rows, const real *panel, real *to);
+typedef void TileFunction(Product *product, int64_t row, int64_t column, const real *panel, real *to);
 
-#define DEFINE_TILE(height, width)                                                                        \
-    static void multiply_##height##x##width(Product *product, const real *const *rows, const real *panel, \
-                                            real *to) {                                                   \
-        multiply_tile(product, rows, panel, to, height, width);                                           \
+#define DEFINE_TILE(height, width)                                                         \
+    static void multiply_##height##x##width(Product *product, int64_t row, int64_t column, \
+                                            const real *panel, real *to) {                 \
+        multiply_tile(product, row, column, panel, to, height, width);                     \
     }
 EACH_SHAPE(DEFINE_TILE)
 
@@ -100,7 +104,8 @@ void product_run(Product *product) {
                         divide_up(product->depth, STRETCH);
     prefetch_spread(&product->prefetch, tiles * stretches);
     prefetch_spread(&product->rows_prefetch, (tiles - 1) * stretches);
-    int64_t kept_stride = product->deliver && !product->accumulate ? 0 : product->sums_stride;
+    int64_t kept_stride =
+        (product->deliver || product->ending.result) && !product->accumulate ? 0 : product->sums_stride;
     // A tile's few rows stay in the first-level cache while the panels stream past in order.
     for (int64_t row = 0; tiles > 0; row += height, tiles--) {
         height -= tiles == shorter;
@@ -109,7 +114,7 @@ void product_run(Product *product) {
         for (int64_t column = 0; column < product->column_count;
              column += product->panel, panel += product->panel_step) {
             int64_t width = divide_up(smaller(product->column_count - column, product->panel), LANES);
-            tile_functions[height - 1][width - 1](product, product->rows + row, panel, sums + column);
+            tile_functions[height - 1][width - 1](product, row, column, panel, sums + column);
         }
         if (product->deliver)
             product->deliver(product->receiver, (Span){row, height}, sums);

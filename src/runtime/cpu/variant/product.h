@@ -35,6 +35,8 @@ typedef struct Product {
     bool accumulate;
     // What the next product reads, and this one's rows after the first tile's.
     Prefetch prefetch, rows_prefetch;
+    // If it has a result, that is where the sums go, and `deliver` must be NULL.
+    braze_ending ending;
     // Unless NULL, takes each few rows while their sums are in the first-level cache. `sums` does not keep
     // them.
     void (*deliver)(const void *receiver, Span rows, real *sums);

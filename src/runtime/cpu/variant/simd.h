@@ -161,12 +161,20 @@ INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
 #endif
 }
 
-// Keeps `best` where `value` is NaN.
+// Both keep `best` where either is NaN.
 INLINE Vector maximum(Vector value, Vector best) {
 #if defined(X86)
     return X86(max)(value, best);
 #else
     return choose((Bits)(value > best), value, best);
+#endif
+}
+
+INLINE Vector minimum(Vector value, Vector best) {
+#if defined(X86)
+    return X86(min)(value, best);
+#else
+    return choose((Bits)(value < best), value, best);
 #endif
 }
 

@@ -120,22 +120,23 @@ void box_open(const braze_call *call, const Boxes *boxes, int64_t index, Box *bo
     box->input = matrix_open(call, &convolution->input, index);
 }
 
-void box_finish(const braze_convolution *convolution, const Box *box, Span columns, real *sums,
-                int64_t stride) {
-    // The longest runs of the box's pixels that are also consecutive rows of the result.
+int64_t box_run(const braze_convolution *convolution, const Box *box) {
     int64_t run = 1;
     for (int d = 2; d >= 0 && box->axes[d].output_step == 1; d--) {
         run *= box->outputs[d].count;
         if (box->outputs[d].count < convolution->output_size[d])
             break;
     }
+    return run;
+}
+
+void box_finish(const braze_convolution *convolution, const Box *box, Span columns, real *sums,
+                int64_t stride) {
+    int64_t run = box_run(convolution, box);
     for (int64_t pixel = 0; pixel < box->pixels; pixel += run) {
-        int64_t row = 0, digits = pixel, scale = 1;
-        for (int d = 2; d >= 0; d--) {
-            int64_t output = box->outputs[d].start + take_digit(&digits, box->outputs[d].count);
-            row += (box->axes[d].first_output + output * box->axes[d].output_step) * scale;
-            scale *= convolution->output_size[d];
-        }
+        int64_t z = pixel, x = take_digit(&z, box->outputs[2].count),
+                y = take_digit(&z, box->outputs[1].count);
+        int64_t row = box_result_row(convolution, box, z, y, x);
         braze_tile tile = {box->input.batch,      row,   run, columns.start, columns.count,
                            sums + pixel * stride, stride};
         convolution->finish(box->input.call, &tile);

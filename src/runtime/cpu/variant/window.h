@@ -12,6 +12,7 @@
 #define boxes_of_tiles OWN_NAME(boxes_of_tiles)
 #define boxes_share OWN_NAME(boxes_share)
 #define box_open OWN_NAME(box_open)
+#define box_run OWN_NAME(box_run)
 #define box_finish OWN_NAME(box_finish)
 #define window_fill OWN_NAME(window_fill)
 
@@ -57,6 +58,19 @@ void boxes_share(Boxes *boxes, Cut *columns, int64_t copies, int threads, double
 
 // Box number `index`. In a short phase it may have no pixels.
 void box_open(const braze_call *call, const Boxes *boxes, int64_t index, Box *box);
+// The row of the result for the pixel at this place in the box.
+static inline int64_t box_result_row(const braze_convolution *convolution, const Box *box, int64_t z,
+                                     int64_t y, int64_t x) {
+    const int64_t place[] = {z, y, x};
+    int64_t row = 0;
+    for (int d = 0; d < 3; d++)
+        row = row * convolution->output_size[d] + box->axes[d].first_output +
+              (box->outputs[d].start + place[d]) * box->axes[d].output_step;
+    return row;
+}
+
+// How many of the box's pixels at a time are consecutive rows of the result.
+int64_t box_run(const braze_convolution *convolution, const Box *box);
 // Hands over `sums`, which has a row for each pixel of the box.
 void box_finish(const braze_convolution *convolution, const Box *box, Span columns, real *sums,
                 int64_t stride);

@@ -1,0 +1,58 @@
+// Doing a braze_ending to sums that are still in registers. Its stores then overlap the next sums, where
+// those of a generated epilogue would wait for the second-level cache with nothing else to do.
+#ifndef BRAZE_RUNTIME_CPU_VARIANT_ENDING_H
+#define BRAZE_RUNTIME_CPU_VARIANT_ENDING_H
+
+#include "runtime/cpu/variant/simd.h"
+
+// The portable multiply_add rounds twice, and an epilogue's only once.
+enum { HAS_ENDINGS = REAL_BITS == 32 && THIS_TARGET != TARGET_PORTABLE };
+
+// The ending from this corner on. It has no result unless it can serve for these columns.
+static inline braze_ending ending_from(const braze_ending *whole, int64_t batch, int64_t row, Span columns) {
+    if (!HAS_ENDINGS || !whole || columns.count % LANES != 0)
+        return (braze_ending){0};
+    braze_ending ending = *whole;
+    int64_t offset = batch * ending.batch_stride + row * ending.stride + columns.start;
+    ending.result += offset;
+    ending.addends = ending.addends ? ending.addends + offset : NULL;
+    ending.scales = ending.scales ? ending.scales + columns.start : NULL;
+    ending.shifts = ending.shifts ? ending.shifts + columns.start : NULL;
+    return ending;
+}
+
+// Rows lie too far apart for the processor to follow, and the next few will be wanted soon.
+INLINE void prefetch_below(const real *row, const int vector, int64_t distance) {
+    if (vector * VECTOR_BYTES % CACHE_LINE == 0)
+        __builtin_prefetch(row + distance + (ptrdiff_t)vector * LANES);
+}
+
+// `sums` has `height` rows that lie `pitch` vectors apart.
+INLINE void end_sums(const braze_ending *ending, int64_t row, int64_t column, Vector *sums, const int pitch,
+                     const int height, const int width) {
+    const real *scales = (const real *)ending->scales, *shifts = (const real *)ending->shifts;
+    const int64_t stride = ending->stride, offset = row * stride + column;
+    FOR_UNROLLED (int j = 0; j < width; j++) {
+        Vector scale = scales ? load(scales + column + (ptrdiff_t)j * LANES) : splat(1);
+        Vector shift = shifts ? load(shifts + column + (ptrdiff_t)j * LANES) : splat(-0.0F);
+        FOR_UNROLLED (int i = 0; i < height; i++)
+            sums[i * pitch + j] = multiply_add(sums[i * pitch + j], scale, shift);
+    }
+    if (ending->addends) {
+        const real *addends = (const real *)ending->addends + offset;
+        FOR_UNROLLED (int i = 0; i < height; i++, addends += stride)
+            FOR_UNROLLED (int j = 0; j < width; j++) {
+                sums[i * pitch + j] += load(addends + (ptrdiff_t)j * LANES);
+                prefetch_below(addends, j, height * stride);
+            }
+    }
+    const Vector low = splat(ending->low), high = splat(ending->high);
+    real *to = (real *)ending->result + offset;
+    FOR_UNROLLED (int i = 0; i < height; i++, to += stride)
+        FOR_UNROLLED (int j = 0; j < width; j++) {
+            store(to + (ptrdiff_t)j * LANES, minimum(high, maximum(low, sums[i * pitch + j])));
+            prefetch_below(to, j, height * stride);
+        }
+}
+
+#endif
