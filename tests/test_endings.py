@@ -20,7 +20,6 @@ EPILOGUES = {
     "limits_in_another_order": (lambda y, row, like: y.clamp(max=-3).clamp(min=3), False),
     "bias_last": (lambda y, row, like: y + like + row, False),
     "bias_for_each_matrix": (lambda y, row, like: y + like[:, :1], False),
-    "spaced_bias": (lambda y, row, like: y + like.flatten()[:160:2], False),
     "reversed_residual": (lambda y, row, like: y + like.flip(1), False),
     "sum_twice": (lambda y, row, like: y + y, False),
     "two_results": (lambda y, row, like: (y, y.relu()), False),

@@ -6,7 +6,11 @@
 #include "runtime/cpu/variant/simd.h"
 
 // The portable multiply_add rounds twice, and an epilogue's only once.
-enum { HAS_ENDINGS = REAL_BITS == 32 && THIS_TARGET != TARGET_PORTABLE };
+#if REAL_BITS == 32 && (defined(X86) || defined(FOR_AARCH64))
+enum { HAS_ENDINGS = true };
+#else
+enum { HAS_ENDINGS = false };
+#endif
 
 // The ending from this corner on. It has no result unless it can serve for these columns.
 static inline braze_ending ending_from(const braze_ending *whole, int64_t batch, int64_t row, Span columns) {
