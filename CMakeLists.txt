@@ -47,6 +47,11 @@ target_compile_options(braze_runtime PRIVATE -ftls-model=initial-exec)
 target_link_libraries(braze_runtime PUBLIC braze_archives OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
 # The routines have flags of their own. For the rest, -O3 only adds to a library that must stay under 1 MB.
 target_compile_options(braze_runtime PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-O2>)
+# These spend their time in the driver or on files.
+set(waiting_sources ${runtime_sources})
+list(FILTER waiting_sources INCLUDE REGEX "/src/(package|runtime/cuda|runtime/stream)/[^/]*$")
+list(FILTER waiting_sources EXCLUDE REGEX "/hash\\.c$")
+set_source_files_properties(${waiting_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 if(NOT BRAZE_FUZZ)
     include(src/runtime/cpu/routines.cmake)
 endif()

@@ -6,12 +6,8 @@
 #include "package/winograd.h"
 #include "runtime/plan.h"
 
-enum {
-    // A smaller result stays in cache anyway.
-    LEAST_HANDED_BYTES = 256 * 1024,
-    // Every band reads all the weights again.
-    MOST_WEIGHT_BYTES = 512 * 1024,
-};
+// A smaller result stays in cache anyway.
+enum { LEAST_HANDED_BYTES = 256 * 1024 };
 
 static int64_t example_bytes(const Node *node, Dtype dtype) {
     return dims_example_product(node->graph->pool, &node->sizes) * dtype_bytes(dtype);
@@ -107,7 +103,7 @@ void mark_chains(Program *program, const Schedule *schedule, const int *step_ker
             if (!can_be_link(program, reader, last + 1) || !hands_on(program, schedule, last, maker, reader))
                 break;
             weights += weight_bytes(reader);
-            if (weights > MOST_WEIGHT_BYTES)
+            if (weights > MOST_CHAIN_WEIGHT_BYTES)
                 break;
             maker = reader;
         }

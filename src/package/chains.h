@@ -5,6 +5,8 @@
 enum {
     MOST_CHAIN_STEPS = 8,
     MOST_CHAIN_STEP_BUFFERS = 16,
+    // Of all the steps, since every band reads them again.
+    MOST_CHAIN_WEIGHT_BYTES = 512 * 1024,
 };
 
 #endif

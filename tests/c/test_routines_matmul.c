@@ -151,6 +151,12 @@ static void test_sizes_beyond_one_block(void) {
         check(1, 3, 21, 9001, BY_ROWS, forms[i]);
         check(1, 32, 290, 520, BY_ROWS, forms[i]);
     }
+    // Live weights that are taken piece by piece, at each depth.
+    const int64_t rows[] = {7, 20, 31, 48, 60, 70};
+    for (int i = 0; i < COUNT(rows); i++)
+        for (Form form = BY_ROWS; form <= BY_COLUMNS; form++)
+            check(1, rows[i], form == BY_ROWS ? PICK(1088, 1100) : 170, form == BY_ROWS ? 131 : 801, BY_ROWS,
+                  form);
     check(1, 270, 280, 260, BY_ROWS, (Form)PICK(BY_COLUMNS, PACKED));
 }
 

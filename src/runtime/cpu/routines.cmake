@@ -23,6 +23,8 @@ function(braze_add_routines instruction_set)
 endfunction()
 
 braze_add_routines(portable)
+# Hardly anything runs these, and the library must stay under 1 MB.
+target_compile_options(routines_portable_f64 PRIVATE -Os)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     braze_add_routines(x86_v3 -march=x86-64-v3)
     braze_add_routines(x86_v4 -march=x86-64-v4 -mprefer-vector-width=512)

@@ -34,11 +34,15 @@ INLINE void prefetch_below(const real *row, const int vector, int64_t distance) 
 // `sums` has `height` rows that lie `pitch` vectors apart.
 INLINE void end_sums(const braze_ending *ending, int64_t row, int64_t column, Vector *sums, const int pitch,
                      const int height, const int width) {
-    const real *scales = (const real *)ending->scales, *shifts = (const real *)ending->shifts;
+    // Standing in for a missing table keeps the code free of branches.
+    static const Vector ones = {EACH_LANE(SAME_IN_LANE, 1)}, zeros = {EACH_LANE(SAME_IN_LANE, -0.0F)};
+    const real *scales = ending->scales ? (const real *)ending->scales + column : (const real *)&ones;
+    const real *shifts = ending->shifts ? (const real *)ending->shifts + column : (const real *)&zeros;
+    int64_t scale_step = ending->scales ? LANES : 0, shift_step = ending->shifts ? LANES : 0;
+    __asm__("" : "+r"(scale_step), "+r"(shift_step));
     const int64_t stride = ending->stride, offset = row * stride + column;
     FOR_UNROLLED (int j = 0; j < width; j++) {
-        Vector scale = scales ? load(scales + column + (ptrdiff_t)j * LANES) : splat(1);
-        Vector shift = shifts ? load(shifts + column + (ptrdiff_t)j * LANES) : splat(-0.0F);
+        Vector scale = load(scales + j * scale_step), shift = load(shifts + j * shift_step);
         FOR_UNROLLED (int i = 0; i < height; i++)
             sums[i * pitch + j] = multiply_add(sums[i * pitch + j], scale, shift);
     }

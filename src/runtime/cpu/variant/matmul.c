@@ -1,46 +1,24 @@
-// A task is a rectangle of the result. For each block of k it readies the left operand once and then
-// steps along the right one, prefetching a step ahead. The blocks of k follow from the description
-// alone, so every element is summed in the same order for any number of threads.
+// Runs the tasks of a MatmulPlan. For each block of k a task readies the left operand once, and each step
+// prefetches the next one's part of the right operand.
 #include "runtime/cpu/variant/matmul.h"
 
 #include "runtime/cpu/variant/ending.h"
-#include "runtime/cpu/variant/product.h"
+#include "runtime/cpu/variant/matmul_plan.h"
 
 enum {
-    BLOCK_DEPTH = 384,
-    TASK_ROWS = 1024 / REAL_BYTES,
-    // Partial sums that a task keeps in the second-level cache.
-    TASK_SUMS = 256 * 1024 / REAL_BYTES,
-    STEP_ELEMENTS = 64 * 1024 / REAL_BYTES,
     // A right operand of this size stays in cache.
     SMALL_RIGHT = 128 * 1024 / REAL_BYTES,
-    // Whole register tiles and whole vectors.
-    SWAPPED_STEP = 48,
-    // With so few rows, packing the right operand costs more than it saves.
-    FEW_ROWS = 2 * TILE_ROWS,
-    // Likewise with these, if each vector is a whole cache line and the second-level cache holds the block.
-    SOME_ROWS = 64,
-    // Rows that lie a multiple of this apart crowd into too few of that cache's sets.
+    // Rows that lie a multiple of this apart crowd into too few of the second-level cache's sets.
     CROWDED_STRIDE = 8192 / REAL_BYTES,
-    // The cost of moving a vector, in multiply-adds.
-    COPY_COST = 2,
-    TRANSPOSE_COST = 8,
-    // The wait for the start of each row of a scattered operand, however little of it a task reads.
-    SCATTERED_TASK_COST = 1024,
 };
 
-typedef struct Plan {
+typedef struct Job {
     const braze_call *call;
     const braze_matmul *matmul;
     const real *panels;
-    // Whether the transposed product is computed: the left operand is packed and the right broadcast.
-    bool swapped;
-    Cut rows, columns, terms;
-    int64_t panel, step_columns;
-    // Bounds on any task, in whole vectors.
-    int64_t most_rows, most_terms;
+    MatmulPlan plan;
     real *left, *right, *sums, *flipped;
-} Plan;
+} Job;
 
 typedef struct Step {
     int64_t batch, block;
@@ -49,115 +27,56 @@ typedef struct Step {
     Matrix left, right;
 } Step;
 
-static double lane_waste(int64_t size) {
-    // A tile one vector wide has too few sums in flight.
-    return (double)round_up(size, LANES) / (double)size * (size <= LANES ? 1.3 : 1);
+static bool take_scratch(Job *job) {
+    int64_t step_sums = job->plan.most_rows * job->plan.piece_columns;
+    int64_t steps =
+        job->plan.terms.parts > 1 ? divide_up(cut_longest(&job->plan.columns), job->plan.piece_columns) : 1;
+    int64_t left_rows =
+        job->plan.swapped ? round_up(job->plan.most_rows, job->plan.panel) : job->plan.most_rows;
+    const int64_t sizes[] = {left_rows * job->plan.most_terms,
+                             job->matmul->panel ? 0 : job->plan.piece_columns * job->plan.most_terms,
+                             steps * step_sums, job->plan.swapped ? step_sums : 0};
+    return scratch_split(job->call, 4, sizes,
+                         (real * *const[]){&job->left, &job->right, &job->sums, &job->flipped});
 }
 
-// Weights stored [n][k] can be broadcast where they lie, at the price of transposing the activations and
-// the result.
-static bool better_swapped(const braze_matmul *matmul, int threads) {
-    if (matmul->panel || matmul->k == 0)
-        return false;
-    int64_t sharing = divide_up(threads, matmul->batch * divide_up(matmul->m, TASK_ROWS));
-    double rows = (double)smaller(matmul->m, TASK_ROWS);
-    double columns =
-        (double)smaller(divide_up(matmul->n, sharing), TASK_SUMS / smaller(matmul->m, TASK_ROWS));
-    bool left_rows = operand_gives_rows(&matmul->left), right_columns = operand_gives_columns(&matmul->right);
-    double plain = lane_waste(matmul->n) + (left_rows ? 0 : TRANSPOSE_COST) / columns +
-                   (right_columns ? TRANSPOSE_COST : COPY_COST) / rows;
-    double swapped = lane_waste(matmul->m) + (left_rows ? TRANSPOSE_COST : COPY_COST) / columns +
-                     (right_columns ? 0 : TRANSPOSE_COST) / rows + TRANSPOSE_COST / (double)matmul->k;
-    return swapped < plain;
-}
-
-// Rows of a wide [k][n] operand lie far apart, often in the same cache sets: take few, and long pieces.
-static bool is_scattered(const braze_matmul *matmul) {
-    return !matmul->panel && !operand_gives_columns(&matmul->right) && matmul->n > 256;
-}
-
-static int64_t block_depth(const braze_matmul *matmul) {
-    // Short blocks would leave a very long sum with too many partial sums to add up.
-    if (!is_scattered(matmul) || matmul->k > 16384)
-        return BLOCK_DEPTH;
-    return matmul->m <= FEW_ROWS ? 32 : matmul->m <= SOME_ROWS ? 128 : 256;
-}
-
-static void plan_blocks(Plan *plan) {
-    const braze_matmul *matmul = plan->matmul;
-    plan->swapped = better_swapped(matmul, plan->call->threads);
-    plan->terms = cut_at_most(matmul->k, 16, block_depth(matmul));
-    plan->most_terms = round_up(larger(cut_longest(&plan->terms), 1), LANES);
-    int64_t column_unit = SWAPPED_STEP;
-    if (plan->swapped) {
-        plan->step_columns = SWAPPED_STEP;
-        plan->rows = cut_at_most(matmul->m, LANES, TASK_ROWS);
-    } else {
-        column_unit = plan->panel = matmul->panel ? matmul->panel : panel_width(matmul->n);
-        plan->rows = cut_at_most(matmul->m, TILE_ROWS, TASK_ROWS);
-        int64_t width = smaller(STEP_ELEMENTS / larger(plan->most_terms, 32), matmul->n);
-        plan->step_columns = round_up(width, plan->panel);
-    }
-    int64_t widest = plan->terms.parts > 1 ? TASK_SUMS / cut_longest(&plan->rows) : matmul->n;
-    plan->columns = cut_at_most(matmul->n, column_unit, widest);
-    double row_cost = plan->swapped ? 2 * TRANSPOSE_COST : TRANSPOSE_COST;
-    if (is_scattered(matmul))
-        row_cost += SCATTERED_TASK_COST / (double)cut_longest(&plan->rows);
-    cut_for_threads(&plan->rows, &plan->columns, matmul->batch, plan->call->threads, row_cost,
-                    2 * TRANSPOSE_COST);
-    plan->most_rows = round_up(cut_longest(&plan->rows), LANES);
-    if (plan->swapped)
-        plan->panel = panel_width(plan->most_rows);
-}
-
-static bool plan_scratch(Plan *plan) {
-    int64_t step_sums = plan->most_rows * plan->step_columns;
-    int64_t steps = plan->terms.parts > 1 ? divide_up(cut_longest(&plan->columns), plan->step_columns) : 1;
-    int64_t left_rows = plan->swapped ? round_up(plan->most_rows, plan->panel) : plan->most_rows;
-    const int64_t sizes[] = {left_rows * plan->most_terms,
-                             plan->matmul->panel ? 0 : plan->step_columns * plan->most_terms,
-                             steps * step_sums, plan->swapped ? step_sums : 0};
-    return scratch_split(plan->call, 4, sizes,
-                         (real * *const[]){&plan->left, &plan->right, &plan->sums, &plan->flipped});
-}
-
-static void step_at(const Plan *plan, Step *step, int64_t column) {
+static void step_at(const Job *job, Step *step, int64_t column) {
     int64_t end = step->task_columns.start + step->task_columns.count;
-    step->columns = (Span){column, smaller(end - column, plan->step_columns)};
+    step->columns = (Span){column, smaller(end - column, job->plan.step_columns)};
 }
 
-static bool first_step(const Plan *plan, Tasks *tasks, Step *step) {
+static bool first_step(const Job *job, Tasks *tasks, Step *step) {
     int64_t task;
     if (!tasks_claim(tasks, &task))
         return false;
-    step->task_columns = cut_part(&plan->columns, take_digit(&task, plan->columns.parts));
-    step->rows = cut_part(&plan->rows, take_digit(&task, plan->rows.parts));
+    step->task_columns = cut_part(&job->plan.columns, take_digit(&task, job->plan.columns.parts));
+    step->rows = cut_part(&job->plan.rows, take_digit(&task, job->plan.rows.parts));
     if (step->batch != task) {
         step->batch = task;
-        step->left = matrix_open(plan->call, &plan->matmul->left, task);
-        step->right = plan->panels ? (Matrix){.data = plan->panels}
-                                   : matrix_open(plan->call, &plan->matmul->right, task);
+        step->left = matrix_open(job->call, &job->matmul->left, task);
+        step->right =
+            job->panels ? (Matrix){.data = job->panels} : matrix_open(job->call, &job->matmul->right, task);
     }
     step->block = 0;
-    step->terms = cut_part(&plan->terms, 0);
-    step_at(plan, step, step->task_columns.start);
+    step->terms = cut_part(&job->plan.terms, 0);
+    step_at(job, step, step->task_columns.start);
     return true;
 }
 
-static bool next_step(const Plan *plan, Tasks *tasks, Step *step) {
+static bool next_step(const Job *job, Tasks *tasks, Step *step) {
     int64_t column = step->columns.start + step->columns.count;
     if (column == step->task_columns.start + step->task_columns.count) {
-        if (++step->block == plan->terms.parts)
-            return first_step(plan, tasks, step);
-        step->terms = cut_part(&plan->terms, step->block);
+        if (++step->block == job->plan.terms.parts)
+            return first_step(job, tasks, step);
+        step->terms = cut_part(&job->plan.terms, step->block);
         column = step->task_columns.start;
     }
-    step_at(plan, step, column);
+    step_at(job, step, column);
     return true;
 }
 
-static const real *packed_weights(const Plan *plan, const Step *step) {
-    return step->right.data + step->columns.start * plan->matmul->k + step->terms.start * plan->panel;
+static const real *packed_weights(const Job *job, const Step *step) {
+    return step->right.data + step->columns.start * job->matmul->k + step->terms.start * job->plan.panel;
 }
 
 // Nothing, unless the step is the first of its block.
@@ -167,37 +86,38 @@ static Prefetch prefetch_new_left(const Step *step) {
                : (Prefetch){0};
 }
 
-static bool is_left_copied(const Plan *plan, const Step *step) {
-    return plan->swapped || !matrix_has_rows(&step->left);
+static bool is_left_copied(const Job *job, const Step *step) {
+    return job->plan.swapped || !matrix_has_rows(&step->left);
 }
 
 // A right operand that stays in cache leaves the turn to a left one that is read in place.
-static Prefetch prefetch_step(const Plan *plan, const Step *step, const Step *next) {
-    const braze_matmul *matmul = plan->matmul;
+static Prefetch prefetch_step(const Job *job, const Step *step, const Step *next) {
+    const braze_matmul *matmul = job->matmul;
     if (matmul->k == 0)
         return (Prefetch){0};
     bool seen = next->rows.start > 0 || (next->batch != step->batch && next->right.data == step->right.data);
     if (seen && matmul->k * matmul->n <= SMALL_RIGHT)
-        return is_left_copied(plan, next) ? (Prefetch){0} : prefetch_new_left(next);
+        return is_left_copied(job, next) ? (Prefetch){0} : prefetch_new_left(next);
     if (!matmul->panel)
         return prefetch_rectangle(&next->right, next->terms, next->columns);
-    return prefetch_runs(packed_weights(plan, next), next->terms.count * plan->panel, matmul->k * plan->panel,
-                         divide_up(next->columns.count, plan->panel));
+    return prefetch_runs(packed_weights(job, next), next->terms.count * job->plan.panel,
+                         matmul->k * job->plan.panel, divide_up(next->columns.count, job->plan.panel));
 }
 
-static void pack_panels(const Plan *plan, const Matrix *matrix, Span terms, Span columns, real *to) {
-    for (int64_t done = 0; done < columns.count; done += plan->panel) {
-        Span panel = {columns.start + done, smaller(columns.count - done, plan->panel)};
-        matrix_pack(matrix, terms, panel, to + done * terms.count, plan->panel);
+static void pack_panels(const Job *job, const Matrix *matrix, Span terms, Span columns, real *to) {
+    for (int64_t done = 0; done < columns.count; done += job->plan.panel) {
+        Span panel = {columns.start + done, smaller(columns.count - done, job->plan.panel)};
+        matrix_pack(matrix, terms, panel, to + done * terms.count, job->plan.panel);
     }
 }
 
-static void ready_left(const Plan *plan, const Step *step, const real **rows) {
-    if (plan->swapped) {
+static void ready_left(const Job *job, const Step *step, const real **rows) {
+    if (job->plan.swapped) {
         Matrix transposed = matrix_transposed(step->left);
-        pack_panels(plan, &transposed, step->terms, step->rows, plan->left);
+        pack_panels(job, &transposed, step->terms, step->rows, job->left);
     } else {
-        point_at_rows(rows, matrix_rows(&step->left, step->rows, step->terms, plan->left, plan->most_terms),
+        point_at_rows(rows,
+                      matrix_rows(&step->left, step->rows, step->terms, job->left, job->plan.most_terms),
                       step->rows.count);
     }
 }
@@ -210,100 +130,129 @@ static bool reads_right_in_place(const Step *step) {
     return right->row_stride <= TILE_COLUMNS || step->rows.count <= (is_cheap ? SOME_ROWS : FEW_ROWS);
 }
 
-static void ready_right(const Plan *plan, const Step *step, const real **rows, Product *product) {
+static void ready_right(const Job *job, const Step *step, const real **rows, Product *product) {
     const Matrix *right = &step->right;
-    product->panel_step = plan->panel * step->terms.count;
-    product->vector_step = plan->panel;
-    if (plan->swapped) {
+    product->panel_step = job->plan.panel * step->terms.count;
+    product->vector_step = job->plan.panel;
+    product->unpacked = (Rows){0};
+    if (job->plan.swapped) {
         Matrix transposed = matrix_transposed(*right);
         point_at_rows(rows,
-                      matrix_rows(&transposed, step->columns, step->terms, plan->right, plan->most_terms),
+                      matrix_rows(&transposed, step->columns, step->terms, job->right, job->plan.most_terms),
                       step->columns.count);
-        product->panels = plan->left;
+        product->panels = job->left;
     } else if (step->terms.count == 0) {
-        product->panels = plan->left;
-    } else if (plan->matmul->panel) {
-        product->panels = packed_weights(plan, step);
-        product->panel_step = plan->panel * plan->matmul->k;
+        product->panels = job->left;
+    } else if (job->matmul->panel) {
+        product->panels = packed_weights(job, step);
+        product->panel_step = job->plan.panel * job->matmul->k;
     } else if (reads_right_in_place(step)) {
         product->panels = right->data + step->terms.start * right->row_stride + step->columns.start;
-        product->panel_step = plan->panel;
+        product->panel_step = job->plan.panel;
         product->vector_step = right->row_stride;
+    } else if (matrix_has_rows(right) && product_can_pack(product)) {
+        product->unpacked = matrix_rows(right, step->terms, step->columns, NULL, 0);
+        product->panels = job->right;
     } else {
-        pack_panels(plan, right, step->terms, step->columns, plan->right);
-        product->panels = plan->right;
+        pack_panels(job, right, step->terms, step->columns, job->right);
+        product->panels = job->right;
     }
 }
 
 typedef struct Receiver {
-    const Plan *plan;
+    const Job *job;
     const Step *step;
 } Receiver;
 
 static void finish_rows(const void *receiver, Span rows, real *sums) {
-    const Plan *plan = ((const Receiver *)receiver)->plan;
+    const Job *job = ((const Receiver *)receiver)->job;
     const Step *step = ((const Receiver *)receiver)->step;
-    plan->matmul->finish(plan->call,
-                         &(braze_tile){step->batch, step->rows.start + rows.start, rows.count,
-                                       step->columns.start, step->columns.count, sums, plan->step_columns});
+    job->matmul->finish(job->call, &(braze_tile){step->batch, step->rows.start + rows.start, rows.count,
+                                                 step->columns.start, step->columns.count, sums,
+                                                 job->plan.piece_columns});
 }
 
 // A block's first step meets the left operand cold, unless it has just been copied.
-static Prefetch prefetch_left(const Plan *plan, const Step *step) {
-    if (is_left_copied(plan, step) || step->rows.count <= TILE_ROWS)
+static Prefetch prefetch_left(const Job *job, const Step *step) {
+    if (is_left_copied(job, step) || step->rows.count <= TILE_ROWS)
         return (Prefetch){0};
     Span later = {step->rows.start + TILE_ROWS, step->rows.count - TILE_ROWS};
     return prefetch_rectangle(&step->left, later, step->terms);
 }
 
-// `next` is NULL for the thread's last step.
-static void run_step(const Plan *plan, const Step *step, const Step *next, const real **rows) {
-    int64_t done = step->columns.start - step->task_columns.start;
-    bool is_last = step->block + 1 == plan->terms.parts;
-    Receiver receiver = {plan, step};
+// `piece` is the step, cut down to some of its columns and terms.
+static void run_piece(const Job *job, const Step *step, const Step *piece, const real **rows,
+                      Product *product) {
+    int64_t done = piece->columns.start - step->task_columns.start,
+            skipped = piece->terms.start - step->terms.start;
+    bool is_last = piece->terms.start + piece->terms.count == job->matmul->k;
+    Receiver receiver = {job, piece};
+    Segment segment = {job->plan.swapped ? 0 : skipped, job->plan.swapped ? skipped * job->plan.panel : 0};
+    product->segments = &segment;
+    product->row_count = job->plan.swapped ? piece->columns.count : piece->rows.count;
+    product->column_count = job->plan.swapped ? piece->rows.count : piece->columns.count;
+    product->depth = piece->terms.count;
+    product->sums = job->sums + (job->plan.terms.parts > 1 ? done * job->plan.most_rows : 0);
+    product->accumulate = piece->terms.start > 0;
+    product->receiver = &receiver;
+    bool ends = is_last && !job->plan.swapped;
+    product->ending =
+        ending_from(ends ? job->matmul->ending : NULL, step->batch, step->rows.start, piece->columns);
+    product->deliver = ends && !product->ending.result ? finish_rows : NULL;
+    ready_right(job, piece, rows, product);
+    if (job->plan.swapped)
+        product->panel_step = job->plan.panel * step->terms.count;
+    product_run(product);
+    if (is_last && job->plan.swapped) {
+        copy_transposed((Rows){product->sums, job->plan.most_rows}, piece->columns.count,
+                        round_up(step->rows.count, LANES), job->flipped, job->plan.piece_columns);
+        finish_rows(&receiver, (Span){0, step->rows.count}, job->flipped);
+    }
+}
+
+// `next` is NULL for the thread's last step. Nothing has prefetched for its first.
+static void run_step(const Job *job, const Step *step, const Step *next, bool is_first, const real **rows) {
+    Cut terms = cut_at_most(step->terms.count, 16, job->plan.piece_depth);
     Product product = {
-        .row_count = plan->swapped ? step->columns.count : step->rows.count,
-        .column_count = plan->swapped ? step->rows.count : step->columns.count,
-        .depth = step->terms.count,
         .rows = rows,
         .scalar_step = 1,
-        .panel = plan->panel,
-        .sums = plan->sums + (plan->terms.parts > 1 ? done * plan->most_rows : 0),
-        .sums_stride = plan->swapped ? plan->most_rows : plan->step_columns,
-        .accumulate = step->block > 0,
-        .prefetch = next ? prefetch_step(plan, step, next) : (Prefetch){0},
-        .receiver = &receiver,
+        .panel = job->plan.panel,
+        .segment_count = 1,
+        .sums_stride = job->plan.swapped ? job->plan.most_rows : job->plan.piece_columns,
+        .prefetch = next ? prefetch_step(job, step, next) : (Prefetch){0},
+        .later_products = divide_up(step->columns.count, job->plan.piece_columns) * terms.parts - 1,
     };
-    if (is_last && !plan->swapped) {
-        product.ending = ending_from(plan->matmul->ending, step->batch, step->rows.start, step->columns);
-        product.deliver = product.ending.result ? NULL : finish_rows;
-    }
-    if (done == 0) {
-        ready_left(plan, step, rows);
-        product.rows_prefetch = prefetch_left(plan, step);
+    if (step->columns.start == step->task_columns.start) {
+        ready_left(job, step, rows);
+        product.rows_prefetch = prefetch_left(job, step);
     }
     // A left operand that has to be copied is asked for during the step before.
-    if (next && is_left_copied(plan, next))
+    if (next && is_left_copied(job, next))
         product.rows_prefetch = prefetch_new_left(next);
-    ready_right(plan, step, rows, &product);
-    product_run(&product);
-    if (is_last && plan->swapped) {
-        copy_transposed((Rows){product.sums, plan->most_rows}, step->columns.count,
-                        round_up(step->rows.count, LANES), plan->flipped, plan->step_columns);
-        finish_rows(&receiver, (Span){0, step->rows.count}, plan->flipped);
+    if (is_first && !job->matmul->panel && job->matmul->k * job->matmul->n > SMALL_RIGHT)
+        product.rows_prefetch = prefetch_rectangle(&step->right, step->terms, step->columns);
+    Step piece = *step;
+    for (int64_t done = 0; done < step->columns.count; done += job->plan.piece_columns) {
+        piece.columns =
+            (Span){step->columns.start + done, smaller(step->columns.count - done, job->plan.piece_columns)};
+        for (int64_t part = 0; part < terms.parts; part++) {
+            piece.terms = cut_part(&terms, part);
+            piece.terms.start += step->terms.start;
+            run_piece(job, step, &piece, rows, &product);
+        }
     }
 }
 
 void matmul_blocked(const braze_call *call, const braze_matmul *matmul, const real *panels) {
-    Plan plan = {.call = call, .matmul = matmul, .panels = panels};
-    plan_blocks(&plan);
-    Tasks tasks = tasks_begin(call, matmul->batch * plan.rows.parts * plan.columns.parts);
+    Job job = {.call = call, .matmul = matmul, .panels = panels, .plan = matmul_plan(matmul, call->threads)};
+    Tasks tasks = tasks_begin(call, matmul->batch * job.plan.rows.parts * job.plan.columns.parts);
     Step next = {.batch = -1};
     const real *rows[TASK_ROWS];
-    for (bool more = first_step(&plan, &tasks, &next) && plan_scratch(&plan); more;) {
+    bool is_first = true;
+    for (bool more = first_step(&job, &tasks, &next) && take_scratch(&job); more; is_first = false) {
         Step step = next;
-        more = next_step(&plan, &tasks, &next);
-        run_step(&plan, &step, more ? &next : NULL, rows);
+        more = next_step(&job, &tasks, &next);
+        run_step(&job, &step, more ? &next : NULL, is_first, rows);
     }
 }
 

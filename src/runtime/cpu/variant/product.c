@@ -5,19 +5,26 @@
 // Steps of the sum between two rounds of prefetching.
 enum { STRETCH = 32 / TILE_VECTORS };
 
+// The code of lower tiles is kept small.
+enum { USUAL_HEIGHT = BY_TYPE(4, TILE_ROWS) };
+
 typedef struct Tile {
     Vector sums[TILE_ROWS][TILE_VECTORS];
     const real *rows[TILE_ROWS];
     // The next term of each operand.
     int64_t at;
     const real *vectors;
+    // Where a tile that packs puts the vectors.
+    real *copy;
 } Tile;
 
-INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const int height,
-                     const int width) {
+INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const int height, const int width,
+                     const bool packs) {
     Vector columns[TILE_VECTORS];
     FOR_UNROLLED (int j = 0; j < width; j++)
         columns[j] = in_register(load(tile->vectors + (ptrdiff_t)j * LANES));
+    FOR_UNROLLED (int j = 0; j < packs * width; j++, tile->copy += LANES)
+        store(tile->copy, columns[j]);
     FOR_UNROLLED (int i = 0; i < height; i++) {
         Vector scalar = splat(tile->rows[i][tile->at]);
         FOR_UNROLLED (int j = 0; j < width; j++)
@@ -30,16 +37,18 @@ INLINE void add_term(Tile *tile, int64_t scalar_step, int64_t vector_step, const
 }
 
 INLINE void multiply_tile(Product *product, int64_t row, int64_t column, const real *panel, real *to,
-                          const int height, const int width) {
+                          const int height, const int width, const bool packs) {
     Tile tile;
+    tile.copy = (real *)panel;
+    panel = packs ? product->unpacked.data + column : panel;
     FOR_UNROLLED (int i = 0; i < height; i++) {
         tile.rows[i] = product->rows[row + i];
         FOR_UNROLLED (int j = 0; j < width; j++)
             tile.sums[i][j] = splat(0);
     }
-    const int64_t scalar_step = product->scalar_step, vector_step = product->vector_step;
-    // The rarer shapes are kept small.
-    const bool is_usual = height >= BY_TYPE(4, TILE_ROWS);
+    const int64_t scalar_step = product->scalar_step,
+                  vector_step = packs ? product->unpacked.stride : product->vector_step;
+    const bool is_usual = height >= USUAL_HEIGHT;
     for (int64_t segment = 0; segment < product->segment_count; segment++) {
         tile.at = product->segments[segment].scalars;
         tile.vectors = panel + product->segments[segment].vectors;
@@ -50,10 +59,10 @@ INLINE void multiply_tile(Product *product, int64_t row, int64_t column, const r
             if (is_usual && __builtin_expect(left >= STRETCH, 1)) {
                 UNROLL(8 / TILE_VECTORS)
                 for (int term = 0; term < STRETCH; term++)
-                    add_term(&tile, scalar_step, vector_step, height, width);
+                    add_term(&tile, scalar_step, vector_step, height, width, packs);
             } else {
                 for (int64_t term = 0; term < smaller(left, STRETCH); term++)
-                    add_term(&tile, scalar_step, vector_step, height, width);
+                    add_term(&tile, scalar_step, vector_step, height, width, packs);
             }
         }
     }
@@ -63,7 +72,7 @@ INLINE void multiply_tile(Product *product, int64_t row, int64_t column, const r
             FOR_UNROLLED (int j = 0; j < width; j++)
                 tile.sums[i][j] += load(to + i * stride + (ptrdiff_t)j * LANES);
     }
-    if (HAS_ENDINGS && product->ending.result) {
+    if (HAS_ENDINGS && is_usual && product->ending.result) {
         end_sums(&product->ending, row, column, tile.sums[0], TILE_VECTORS, height, width);
         return;
     }
@@ -84,12 +93,25 @@ typedef void TileFunction(Product *product, int64_t row, int64_t column, const r
 #define DEFINE_TILE(height, width)                                                         \
     static void multiply_##height##x##width(Product *product, int64_t row, int64_t column, \
                                             const real *panel, real *to) {                 \
-        multiply_tile(product, row, column, panel, to, height, width);                     \
+        multiply_tile(product, row, column, panel, to, height, width, false);              \
     }
 EACH_SHAPE(DEFINE_TILE)
 
+static void multiply_and_pack(Product *product, int64_t row, int64_t column, const real *panel, real *to) {
+    multiply_tile(product, row, column, panel, to, TILE_ROWS, TILE_VECTORS, true);
+}
+
 #define LIST_TILE(height, width) [(height)-1][(width)-1] = multiply_##height##x##width,
 static TileFunction *const tile_functions[TILE_ROWS][TILE_VECTORS] = {EACH_SHAPE(LIST_TILE)};
+
+static void end_stored_rows(const Product *product, Span rows, const real *sums) {
+    for (int64_t i = 0; i < rows.count; i++) {
+        for (int64_t column = 0; column < product->column_count; column += LANES) {
+            Vector sum = load(sums + i * product->sums_stride + column);
+            end_sums(&product->ending, rows.start + i, column, &sum, 1, 1, 1);
+        }
+    }
+}
 
 void product_run(Product *product) {
     static const Segment whole = {0, 0};
@@ -97,12 +119,12 @@ void product_run(Product *product) {
         product->segments = &whole;
         product->segment_count = 1;
     }
-    // Tiles of nearly equal height: a last one of a row or two would wait on its own additions.
     int64_t tiles = divide_up(product->row_count, TILE_ROWS);
-    int64_t height = divide_up(product->row_count, tiles), shorter = tiles * height - product->row_count;
+    int64_t height = tallest_tile(product->row_count), shorter = tiles * height - product->row_count;
     int64_t stretches = divide_up(product->column_count, product->panel) * product->segment_count *
                         divide_up(product->depth, STRETCH);
-    prefetch_spread(&product->prefetch, tiles * stretches);
+    if (!product->prefetch.pace)
+        prefetch_spread(&product->prefetch, (1 + product->later_products) * tiles * stretches);
     prefetch_spread(&product->rows_prefetch, (tiles - 1) * stretches);
     int64_t kept_stride =
         (product->deliver || product->ending.result) && !product->accumulate ? 0 : product->sums_stride;
@@ -114,8 +136,13 @@ void product_run(Product *product) {
         for (int64_t column = 0; column < product->column_count;
              column += product->panel, panel += product->panel_step) {
             int64_t width = divide_up(smaller(product->column_count - column, product->panel), LANES);
-            tile_functions[height - 1][width - 1](product, row, column, panel, sums + column);
+            TileFunction *multiply = row == 0 && product->unpacked.data
+                                         ? multiply_and_pack
+                                         : tile_functions[height - 1][width - 1];
+            multiply(product, row, column, panel, sums + column);
         }
+        if (HAS_ENDINGS && height < USUAL_HEIGHT && product->ending.result)
+            end_stored_rows(product, (Span){row, height}, sums);
         if (product->deliver)
             product->deliver(product->receiver, (Span){row, height}, sums);
     }

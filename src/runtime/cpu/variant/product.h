@@ -26,6 +26,9 @@ typedef struct Product {
     const real *panels;
     // `panel` is a multiple of LANES up to TILE_COLUMNS.
     int64_t panel, panel_step, vector_step;
+    // Unless its data is NULL, the panels are yet to be copied from these rows, which the first tiles do as
+    // they read them. See product_can_pack.
+    Rows unpacked;
     // NULL for a single segment at the start of both.
     const Segment *segments;
     int64_t segment_count;
@@ -35,6 +38,8 @@ typedef struct Product {
     bool accumulate;
     // What the next product reads, and this one's rows after the first tile's.
     Prefetch prefetch, rows_prefetch;
+    // How many more products of this size will go on with `prefetch`.
+    int64_t later_products;
     // If it has a result, that is where the sums go, and `deliver` must be NULL.
     braze_ending ending;
     // Unless NULL, takes each few rows while their sums are in the first-level cache. `sums` does not keep
@@ -43,8 +48,18 @@ typedef struct Product {
     const void *receiver;
 } Product;
 
-// Uses up both prefetches.
 void product_run(Product *product);
+
+// Tiles have nearly equal heights, as a last one of a row or two would wait on its own additions.
+static inline int64_t tallest_tile(int64_t rows) {
+    return divide_up(rows, divide_up(rows, TILE_ROWS));
+}
+
+// Only whole tiles pack.
+static inline bool product_can_pack(const Product *product) {
+    return product->panel == TILE_COLUMNS && product->column_count % TILE_COLUMNS == 0 &&
+           tallest_tile(product->row_count) == TILE_ROWS;
+}
 
 static inline void point_at_rows(const real **pointers, Rows rows, int64_t count) {
     for (int64_t i = 0; i < count; i++)
