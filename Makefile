@@ -71,7 +71,7 @@ test-gpu: install .venv/test.group
 	    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 	        --kernel-name kns=kernel_ --report-api-errors no \
 	        $(BIN)/python -m pytest --device cuda tests/test_gpu_kernels.py \
-	        -k 'not matmul and not convolution and not long_attention' || exit; \
+	        -k 'staged or not (matmul or convolution or long_attention)' || exit; \
 	done
 
 lint: lint-c lint-python

@@ -28,8 +28,8 @@ import time
 import types
 
 ENGINES = ("braze", "block_level", "leaf_level")
-# The parts of the weights that Braze's budgets are. One step of the int8 model reads over a sixteenth.
-SHARES, INT8_SHARES = (1 / 4, 1 / 18), (1 / 4, 1 / 11)
+# The parts of the weights that Braze's budgets are. With the second, its peak is just below leaf level's.
+SHARES, INT8_SHARES = (1 / 4, 1 / 18), (1 / 4, 0.16)
 STEPS, RUNS, MIB = 4, 3, 1 << 20
 
 PACKAGE = """
@@ -183,9 +183,12 @@ def time_braze(build_model, shares):
     print(f"graphs compiled          {len(braze.metrics())}")
 
 
-def time_diffusers(build_model, level):
+def time_diffusers(build_model, level, int8):
     import torch
+    import torch._inductor.config
 
+    # One of its patterns sends int8 weights to a kernel that is made for a few rows, and a step takes many seconds.
+    torch._inductor.config.pattern_matcher = not int8
     model, inputs = build_model()
     expected = model(**inputs).sample
     model.cpu().enable_group_offload(
@@ -229,7 +232,7 @@ def on_gpu(arguments):
         if arguments.engine == "braze":
             time_braze(build_model, INT8_SHARES if arguments.int8 else SHARES)
         else:
-            time_diffusers(build_model, arguments.engine)
+            time_diffusers(build_model, arguments.engine, arguments.int8)
 
 
 def main():
