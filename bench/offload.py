@@ -187,7 +187,7 @@ def time_diffusers(build_model, level, int8):
     import torch
     import torch._inductor.config
 
-    # One of its patterns sends int8 weights to a kernel that is made for a few rows, and a step takes many seconds.
+    # One of its patterns sends int8 weights to a kernel for a few rows, and a step takes many seconds.
     torch._inductor.config.pattern_matcher = not int8
     model, inputs = build_model()
     expected = model(**inputs).sample
