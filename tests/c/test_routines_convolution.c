@@ -90,6 +90,7 @@ static void check(braze_convolution c, Form form) {
     c.panel =
         target_panel_width(current.target, element_bytes(), columns, is_depthwise(&c) || shares_vectors(&c));
     c.finish = finish;
+    c.keeps_groups_apart = !is_depthwise(&c) && !shares_vectors(&c);
     void *packed = pack(&c, &weights);
     c.weights = packed;
     c.panel = shares_vectors(&c) ? c.group_outputs : c.panel;

@@ -238,12 +238,14 @@ static bool is_unrolled(const braze_convolution *c) {
 
 // Groups as wide as a vector suit the other convolutions too, which are better at the rarer filters.
 bool depthwise_suits(const braze_convolution *c) {
-    if (c->keeps_groups_apart || c->group_inputs != c->group_outputs)
+    if (c->group_inputs != c->group_outputs)
         return false;
     bool is_narrow = HAS_NARROW_GROUPS && c->group_inputs == c->panel;
-    if (is_narrow && c->panel < LANES)
-        return true;
-    return c->groups > 1 && (c->group_inputs == 1 || (is_narrow && c->panel == LANES && is_unrolled(c)));
+    // Their weights lie alike whether they are kept apart or not.
+    if (is_narrow && c->panel == LANES)
+        return c->groups > 1 && is_unrolled(c);
+    return !c->keeps_groups_apart &&
+           ((is_narrow && c->panel < LANES) || (c->groups > 1 && c->group_inputs == 1));
 }
 
 static bool readable_in_place(const braze_convolution *c) {
