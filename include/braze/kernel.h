@@ -99,9 +99,9 @@ typedef struct braze_ending {
 } braze_ending;
 
 // In the three routines below each result element reaches `finish` exactly once, unless the routine has an
-// `ending` and does that instead. A tile's first column
-// is a multiple of the target's float32 lanes, and so is its width unless it ends at the last column
-// (both counted within the group, if a convolution's groups have panels of their own).
+// `ending` and does that instead. A tile's first column is a multiple of the target's float32 lanes, and so
+// is its width unless it ends at the last column (both counted within the group, if a convolution's groups
+// have panels of their own).
 
 // [batch][m][k] times [batch][k][n]. Any size may be zero.
 typedef struct braze_matmul {

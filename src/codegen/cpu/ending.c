@@ -43,7 +43,7 @@ static bool is_number(const Ending *ending, const Expr *value) {
 }
 
 // If `value` is the operation, and one argument passes the test, notes that one and returns the other. Which
-// zero a minimum or a maximum gives depends on their order, so only a sum or a product may have it first.
+// zero a minimum or a maximum gives depends on their order, so only a sum may have it first.
 static Expr *peel(const Ending *ending, Expr *value, Op op, bool (*suits)(const Ending *, const Expr *),
                   Expr **noted) {
     for (int i = 1; value->op == op && i >= (op == OP_MIN || op == OP_MAX); i--) {
