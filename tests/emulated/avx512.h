@@ -30,6 +30,9 @@
     static inline Whole emulated_max_##suffix(Whole a, Whole b) {                                          \
         return IN_HALVES(Whole, Half, _mm256_max_##suffix(HALF(Half, a), HALF(Half, b)));                  \
     }                                                                                                      \
+    static inline Whole emulated_min_##suffix(Whole a, Whole b) {                                          \
+        return IN_HALVES(Whole, Half, _mm256_min_##suffix(HALF(Half, a), HALF(Half, b)));                  \
+    }                                                                                                      \
     static inline Whole emulated_load_##suffix(unsigned mask, const Element *from) {                       \
         Whole value = {0};                                                                                 \
         for (unsigned lane = 0; lane < sizeof(Whole) / sizeof(Element); lane++)                            \
@@ -58,6 +61,8 @@ static inline __m512 emulated_permute(__m512i sources, __m512 value) {
 #define _mm512_fmadd_pd emulated_fmadd_pd
 #define _mm512_max_ps emulated_max_ps
 #define _mm512_max_pd emulated_max_pd
+#define _mm512_min_ps emulated_min_ps
+#define _mm512_min_pd emulated_min_pd
 #define _mm512_maskz_loadu_ps emulated_load_ps
 #define _mm512_maskz_loadu_pd emulated_load_pd
 #define _mm512_mask_storeu_ps emulated_store_ps
