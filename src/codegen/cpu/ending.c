@@ -85,9 +85,8 @@ static const Stage *only_stored_stage(const Kernel *kernel) {
 }
 
 static void set_corner(Emitter *emitter, const char *field, const Node *node, Expr *offset) {
-    Expr *zero = expr_index(offset->pool, 0);
-    const char *corner = emit_scalar(emitter, expr_substitute(offset, &(Dims){3, {zero, zero, zero}}, NULL));
-    LINE(emitter, "ending.%s = %s + %s;", field, buffer_name(emitter, node), corner);
+    LINE(emitter, "ending.%s = %s;", field,
+         corner_address(emitter, node, offset, expr_index(offset->pool, 0)));
 }
 
 void describe_ending(Emitter *emitter) {

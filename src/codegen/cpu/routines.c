@@ -94,12 +94,16 @@ static const Expr *located_read(const Port *port) {
     return port->compact.read ? port->compact.read : port_direct_read(port);
 }
 
+const char *corner_address(Emitter *emitter, const Node *node, Expr *offset, Expr *batch) {
+    Expr *zero = expr_index(offset->pool, 0);
+    const char *corner = emit_scalar(emitter, expr_substitute(offset, &(Dims){3, {batch, zero, zero}}, NULL));
+    return FORMAT(emitter, "%s + %s", buffer_name(emitter, node), corner);
+}
+
 // The address of what is read for the first element of matrix `i0`.
 static const char *first_address(Emitter *emitter, const Port *port, const Expr *read) {
-    Expr *zero = expr_index(read->pool, 0);
-    Dims corner = {3, {expr_axis(AXIS_BATCH, port->domain.at[AXIS_BATCH]), zero, zero}};
-    const char *offset = emit_scalar(emitter, expr_substitute(read->args[1], &corner, NULL));
-    return FORMAT(emitter, "%s + %s", buffer_name(emitter, read->node), offset);
+    return corner_address(emitter, read->node, read->args[1],
+                          expr_axis(AXIS_BATCH, port->domain.at[AXIS_BATCH]));
 }
 
 static void emit_fetch_of_runs(Emitter *emitter, Port runs, const char *name) {

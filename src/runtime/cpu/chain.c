@@ -171,11 +171,10 @@ static const braze_ending *piece_ending(Link *link) {
     if (!link->ending.result)
         return NULL;
     braze_ending *piece = &link->piece_ending;
-    *piece = link->ending;
-    int64_t offset = link->image * piece->batch_stride + link->first_output * piece->stride;
-    piece->addends = piece->addends ? piece->addends + offset : NULL;
-    piece->result = link->window ? (float *)link->window + (offset - link->held.start * link->columns)
-                                 : piece->result + offset;
+    *piece = ending_at(link->ending, link->image, link->first_output, 0);
+    if (link->window)
+        piece->result =
+            (float *)link->window + (piece->result - link->ending.result - link->held.start * link->columns);
     return piece;
 }
 

@@ -5,6 +5,7 @@
 #include "braze/kernel.h"
 
 #include <stdbool.h>
+#include <stddef.h>
 
 static inline int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
@@ -55,6 +56,16 @@ Span cut_part(const Cut *cut, int64_t index);
 // rows * columns + row_cost * rows + column_cost * columns.
 void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, double row_cost,
                      double column_cost);
+
+// The ending of the part of a result that starts at this element.
+static inline braze_ending ending_at(braze_ending ending, int64_t batch, int64_t row, int64_t column) {
+    int64_t offset = batch * ending.batch_stride + row * ending.stride + column;
+    ending.result += offset;
+    ending.addends = ending.addends ? ending.addends + offset : NULL;
+    ending.scales = ending.scales ? ending.scales + column : NULL;
+    ending.shifts = ending.shifts ? ending.shifts + column : NULL;
+    return ending;
+}
 
 // One thread's place among the tasks of a step. Each thread has a share of consecutive tasks, so from step to
 // step it mostly reads the rows that it wrote. Having done those, it helps others from the far end of theirs.

@@ -197,11 +197,12 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
     bool is_whole = index + 1 == task->blocks;
     bool ends = is_whole && !plan->by_winograd && box_run(convolution, &task->box) == task->box.pixels &&
                 convolution->panel % LANES == 0;
+    const braze_ending *ending = ends ? convolution->ending : NULL;
+    int64_t first_row = box_result_row(convolution, &task->box, 0, 0, 0);
     for (int64_t done = 0, finished = 0; done < task->columns.count; product.panels += plan->panel_size) {
         product.column_count = smaller(task->columns.count - done, convolution->panel);
         product.sums = plan->sums + done;
-        product.ending = ending_from(ends ? convolution->ending : NULL, task->box.input.batch,
-                                     box_result_row(convolution, &task->box, 0, 0, 0),
+        product.ending = ending_from(ending, task->box.input.batch, first_row,
                                      (Span){first_column + done, product.column_count});
         done += product.column_count;
         bool last = done == task->columns.count;

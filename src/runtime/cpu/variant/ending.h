@@ -16,13 +16,7 @@ enum { HAS_ENDINGS = false };
 static inline braze_ending ending_from(const braze_ending *whole, int64_t batch, int64_t row, Span columns) {
     if (!HAS_ENDINGS || !whole || columns.count % LANES != 0)
         return (braze_ending){0};
-    braze_ending ending = *whole;
-    int64_t offset = batch * ending.batch_stride + row * ending.stride + columns.start;
-    ending.result += offset;
-    ending.addends = ending.addends ? ending.addends + offset : NULL;
-    ending.scales = ending.scales ? ending.scales + columns.start : NULL;
-    ending.shifts = ending.shifts ? ending.shifts + columns.start : NULL;
-    return ending;
+    return ending_at(*whole, batch, row, columns.start);
 }
 
 // Rows lie too far apart for the processor to follow, and the next few will be wanted soon.

@@ -28,14 +28,14 @@ typedef struct Step {
 } Step;
 
 static bool take_scratch(Job *job) {
-    int64_t step_sums = job->plan.most_rows * job->plan.piece_columns;
-    int64_t steps =
+    int64_t piece_sums = job->plan.most_rows * job->plan.piece_columns;
+    int64_t pieces =
         job->plan.terms.parts > 1 ? divide_up(cut_longest(&job->plan.columns), job->plan.piece_columns) : 1;
     int64_t left_rows =
         job->plan.swapped ? round_up(job->plan.most_rows, job->plan.panel) : job->plan.most_rows;
     const int64_t sizes[] = {left_rows * job->plan.most_terms,
                              job->matmul->panel ? 0 : job->plan.piece_columns * job->plan.most_terms,
-                             steps * step_sums, job->plan.swapped ? step_sums : 0};
+                             pieces * piece_sums, job->plan.swapped ? piece_sums : 0};
     return scratch_split(job->call, 4, sizes,
                          (real * *const[]){&job->left, &job->right, &job->sums, &job->flipped});
 }
