@@ -10,6 +10,7 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
 import braze
@@ -110,11 +111,25 @@ def sharded_blocks(rank, ranks, device):
     assert any(not graph.is_forward for graph in braze.metrics()[earlier:])
 
 
+def tensor_parallel(_rank, ranks, device):
+    """Its parameters reach the backend as DTensors."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8)).to(device)
+    twin, x = copy.deepcopy(model), torch.randn(5, 8).to(device)
+    plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    parallelize_module(model, init_device_mesh(device, (ranks,)), plan)
+    for fn in (torch.compile(model, **STRICT), twin):
+        fn(x).square().mean().backward()
+    assert_close([p.grad.full_tensor() for p in model.parameters()], [p.grad for p in twin.parameters()])
+    with torch.no_grad():
+        assert_close(torch.compile(model, backend="braze", options={"freeze": True})(x) + 0, twin(x))
+
+
 def main(store, rank, ranks, device):
     dist.init_process_group(
         "gloo" if device == "cpu" else "nccl", f"file://{store}", rank=rank, world_size=ranks
     )
-    for scenario in (collectives_wait_last, buckets_overlap_backward, sharded_blocks):
+    for scenario in (collectives_wait_last, buckets_overlap_backward, sharded_blocks, tensor_parallel):
         torch.compiler.reset()
         scenario(rank, ranks, device)
     assert not any(graph.fallback_ops for graph in braze.metrics())

@@ -14,6 +14,7 @@ from braze import _metrics, _native, _torch_observe
 from braze._metrics import GraphBreak, Listing, Metrics, end_phase, note_fallback, records
 from braze._options import Options
 from braze._torch_observe import Frame
+from braze._torch_subclasses import plain_parts
 
 _IDENTITY = ("co_name", "co_filename", "co_firstlineno")
 _DYNAMO_FACTS = (
@@ -149,13 +150,6 @@ def register(backend: Any) -> None:
     backend.reset = _dynamo.update
 
 
-def _stored_bytes(tensor: Any) -> int:
-    """A quantized weight is a wrapper that claims the dtype it stands for."""
-    if hasattr(tensor, "__tensor_flatten__"):
-        return sum(_stored_bytes(getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0])
-    return int(tensor.numel() * tensor.itemsize)
-
-
 def begin_forward(inputs: Sequence[Any], mode: str | None, options: Mapping[str, Any] | None) -> Metrics:
     """For a graph that Dynamo has just handed over, with the options as the user gave them."""
     given = dataclasses.asdict(Options()) | {"mode": mode} | dict(options or {})
@@ -168,7 +162,8 @@ def begin_forward(inputs: Sequence[Any], mode: str | None, options: Mapping[str,
             options=_metrics.options_as_json(given),
             param_count=len(parameters),
             param_numel=sum(x.numel() for x in parameters),
-            param_bytes=sum(map(_stored_bytes, parameters)),
+            # A quantized weight claims the dtype that it stands for.
+            param_bytes=sum(part.numel() * part.itemsize for x in parameters for part in plain_parts(x)),
         )
         if frame := _torch_observe.current_frame():
             _dynamo.follow(record, frame)

@@ -12,9 +12,9 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from braze import _native
+from braze._torch_subclasses import is_wrapper
 
 
 def wants_determinism() -> bool:
@@ -85,9 +85,7 @@ def ever_simpler(program: ExportedProgram) -> Iterator[ExportedProgram]:
     Tensor subclasses are saved as pickles, so a program with such weights starts at the second, which takes
     them apart.
     """
-    if not any(
-        map(is_traceable_wrapper_subclass, [*program.state_dict.values(), *program.constants.values()])
-    ):
+    if not any(map(is_wrapper, [*program.state_dict.values(), *program.constants.values()])):
         yield program
     if _updates_statistics_in_flow(program.graph_module):
         raise ValueError("PyTorch cannot decompose a branch or a loop that updates running statistics")

@@ -5,13 +5,13 @@ of the resident model. The runtime knows the weights by their addresses.
 """
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from braze import _native
+from braze._torch_subclasses import map_parts, plain_parts
 
 # The attribute by which a storage keeps its memory alive.
 _OWNER = "braze_offload"
@@ -27,23 +27,6 @@ class Usage(NamedTuple):
     streamed: int
 
 
-def _parts(tensor: Any) -> Iterator[torch.Tensor]:
-    """The plain tensors that hold a weight's data, such as the integers and scales of a quantized one."""
-    if not is_traceable_wrapper_subclass(tensor):
-        yield tensor
-        return
-    for name in tensor.__tensor_flatten__()[0]:
-        yield from _parts(getattr(tensor, name))
-
-
-def _map_parts(tensor: Any, move: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    if not is_traceable_wrapper_subclass(tensor):
-        return move(tensor)
-    names, context = tensor.__tensor_flatten__()
-    parts = {name: _map_parts(getattr(tensor, name), move) for name in names}
-    return type(tensor).__tensor_unflatten__(parts, context, tensor.shape, tensor.stride())
-
-
 def _is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
 
@@ -53,11 +36,11 @@ def _owner(tensor: torch.Tensor) -> "_native.Offload | None":
 
 
 def is_offloaded(tensor: torch.Tensor) -> bool:
-    return any(_owner(part) for part in _parts(tensor))
+    return any(_owner(part) for part in plain_parts(tensor))
 
 
 def usage(module: torch.nn.Module) -> Usage:
-    owners = (_owner(part) for weight in module.parameters() for part in _parts(weight))
+    owners = (_owner(part) for weight in module.parameters() for part in plain_parts(weight))
     return Usage(*_native.offload_measure(next(filter(None, owners))))
 
 
@@ -124,7 +107,7 @@ def move_weights(module: torch.nn.Module, name: "str | torch.device", budget: in
     # Only tensors made outside inference mode have version counters.
     with torch.inference_mode(False), torch.no_grad():
         try:
-            module._apply(lambda x: x.to(device) if id(x) in gradients else _map_parts(x, mover.move))
+            module._apply(lambda x: x.to(device) if id(x) in gradients else map_parts(x, mover.move))
         except (RuntimeError, MemoryError):
-            module._apply(lambda x: _map_parts(x, mover.move_back) if is_offloaded(x) else x)
+            module._apply(lambda x: map_parts(x, mover.move_back) if is_offloaded(x) else x)
             raise

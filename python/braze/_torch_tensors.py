@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from braze import _native
 from braze._arrays import DTYPES, Place
 from braze._errors import InvalidArgumentError, OutOfMemoryError
 from braze._torch_cuda import Cuda
+from braze._torch_subclasses import is_wrapper, plain_parts
 
 if TYPE_CHECKING:
     from braze._native import Method, View
@@ -68,18 +68,10 @@ def view_tensor(tensor: torch.Tensor, place: Place, gpu: int) -> tuple["View", t
     return (address, dtype, tensor.shape, tensor.stride(), on_gpu), tensor
 
 
-def _inner_tensors(tensor: Any) -> list[torch.Tensor]:
-    if not is_traceable_wrapper_subclass(tensor):
-        return [tensor]
-    return [
-        inner for name in tensor.__tensor_flatten__()[0] for inner in _inner_tensors(getattr(tensor, name))
-    ]
-
-
 def take_apart(name: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
     """The parts of a tensor subclass, by the names that decomposing a program gives them. Otherwise empty."""
     module, dot, attribute = name.rpartition(".")
-    parts: list[torch.Tensor] = _inner_tensors(tensor) if is_traceable_wrapper_subclass(tensor) else []
+    parts = plain_parts(tensor) if is_wrapper(tensor) else []
     return {f"{module}{dot}parametrizations.{attribute}.original{i}": part for i, part in enumerate(parts)}
 
 
