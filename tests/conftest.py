@@ -95,3 +95,49 @@ def graphs():
     """A function that returns the metrics of the graphs compiled since the test began."""
     earlier = len(braze.metrics())
     return lambda: braze.metrics()[earlier:]
+
+
+@pytest.fixture
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def set_threads():
+    """Sets PyTorch's thread count for the rest of the test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """The folder of a compile cache that no other test has used."""
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def use_compiler(tmp_path, monkeypatch):
+    """A function that makes the given shell commands the C compiler."""
+
+    def use(commands):
+        script = tmp_path / "compiler"
+        script.write_text(f"#!/bin/sh\n{commands}\n")
+        script.chmod(0o700)
+        monkeypatch.setenv("CC", str(script))
+
+    return use
+
+
+@pytest.fixture
+def dumped(tmp_path, monkeypatch):
+    """A function that returns one form, such as "ir.txt", of the only graph that the test has compiled."""
+
+    def read(form):
+        (path,) = tmp_path.glob(f"*.{form}")
+        return path.read_text()
+
+    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
+    return read

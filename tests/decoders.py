@@ -1,13 +1,11 @@
-"""Small language models of each family, and a look at what the compiler makes of a graph."""
+"""Small language models of each family."""
 
-import contextlib
 import inspect
 
-import pytest
 import torch
 import transformers as hf
 
-from braze import _native
+from support import default_device
 
 SMALL = {
     "vocab_size": 211,
@@ -32,6 +30,7 @@ CONFIGS = {
     "gemma3_text": SMALL | HALF_SLIDING,
     "gpt2": {"vocab_size": 211, "n_embd": 64, "n_layer": 1, "n_head": 4},
 }
+CHECKPOINTS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
 def small_decoder(family, **changes):
@@ -50,24 +49,7 @@ def prompts(batch, length):
     return torch.randint(1, 211, (batch, length))
 
 
-@contextlib.contextmanager
-def schedules(target=None):
-    """Yields a list that gets the lines of each graph's schedule, on its own device or for `target`."""
-    found, compile_graph = [], _native.graph_compile
-
-    def spy(graph, origins, fallback, own_target, *rest):
-        text = _native.graph_describe(graph, origins, _native.FORM_SCHEDULE, target or own_target, False)
-        found.append(text.decode().splitlines())
-        return compile_graph(graph, origins, fallback, own_target, *rest)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_native, "graph_compile", spy)
-        yield found
-
-
-def steps(schedule):
-    return [line for line in schedule if not line.startswith((" ", "buffer", "prepare"))]
-
-
-def prepared_buffers(schedule):
-    return [line for line in schedule if line.startswith("buffer") and " prepared " in line]
+def pretrained(name):
+    """The model, and a batch of one prompt for it."""
+    model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(default_device())
+    return model, [hf.AutoTokenizer.from_pretrained(name).encode("The best thing about a compiler is")]

@@ -54,6 +54,9 @@ class Family:
     checkpoints: list[str]
     small: dict
 
+    def build_small(self):
+        return self.model(self.model.config_class(**self.small)).eval()
+
 
 ENCODER = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 72}
 FAMILIES = {
@@ -99,15 +102,20 @@ FAMILIES = {
         ENCODER | {"image_size": 32, "patch_size": 8},
     ),
 }
+CHECKPOINTS = {name: family for family in FAMILIES.values() for name in family.checkpoints}
+
+
+def assert_near(actual, expected):
+    """Rounding errors scale with a layer's largest values, so that is what the tolerance is relative to."""
+    scale = expected.abs().max()
+    assert_close(actual / scale, expected / scale, 2e-5)
 
 
 @torch.no_grad()
 def assert_matches_eager(family, model, sizes, **options):
-    """Rounding errors scale with a layer's largest values, so that is what the tolerance is relative to."""
     compiled = compile_whole(model, **options)
     for batch, length in sizes:
         inputs = family.inputs(model.config, batch, length)
         actual, expected = compiled(**inputs)[0], model(**inputs)[0]
-        scale = expected.abs().max()
-        assert_close(actual / scale, expected / scale, 2e-5)
+        assert_near(actual, expected)
         assert actual.stride() == expected.stride()

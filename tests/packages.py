@@ -70,3 +70,10 @@ def cmake_build(source, build, *settings):
     run_program("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={PREFIX}", *settings)
     run_program("cmake", "--build", build)
     return build
+
+
+def round_as_torchao(weight):
+    # A GPU divides by multiplying, which moves some ties.
+    host = weight.cpu()
+    scale = (host.abs().amax(1, keepdim=True) / 127.5).float().clamp(min=torch.finfo(torch.float32).eps)
+    weight.copy_((host * (1 / scale)).round().clamp(-128, 127) * scale)

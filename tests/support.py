@@ -123,6 +123,14 @@ def check(fn, *args, tolerance=None, dynamic=False, **options):
     return next(iter(braze.metrics()[earlier:]), None)
 
 
+def check_calls(fn, calls, **options):
+    """Compiles `fn` and holds it against eager on each tuple of arguments, all of which one graph serves."""
+    compiled, earlier = compile_whole(fn, **options), len(braze.metrics())
+    for args in calls:
+        assert_same(compiled, fn, *args)
+    assert len(braze.metrics()) == earlier + 1
+
+
 def kept_bytes(forward, model):
     """The memory that autograd holds after `forward()`, other than the model's own."""
     own = {x.untyped_storage().data_ptr() for x in model.state_dict().values()}

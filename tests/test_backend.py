@@ -56,8 +56,7 @@ def test_metrics_of_a_training_step(graphs):
     assert len(forward.phase_seconds) > 2
 
 
-def test_dump_folder_gets_each_form(tmp_path, monkeypatch):
-    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
+def test_dump_folder_gets_each_form(tmp_path, dumped):
     check(double, torch.randn(5))
     forms = sorted(path.name.partition(".")[2] for path in tmp_path.iterdir() if path.stat().st_size)
     assert forms == ["ir.txt", "kernels.c", "schedule.txt"]
@@ -133,13 +132,9 @@ def test_garbage_collector_is_left_as_it_was():
 
 
 @pytest.mark.parametrize("threads", [1, 3, 8])
-def test_any_thread_count(threads):
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        check(lambda x, w: (x @ w).tanh().mean(0), torch.randn(300, 200), torch.randn(200, 250) / 14)
-    finally:
-        torch.set_num_threads(before)
+def test_any_thread_count(threads, set_threads):
+    set_threads(threads)
+    check(lambda x, w: (x @ w).tanh().mean(0), torch.randn(300, 200), torch.randn(200, 250) / 14)
 
 
 def test_many_threads_call_one_model():

@@ -10,7 +10,7 @@ import torch
 
 from support import check
 
-pytestmark = pytest.mark.cpu_only
+pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("empty_cache")]
 
 PROGRAM = """
 import torch
@@ -18,23 +18,6 @@ x = torch.randn(5, 9)
 fn = lambda x: x.softmax(-1) * 3
 torch.testing.assert_close(torch.compile(fn, backend="braze")(x), fn(x))
 """
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def use_compiler(tmp_path, monkeypatch):
-    def use(script):
-        path = tmp_path / "compiler"
-        path.write_text(f"#!/bin/sh\n{script}\n")
-        path.chmod(0o700)
-        monkeypatch.setenv("CC", str(path))
-
-    return use
 
 
 def compile_once(scale=3, **options):
@@ -77,21 +60,21 @@ def test_graph_and_target_are_in_the_key():
     ],
     ids=["empty", "truncated", "flipped"],
 )
-def test_damaged_entry_is_rebuilt(cache, damage):
+def test_damaged_entry_is_rebuilt(empty_cache, damage):
     compile_once()
-    for path in cache.rglob("*"):
+    for path in empty_cache.rglob("*"):
         if path.is_file() and path.stat().st_size > 99:
             path.write_bytes(damage(path.read_bytes()))
     assert [compile_once().cache_hit, compile_once().cache_hit] == [False, True]
 
 
-def test_cache_is_private(cache):
+def test_cache_is_private(empty_cache):
     compile_once()
-    assert os.stat(cache).st_mode & 0o077 == 0
+    assert os.stat(empty_cache).st_mode & 0o077 == 0
 
 
-def test_unusable_cache_is_no_error(cache):
-    cache.write_text("a file where the folder should be")
+def test_unusable_cache_is_no_error(empty_cache):
+    empty_cache.write_text("a file where the folder should be")
     assert not compile_once().cache_hit
 
 

@@ -8,7 +8,7 @@ from torch import nn
 import braze
 from support import assert_same, compile_whole
 
-pytestmark = pytest.mark.cpu_only
+pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("no_gradients")]
 
 
 def layer(inputs, outputs, taps=1, **options):
@@ -35,16 +35,8 @@ def longest_chain(compiled, *args):
     return max(step.chained for step in braze.profile(compiled, *args).steps)
 
 
-@pytest.fixture(autouse=True)
-def inference():
-    threads = torch.get_num_threads()
-    with torch.no_grad():
-        yield
-    torch.set_num_threads(threads)
-
-
 @pytest.mark.parametrize("freeze", [pytest.param(False, marks=pytest.mark.slow), True])
-def test_any_size_and_any_team_give_the_same_bits(freeze):
+def test_any_size_and_any_team_give_the_same_bits(freeze, set_threads):
     model = mobile()
     compiled = compile_whole(model, dynamic=True, freeze=freeze)
     for shape in [(2, 3, 120, 101), (7, 3, 33, 61), (3, 3, 9, 400), (2, 3, 301, 19)]:
@@ -53,9 +45,9 @@ def test_any_size_and_any_team_give_the_same_bits(freeze):
         results = []
         # So many threads would repeat too many lines, and run the steps apart.
         for threads in (1, 3, 40):
-            torch.set_num_threads(threads)
+            set_threads(threads)
             results.append(compiled(x))
-        torch.set_num_threads(2)
+        set_threads(2)
         assert all(torch.equal(results[0], result) for result in results)
     assert longest_chain(compiled, x) >= 2
 

@@ -7,10 +7,8 @@ from safetensors.torch import load_file, save_file
 from torch.export import Dim
 
 import braze
-from models import FAMILIES, SIZES
+from models import CHECKPOINTS, FAMILIES, SIZES, assert_near
 from packages import EXAMPLE, braze_command, cmake_build, export, run_program
-from support import assert_close
-from test_checkpoints import CHECKPOINTS
 
 pytestmark = pytest.mark.cpu_only
 
@@ -21,11 +19,6 @@ def export_for_any_size(family, model):
         name: [Dim.AUTO] * x.dim() if isinstance(x, torch.Tensor) else None for name, x in inputs.items()
     }
     return export(model, **inputs, dynamic_shapes=shapes)
-
-
-def assert_near(actual, expected):
-    scale = expected.abs().max()
-    assert_close(actual / scale, expected / scale, 2e-5)
 
 
 @torch.no_grad()
@@ -51,9 +44,7 @@ def assert_packages_match_eager(family, model, folder):
 @pytest.mark.slow
 def test_a_small_transformer(tmp_path):
     family = FAMILIES["bert"]
-    assert_packages_match_eager(
-        family, family.model(family.model.config_class(**family.small)).eval(), tmp_path
-    )
+    assert_packages_match_eager(family, family.build_small(), tmp_path)
 
 
 @pytest.mark.checkpoints

@@ -2,9 +2,7 @@
 
 import pytest
 
-from models import FAMILIES, SIZES, assert_matches_eager
-
-CHECKPOINTS = {name: family for family in FAMILIES.values() for name in family.checkpoints}
+from models import CHECKPOINTS, SIZES, assert_matches_eager
 
 
 @pytest.mark.checkpoints

@@ -8,15 +8,12 @@ import torch
 from torch import nn
 
 import braze
-from decoders import prepared_buffers, prompts, schedules, small_decoder, steps
-from packages import braze_command, export, packaged
+from decoders import prompts, small_decoder
+from descriptions import prepared_buffers, schedules, steps
+from packages import braze_command, export, packaged, round_as_torchao
 from support import assert_close, check, compile_whole, default_device, needs_gpu
 
-
-@pytest.fixture(autouse=True)
-def inference():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
 def frozen(tensor):
@@ -151,13 +148,6 @@ class Tied(nn.Module):
 
     def forward(self, ids):
         return self.head(self.linear(self.table(ids)).relu() @ self.sideways)
-
-
-def round_as_torchao(weight):
-    # A GPU divides by multiplying, which moves some ties.
-    host = weight.cpu()
-    scale = (host.abs().amax(1, keepdim=True) / 127.5).float().clamp(min=torch.finfo(torch.float32).eps)
-    weight.copy_((host * (1 / scale)).round().clamp(-128, 127) * scale)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

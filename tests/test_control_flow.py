@@ -15,7 +15,7 @@ import exported
 from exported import both_dialects, each_of
 from operators import grid
 from packages import braze_command
-from support import assert_close, assert_same, compile_whole, needs_gpu
+from support import assert_close, assert_same, check_calls, compile_whole, needs_gpu
 
 T = torch.tensor
 
@@ -62,22 +62,15 @@ CASES = {
 }
 
 
-def check_one_graph(fn, graphs, **options):
-    compiled = compile_whole(fn, **options)
-    for args in CASES[fn]:
-        assert_same(compiled, fn, *args)
-    assert len(graphs()) == 1
-
-
 @each_of(CASES, branches)
-def test_compiled(fn, graphs):
-    check_one_graph(fn, graphs)
+def test_compiled(fn):
+    check_calls(fn, CASES[fn])
 
 
 @each_of(CASES, scans)
 @pytest.mark.cpu_only
-def test_interpreted(fn, graphs):
-    check_one_graph(fn, graphs, reference=True)
+def test_interpreted(fn):
+    check_calls(fn, CASES[fn], reference=True)
 
 
 @each_of(CASES, loops)

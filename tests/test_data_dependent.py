@@ -8,7 +8,7 @@ import exported
 from exported import AUTO, both_dialects, each_of
 from operators import grid
 from packages import packaged
-from support import assert_same, compile_whole
+from support import assert_same, check_calls, compile_whole
 
 T = torch.tensor
 NAN = float("nan")
@@ -111,22 +111,15 @@ CASES = {
 }
 
 
-def check_one_graph(fn, graphs, **options):
-    compiled = compile_whole(fn, **options)
-    for args in CASES[fn]:
-        assert_same(compiled, fn, *args)
-    assert len(graphs()) == 1
-
-
 @each_of(CASES, masks, counts, numbers)
-def test_compiled(fn, graphs):
-    check_one_graph(fn, graphs)
+def test_compiled(fn):
+    check_calls(fn, CASES[fn])
 
 
 @each_of(CASES, distinct)
 @pytest.mark.cpu_only
-def test_interpreted(fn, graphs):
-    check_one_graph(fn, graphs, reference=True)
+def test_interpreted(fn):
+    check_calls(fn, CASES[fn], reference=True)
 
 
 @each_of(CASES, assignments, numbers)

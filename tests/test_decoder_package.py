@@ -12,7 +12,7 @@ import torch
 import transformers as hf
 
 import braze
-from decoders import prompts, small_decoder
+from decoders import CHECKPOINTS, pretrained, prompts, small_decoder
 from packages import PREFIX, braze_command, export_mlp, mlp, packaged, run_program, run_without_torch
 
 MAX_LENGTH = 600
@@ -209,10 +209,9 @@ def test_int8(how, tmp_path):
 
 
 @pytest.mark.checkpoints
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize("name", CHECKPOINTS)
 def test_checkpoint(name, tmp_path):
-    model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(torch.empty(0).device)
-    ids = [hf.AutoTokenizer.from_pretrained(name).encode("The best thing about a compiler is")]
+    model, ids = pretrained(name)
     decoder = braze.load(braze.package_decoder(model, tmp_path / "model.brz", max_length=128))
     assert decoder.generate(ids, max_new_tokens=48) == eager(model, ids, 48)
 

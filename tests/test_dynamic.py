@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import assert_same, call_until_reported, compile_whole
+from support import assert_same, call_until_reported, check_calls, compile_whole
 
 SHAPES = [(3, 7), (5, 11), (2, 130), (17, 2)]
 
@@ -17,11 +17,8 @@ def model(module_floats):
     return nn.Sequential(nn.Linear(16, 24), nn.GELU(), nn.LayerNorm(24), nn.Softmax(1)).requires_grad_(False)
 
 
-def test_dynamic_true(model, graphs, reference):
-    compiled = compile_whole(model, dynamic=True, reference=reference)
-    for shape in SHAPES:
-        assert_same(compiled, model, torch.randn(*shape, 16))
-    assert len(graphs()) == 1
+def test_dynamic_true(model, reference):
+    check_calls(model, [(torch.randn(*shape, 16),) for shape in SHAPES], dynamic=True, reference=reference)
 
 
 def test_mark_dynamic(model, graphs):
@@ -59,21 +56,17 @@ def test_gradients(model, graphs, reference):
     ],
     ids=["integer", "truncated", "real", "extremes", "bool", "outputs"],
 )
-def test_arithmetic_on_sizes(fn, graphs, reference):
-    compiled = compile_whole(fn, dynamic=True, reference=reference)
-    for shape in [(6, 10), (9, 14), (21, 5)]:
-        assert_same(compiled, fn, torch.randn(shape))
-    assert len(graphs()) == 1
+def test_arithmetic_on_sizes(fn, reference):
+    calls = [(torch.randn(shape),) for shape in [(6, 10), (9, 14), (21, 5)]]
+    check_calls(fn, calls, dynamic=True, reference=reference)
 
 
-def test_strides_and_offsets(graphs, reference):
+def test_strides_and_offsets(reference):
     def fn(x):
         return x.sum(1), x[1:]
 
-    compiled = compile_whole(fn, dynamic=True, reference=reference)
-    for step, start in [(2, 3), (3, 5), (5, 2)]:
-        assert_same(compiled, fn, torch.randn(7, 40 + step)[:, start::step])
-    assert len(graphs()) == 1
+    calls = [(torch.randn(7, 40 + step)[:, start::step],) for step, start in [(2, 3), (3, 5), (5, 2)]]
+    check_calls(fn, calls, dynamic=True, reference=reference)
 
 
 def test_python_numbers_that_change(graphs, reference):
@@ -87,14 +80,12 @@ def test_python_numbers_that_change(graphs, reference):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
-def test_interpolation(mode, graphs):
+def test_interpolation(mode):
     def fn(x):
         return F.interpolate(x, scale_factor=(2.5, 1.15), mode=mode)
 
-    compiled = compile_whole(fn, dynamic=True, fallback=True)
-    for shape in [(4, 6), (7, 5), (9, 30)]:
-        assert_same(compiled, fn, torch.randn(2, 3, *shape))
-    assert len(graphs()) == 1
+    calls = [(torch.randn(2, 3, *shape),) for shape in [(4, 6), (7, 5), (9, 30)]]
+    check_calls(fn, calls, dynamic=True, fallback=True)
 
 
 @pytest.fixture
@@ -103,15 +94,13 @@ def data_dependent():
         yield
 
 
-def test_size_from_a_mask(graphs, reference, data_dependent):
+def test_size_from_a_mask(reference, data_dependent):
     def fn(x):
         kept = x[x > 0].exp()
         return kept, kept.sum(), x.new_ones(int(kept.shape[0] * 1.5))
 
-    compiled = compile_whole(fn, fallback=True, reference=reference)
-    for x in [torch.randn(20), torch.ones(20), -torch.ones(20), torch.arange(20.0) - 18]:
-        assert_same(compiled, fn, x)
-    assert len(graphs()) == 1
+    calls = [(x,) for x in (torch.randn(20), torch.ones(20), -torch.ones(20), torch.arange(20.0) - 18)]
+    check_calls(fn, calls, fallback=True, reference=reference)
 
 
 def test_item(reference, data_dependent):

@@ -7,7 +7,7 @@ from torch import nn
 
 from support import assert_same, compile_whole
 
-pytestmark = pytest.mark.cpu_only
+pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("no_gradients")]
 
 # name: (what follows the product, given a row and a tensor like it; whether that is an ending)
 EPILOGUES = {
@@ -30,15 +30,8 @@ def whole_numbers(*shape):
     return torch.randint(-3, 4, shape).float()
 
 
-@pytest.fixture(autouse=True)
-def source(tmp_path, monkeypatch):
-    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
-    with torch.no_grad():
-        yield lambda: "".join(path.read_text() for path in tmp_path.glob("*.kernels.c"))
-
-
 @pytest.mark.parametrize("name", EPILOGUES)
-def test_matmuls(name, source):
+def test_matmuls(name, dumped):
     epilogue, is_ending = EPILOGUES[name]
 
     def layer(x, w, row, like):
@@ -47,11 +40,11 @@ def test_matmuls(name, source):
     args = [whole_numbers(*shape) for shape in [(2, 70, 20), (2, 20, 80), (80,), (2, 70, 80)]]
     args[0][0, 3, 5], args[0][1, 69, 0] = torch.nan, torch.inf
     assert_same(compile_whole(layer), layer, *args, tolerance=0)
-    assert ("job.ending" in source()) == is_ending
+    assert ("job.ending" in dumped("kernels.c")) == is_ending
 
 
 @pytest.mark.parametrize("groups", [1, 2, 64])
-def test_convolutions_with_batch_norm(groups, source):
+def test_convolutions_with_batch_norm(groups, dumped):
     norm = nn.BatchNorm2d(64).eval()
     for statistic in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
         statistic.uniform_(0.5, 2)
@@ -61,4 +54,4 @@ def test_convolutions_with_batch_norm(groups, source):
     compiled = compile_whole(model, dynamic=True, freeze=True)
     for shape in [(2, 64, 30, 17), (3, 64, 5, 9)]:
         assert_same(compiled, model, torch.randn(shape).contiguous(memory_format=torch.channels_last))
-    assert "ending.scales" in source()
+    assert "ending.scales" in dumped("kernels.c")

@@ -17,16 +17,14 @@ pytestmark = pytest.mark.cpu_only
 
 
 @pytest.fixture
-def interrupting_compiler(tmp_path, monkeypatch):
+def interrupting_compiler(use_compiler, tmp_path, monkeypatch):
     """Sends its parent a SIGINT and hangs. Afterwards its processes and files must be gone."""
-    script, scratch, alive = tmp_path / "compiler", tmp_path / "scratch", tmp_path / "alive"
-    script.write_text('#!/bin/sh\nexec 3>"${0%/*}/alive"\nsleep 1000 &\nkill -INT $PPID\nwait\n')
-    script.chmod(0o700)
+    scratch, alive = tmp_path / "scratch", tmp_path / "alive"
     scratch.mkdir()
     os.mkfifo(alive)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with open(os.open(alive, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
-        monkeypatch.setenv("CC", str(script))
+        use_compiler('exec 3>"${0%/*}/alive"\nsleep 1000 &\nkill -INT $PPID\nwait')
         monkeypatch.setenv("TMPDIR", str(scratch))
         yield
         os.set_blocking(pipe.fileno(), True)

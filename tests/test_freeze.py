@@ -10,6 +10,8 @@ from torch import nn
 from braze._frozen import PreparedCache
 from support import assert_same, compile_whole
 
+pytestmark = pytest.mark.usefixtures("no_gradients")
+
 
 class Model(nn.Module):
     def __init__(self):
@@ -20,12 +22,6 @@ class Model(nn.Module):
 
     def forward(self, x):
         return self.linear(x) * self.scale.exp() + self.shift
-
-
-@pytest.fixture(autouse=True)
-def no_gradients():
-    with torch.no_grad():
-        yield
 
 
 @pytest.fixture

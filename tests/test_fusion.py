@@ -7,11 +7,7 @@ from torch import nn
 
 from support import check, default_device
 
-
-@pytest.fixture(autouse=True)
-def inference():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
 def norm_gate(x, residual, weight):
@@ -151,13 +147,12 @@ def packed_causal(positions):
     ],
     ids=["everything", "causal", "packed", "ahead"],
 )
-def test_masks_of_positions(make, is_needed, dynamic, tmp_path, monkeypatch):
+def test_masks_of_positions(make, is_needed, dynamic, dumped):
     def fn(q, k):
         return F.scaled_dot_product_attention(q, k, k, make(torch.arange(q.shape[2]))[None, None])
 
-    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
     check(fn, torch.randn(2, 3, 12, 8), torch.randn(2, 3, 12, 8), dynamic=dynamic)
-    assert ("-inf" in next(tmp_path.glob("*.ir.txt")).read_text()) == is_needed
+    assert ("-inf" in dumped("ir.txt")) == is_needed
 
 
 def test_a_row_hidden_by_a_finite_bias_still_attends():
@@ -169,9 +164,7 @@ def test_a_row_hidden_by_a_finite_bias_still_attends():
     check(fn, torch.randn(2, 3, 1, 8), torch.randn(2, 3, 40, 8), visible, tolerance=2**-7)
 
 
-def test_pieces_of_a_long_concatenation_share_their_code(tmp_path, monkeypatch):
-    monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
+def test_pieces_of_a_long_concatenation_share_their_code(dumped):
     check(lambda x: torch.cat([x[i, 1:].exp() for i in reversed(range(20))], 1), torch.randn(20, 600, 35))
     if default_device().type == "cpu":
-        (source,) = tmp_path.glob("*.kernels.c")
-        assert source.read_text().count("call->threads;") <= 3
+        assert 1 <= dumped("kernels.c").count("call->threads;") <= 3

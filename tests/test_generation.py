@@ -8,14 +8,11 @@ import torch.nn.functional as F
 import transformers as hf
 
 import braze
-from decoders import prompts, schedules, small_decoder, steps, with_cache
+from decoders import CHECKPOINTS, pretrained, prompts, small_decoder, with_cache
+from descriptions import schedules, steps
 from support import assert_close, check
 
-
-@pytest.fixture(autouse=True)
-def inference():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
 def assert_generates_as_eager(model, ids, new_tokens, **inputs):
@@ -49,11 +46,10 @@ def test_family(family, graphs):
 
 
 @pytest.mark.checkpoints
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize("name", CHECKPOINTS)
 def test_checkpoint(name):
-    model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(torch.empty(0).device)
-    ids = torch.tensor([hf.AutoTokenizer.from_pretrained(name).encode("The best thing about a compiler is")])
-    assert_generates_as_eager(model, ids, 32)
+    model, ids = pretrained(name)
+    assert_generates_as_eager(model, torch.tensor(ids), 32)
 
 
 def test_compile_config_checks_its_options():

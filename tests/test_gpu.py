@@ -12,13 +12,7 @@ from torch import nn
 from braze._torch_observe import PROFILER_IS_ON, profiler_state
 from support import assert_close, assert_same, call_until_reported, check, compile_whole, needs_gpu
 
-pytestmark = needs_gpu
-
-
-@pytest.fixture(autouse=True)
-def no_gradients():
-    with torch.no_grad():
-        yield
+pytestmark = [needs_gpu, pytest.mark.usefixtures("no_gradients")]
 
 
 def on_gpu(*shape):

@@ -7,27 +7,14 @@ import torch
 import torch.nn.functional as F
 
 from braze import _native
+from descriptions import describe_for_gpu
 
 pytestmark = pytest.mark.cpu_only
 
 
-class Described(Exception):
-    pass
-
-
 def describe(form, fn, *shapes, deterministic=False, trains=False):
-    """Stops before anything is compiled."""
-    texts = []
-
-    def spy(graph, origins, *_):
-        texts.append(_native.graph_describe(graph, origins, form, "sm_90", deterministic).decode())
-        raise Described
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="Described"):
-        patch.setattr(_native, "graph_compile", spy)
-        args = [torch.empty(shape, dtype=torch.bfloat16, requires_grad=trains) for shape in shapes]
-        torch.compile(fn, backend="braze", dynamic=False)(*args)
-    return texts[0]
+    args = [torch.empty(shape, dtype=torch.bfloat16, requires_grad=trains) for shape in shapes]
+    return describe_for_gpu(form, fn, *args, deterministic=deterministic)
 
 
 def spelled_out(x, cubic=0.044715):

@@ -6,14 +6,11 @@ import torch.nn.functional as F
 import transformers as hf
 from torch import nn
 
-from decoders import prompts, schedules, small_decoder, steps, with_cache
+from decoders import prompts, small_decoder, with_cache
+from descriptions import schedules, steps
 from support import assert_close, check, compile_whole, needs_gpu
 
-
-@pytest.fixture(autouse=True)
-def inference():
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
 class Gated(nn.Module):

@@ -124,8 +124,7 @@ def test_options_are_json_whatever_they_hold(graphs):
     assert logged["what"].items() >= {"(1, 2)": "<Hostile>", "3": "nan", "dtype": "torch.int8"}.items()
 
 
-def test_clock_can_be_replaced(graphs, monkeypatch, tmp_path):
-    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
+def test_clock_can_be_replaced(graphs, monkeypatch, empty_cache):
     monkeypatch.setattr(_metrics, "clock", itertools.count().__next__)
     torch.compile(lambda x: x + 1, backend="braze")(torch.ones(3))
     (record,) = graphs()
@@ -135,16 +134,15 @@ def test_clock_can_be_replaced(graphs, monkeypatch, tmp_path):
 
 
 @pytest.mark.cpu_only
-def test_why_the_cache_missed(graphs, monkeypatch, tmp_path):
+def test_why_the_cache_missed(graphs, monkeypatch, empty_cache):
     def reason(**options):
         torch.compiler.reset()
         torch.compile(lambda x: x + 2, backend="braze", options=options)(torch.ones(3))
         return graphs()[-1].cache_miss_reason
 
-    monkeypatch.setenv("BRAZE_CACHE_DIR", str(tmp_path))
     assert "no graph with these operators" in reason()
     assert reason() is None
-    max(tmp_path.rglob("*.entry"), key=lambda path: path.stat().st_size).unlink()
+    max(empty_cache.rglob("*.entry"), key=lambda path: path.stat().st_size).unlink()
     assert "evicted or damaged" in reason()
     assert "other options" in reason(fallback=False)
     monkeypatch.setenv("CC", "cc -DOTHER")

@@ -7,26 +7,22 @@ from models import FAMILIES, SIZES, assert_matches_eager
 from support import assert_close, compile_whole
 
 
-def build(family):
-    return family.model(family.model.config_class(**family.small)).eval()
-
-
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=pytest.mark.slow) if x in ("t5", "whisper") else x for x in FAMILIES]
 )
 def test_frozen_with_changing_sizes(name):
-    assert_matches_eager(FAMILIES[name], build(FAMILIES[name]), SIZES[:3], freeze=True)
+    assert_matches_eager(FAMILIES[name], FAMILIES[name].build_small(), SIZES[:3], freeze=True)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_live_weights(name):
-    assert_matches_eager(FAMILIES[name], build(FAMILIES[name]), SIZES[3:])
+    assert_matches_eager(FAMILIES[name], FAMILIES[name].build_small(), SIZES[3:])
 
 
 @pytest.mark.parametrize("name", ["gpt2", "resnet"])
 def test_gradients(name):
     family = FAMILIES[name]
-    model = build(family)
+    model = family.build_small()
     inputs = family.inputs(model.config, 2, 12)
 
     def gradients(fn):

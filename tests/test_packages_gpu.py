@@ -36,7 +36,7 @@ def this_gpu():
 @needs_gpu
 def test_a_transformer_runs_with_no_torch_in_the_process(tmp_path):
     family = FAMILIES["bert"]
-    model = family.model(family.model.config_class(**family.small)).eval().requires_grad_(False)
+    model = family.build_small().requires_grad_(False)
     inputs, path = family.inputs(model.config, 2, 16), tmp_path / "model.brz"
     braze.package(export(model, **inputs), path, targets=["portable", this_gpu()])
     for name, value in inputs.items():

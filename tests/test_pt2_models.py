@@ -8,7 +8,7 @@ from torch.export import Dim
 from transformers.integrations import executorch
 
 from exported import AUTO, both_tracers, check, load
-from models import FAMILIES
+from models import FAMILIES, assert_near
 from support import assert_close
 
 pytestmark = pytest.mark.cpu_only
@@ -32,7 +32,7 @@ def test_family(name, form):
     if (name, form) == ("gpt2", "decomposed"):
         pytest.skip("PyTorch's decomposition of attention gives strides that GPT-2 cannot view")
     family = FAMILIES[name]
-    module = family.model(family.model.config_class(**family.small)).eval()
+    module = family.build_small()
     inputs = family.inputs(module.config, 2, 16)
     shapes = {
         key: [Dim.DYNAMIC] + [AUTO] * (x.dim() - 1) if torch.is_tensor(x) else None
@@ -44,8 +44,7 @@ def test_family(name, form):
     for batch, length in [(3, 9), (1, 21)] if name != "resnet" else [(3, 48), (1, 16)]:
         inputs = family.inputs(module.config, batch, length)
         actual, expected = next(iter(model(**inputs).values())), module(**inputs)[0]
-        scale = expected.abs().max()
-        assert_close(actual / scale, expected / scale, 2e-5)
+        assert_near(actual, expected)
         assert actual.stride() == expected.stride()
 
 

@@ -163,14 +163,11 @@ def test_operator_is_found_on_any_device():
 
 
 @pytest.fixture
-def miscompile(tmp_path, monkeypatch):
+def miscompile(use_compiler, tmp_path, monkeypatch):
     """Makes the C compiler one that calls a wrong function in the generated kernels."""
 
     def plant(right, wrong):
-        wrapper = tmp_path / "cc"
-        wrapper.write_text(f'#!/bin/sh\nsed "/ t[0-9]* = {right}/s/{right}/{wrong}/" | cc "$@"\n')
-        wrapper.chmod(0o700)
-        monkeypatch.setenv("CC", str(wrapper))
+        use_compiler(f'sed "/ t[0-9]* = {right}/s/{right}/{wrong}/" | cc "$@"')
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     return plant

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 import braze
 import stored_packages
-from packages import export, run_program
+from packages import export, round_as_torchao, run_program
 from support import assert_close
 
 
@@ -66,12 +66,6 @@ def convolutions():
     )
 
 
-def round_weights_to_int8(model):
-    for weight in model[0].weight, model[2].weight:
-        scale = weight.abs().amax(1, keepdim=True) / 127.5
-        weight.copy_((weight * (1 / scale)).round().clamp(-128, 127) * scale)
-
-
 torch.manual_seed(0)
 # The model, the type that it computes in, the input's sizes but the first, and the package's options.
 CASES = {
@@ -101,7 +95,8 @@ def main(folder, target, *command):
         program = export(joined, torch.randn(4, *sizes), dynamic_shapes=({0: torch.export.Dim.AUTO},))
         package = braze.package(program, folder / "model.brz", targets=target, **options)
         if "quantize" in options:
-            round_weights_to_int8(model)
+            round_as_torchao(model[0].weight)
+            round_as_torchao(model[2].weight)
         for rows in 2, 29:
             x = torch.randn(rows, *sizes)
             assert_close(run(package, x).to(dtype), joined(x).to(dtype))
