@@ -22,7 +22,10 @@ VIEWS = [
     lambda x: x.detach().to(torch.float32).contiguous().reshape(-1),
     lambda x: F.dropout(x, 0.5, training=False),
     lambda x: torch.broadcast_tensors(x[0, 0] + 1, x[1])[1],
+    lambda x: torch.einsum("ijk->kij", x),
+    lambda x: torch.einsum("...ii->...i", x[..., :4]),
     # These are copies.
+    lambda x: torch.einsum("ijk->kj", x[:1]),
     lambda x: x.mT.reshape(-1),
     lambda x: x.mT.contiguous(),
     lambda x: x.to(torch.float32, copy=True),

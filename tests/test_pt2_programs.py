@@ -62,7 +62,7 @@ def test_derived_dimensions_and_integer_inputs():
         model(*inputs(9, 4))
 
 
-def test_sizes_below_two_run_unless_the_trace_relied_on_two():
+def test_sizes_below_two_run():
     check(
         lambda x: x[1:].sum(0) + x.cumsum(0),
         sample(4, 3),
@@ -76,10 +76,33 @@ def test_sizes_below_two_run_unless_the_trace_relied_on_two():
         dynamic=({0: Dim("n")}, None),
         also=[(sample(0), sample(2))],
     )
-    for fn in (lambda x: x[:2] * 1, lambda x: x[1] * 1, lambda x: x.topk(2).values):
-        model = check(fn, sample(4), dynamic=({0: Dim.DYNAMIC},))
-        with pytest.raises(ValueError, match="as many elements as it did at export"):
-            model(sample(1))
+
+
+def first_column():
+    return torch.zeros(2, 1, dtype=torch.int64)
+
+
+NEED_TWO_ROWS = {
+    "slice": lambda x: x[:2] * 1,
+    "slice_copy": lambda x: torch.slice_copy(x, 0, 0, 2),
+    "slice_scatter": lambda x: x.slice_scatter(torch.ones(2, 2), end=2),
+    "select": lambda x: x[1] * 1,
+    "select_copy": lambda x: torch.select_copy(x, 0, 1),
+    "diagonal_scatter": lambda x: x.diagonal_scatter(torch.ones(2)),
+    "topk": lambda x: x.topk(2, 0).values,
+    "kthvalue": lambda x: x.kthvalue(2, 0).values,
+    "multinomial": lambda x: x.T.exp().multinomial(2) * 0,
+    "gather": lambda x: x.gather(1, first_column()),
+    "scatter_": lambda x: x.clone().scatter_(1, first_column(), 1),
+    "scatter_add": lambda x: torch.zeros(2, 2).scatter_add(1, first_column(), x),
+}
+
+
+@pytest.mark.parametrize("name", NEED_TWO_ROWS)
+def test_a_size_below_two_is_refused_where_the_trace_relied_on_two(name):
+    model = check(NEED_TWO_ROWS[name], sample(4, 2), dynamic=({0: Dim.DYNAMIC},))
+    with pytest.raises(ValueError, match=f"aten.{name}.*as many elements as it did at export"):
+        model(sample(1, 2))
 
 
 Pair = collections.namedtuple("Pair", "left right")

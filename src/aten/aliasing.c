@@ -21,7 +21,7 @@ static bool is_contiguous(const Tensor *tensor) {
 }
 
 Tensor *alias_infer_parent(const Call *call, int number) {
-    Sharing sharing = call->lowering->shares;
+    Sharing sharing = call->gives_view ? SHARES_ALWAYS : call->lowering->shares;
     int position = sharing == SHARES_EACH ? number : 0;
     if (sharing == SHARES_NOTHING || position >= call->operands->count)
         return NULL;

@@ -102,6 +102,8 @@ struct Call {
     // Of the first result: its dtype, the dtype to compute it in, its sizes, and an axis for each.
     Dtype dtype, math;
     Dims sizes, index;
+    // Set by a lowering whose arguments tell that eager gives a view of the first operand.
+    bool gives_view;
 };
 
 // As aten_lower, but shows `watch` the tensors after each call. It may give the call's results other nodes.

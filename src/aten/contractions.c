@@ -271,6 +271,8 @@ static void einstein_sum(Call *call) {
     bool is_explicit = strncmp(text, "->", 2) == 0;
     text += is_explicit ? 2 : 0;
     Labels result = is_explicit ? read_labels(call, &text, call->sizes.rank) : implied_result(&einsum);
+    // A lone tensor with nothing to sum is only permuted, or has a diagonal taken.
+    call->gives_view = count == 1 && joined(call, result, &terms->labels).count == result.count;
     call_return(call, 0, evaluate(&einsum, terms, count, &result));
 }
 

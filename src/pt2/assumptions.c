@@ -8,8 +8,15 @@
 typedef struct Case {
     Reader *reader;
     const Step *step;
-    const Dims *self, *result;
+    // The sizes of "self", and of the part of it that the step gives or writes.
+    const Dims *self, *part;
 } Case;
+
+// NULL unless it is a tensor.
+static const Dims *sizes_of(const Step *step, const char *name) {
+    const Value *value = step_input(step, name);
+    return value && value->layout ? &value->layout->sizes : NULL;
+}
 
 // NULL if it depends on data.
 static Expr *argument(const Case *c, const char *name, int64_t absent) {
@@ -39,10 +46,10 @@ static Expr *slice_fits(const Case *c) {
     int along = dimension(c, "dim", 0);
     Expr *start = argument(c, "start", 0), *end = argument(c, "end", INT64_MAX),
          *step = argument(c, "step", 1);
-    if (!start || !end || !step || along >= c->result->rank)
+    if (!start || !end || !step || along >= c->part->rank)
         return NULL;
     Expr *size = c->self->at[along], *span = subtract(clamped(end, size), clamped(start, size));
-    return truth_equal(c->result->at[along], expr_ceil_div(maximum(span, like(span, 0)), step));
+    return truth_equal(c->part->at[along], expr_ceil_div(maximum(span, like(span, 0)), step));
 }
 
 static Expr *position_fits(const Case *c) {
@@ -57,16 +64,35 @@ static Expr *position_fits(const Case *c) {
 
 static Expr *choice_fits(const Case *c) {
     int along = dimension(c, "dim", -1);
-    return along < c->result->rank ? truth_at_most(c->result->at[along], c->self->at[along]) : NULL;
+    Expr *count = argument(c, step_input(c->step, "k") ? "k" : "num_samples", 1);
+    Expr *repeats = argument(c, "replacement", false);
+    return count && repeats ? maximum(repeats, truth_at_most(count, c->self->at[along])) : NULL;
+}
+
+// The index may be no larger than "self" in the other dimensions, nor than "src" in any. PyTorch asserts
+// that itself of sizes that depend on data.
+static Expr *index_fits(const Case *c) {
+    const Dims *index = sizes_of(c->step, "index"), *source = sizes_of(c->step, "src");
+    if (!index || index->rank != c->self->rank || dims_have_zero(index))
+        return NULL;
+    Expr *fits = expr_index(c->reader->pool, 1);
+    for (int i = 0, along = dimension(c, "dim", 0); i < index->rank; i++) {
+        Expr *room = i == along ? index->at[i] : c->self->at[i];
+        if (source && source->rank == index->rank)
+            room = minimum(room, source->at[i]);
+        if (!((index->at[i]->uses | room->uses) & USES_LATE_SYMBOL))
+            fits = minimum(fits, truth_at_most(index->at[i], room));
+    }
+    return fits;
 }
 
 static Expr *diagonal_fits(const Case *c) {
     Expr *offset = argument(c, "offset", 0), *zero = expr_index(c->reader->pool, 0);
-    if (!offset || !c->result->rank)
+    if (!offset || !c->part->rank)
         return NULL;
     Expr *rows = add(c->self->at[dimension(c, "dim1", 0)], minimum(offset, zero));
     Expr *columns = subtract(c->self->at[dimension(c, "dim2", 1)], maximum(offset, zero));
-    return truth_equal(c->result->at[c->result->rank - 1], maximum(minimum(rows, columns), zero));
+    return truth_equal(c->part->at[c->part->rank - 1], maximum(minimum(rows, columns), zero));
 }
 
 static Expr *mirror_fits(const Case *c) {
@@ -86,18 +112,19 @@ void assumptions_require(const Scope *scope, const Step *step, const Layout *res
         const char *packets;
         Expr *(*fits)(const Case *c);
     } rules[] = {
-        {"slice", slice_fits},
-        {"select narrow narrow_copy", position_fits},
-        {"topk", choice_fits},
-        {"diagonal diagonal_copy", diagonal_fits},
+        {"slice slice_copy slice_scatter", slice_fits},
+        {"select select_copy narrow narrow_copy", position_fits},
+        {"topk kthvalue multinomial", choice_fits},
+        {"gather scatter scatter_ scatter_add scatter_add_ scatter_reduce scatter_reduce_", index_fits},
+        {"diagonal diagonal_copy diagonal_scatter", diagonal_fits},
         {"pad reflection_pad1d reflection_pad2d reflection_pad3d", mirror_fits},
     };
     Reader *reader = scope->reader;
-    const Value *self = step_input(step, "self");
-    if (!self || !self->layout || !self->layout->sizes.rank)
+    const Dims *source = sizes_of(step, "src");
+    const Case c = {reader, step, sizes_of(step, "self"), source ? source : &result->sizes};
+    if (!c.self || !c.self->rank)
         return;
     for (int i = 0; i < COUNT_OF(rules); i++) {
-        Case c = {reader, step, &self->layout->sizes, &result->sizes};
         Expr *truth = step_is_one_of(step, rules[i].packets) ? rules[i].fits(&c) : NULL;
         if (truth && truth->low <= 0)
             late_require(scope, truth,
