@@ -193,6 +193,14 @@ def test_attention_drops_the_same_weights_in_both_passes(path, dtype, causal):
     assert_same_gradients(compiled(q, k, v, bias, causal), expected, (q, k, v, bias))
 
 
+@static_paths
+def test_dropout_attention_spreads_a_row_of_lowest_scores_evenly(path):
+    q, bias = torch.randn(1, 1, 8, 16), torch.full((1, 1, 8, 16), -1e30)
+    keys = torch.eye(16).expand(1, 1, 16, 16)
+    weights = compile_whole(dropped_attention, **path)(q, keys, keys, bias, False)
+    assert weights.unique().tolist() == pytest.approx([0, 1 / 16 / 0.7])
+
+
 def test_attention_with_dropout_keeps_no_scores(graphs):
     """The output is linear in the values, so its product with a gradient equals theirs with their own."""
     q, k, v = leaves((2, 4, 200, 8), (2, 4, 200, 8), (2, 4, 200, 8))

@@ -133,9 +133,7 @@ void evaluation_run(Machine *machine, const Evaluation *evaluation, const int64_
 Scalar evaluate(Machine *machine, Expr *expr) {
     if (expr->op == OP_CONSTANT)
         return expr->value;
-    Map seen = {0};
-    ExprList expressions = {0};
-    expr_collect(expr, &seen, &expressions);
+    ExprList expressions = expr_parts(expr);
     Evaluation evaluation = evaluation_create(machine, &expressions);
     evaluation_run(machine, &evaluation, (int64_t[BRAZE_MAX_RANK]){0});
     return *evaluation_value(&evaluation, expr);

@@ -42,10 +42,7 @@ Expr *polynomial_intern(const Polynomial *polynomial);
 Polynomial polynomial_divide(Polynomial *remainder, Expr *divisor);
 
 ExprList monomial_factors(Expr *monomial);
-// The product of the factors, which it sorts.
-Expr *monomial_intern(ExprPool *pool, ExprList factors);
 // NULL unless every factor of `divisor` is one of `monomial`'s.
 Expr *monomial_divide(Expr *monomial, Expr *divisor);
-Expr *term_intern(Term term);
 
 #endif

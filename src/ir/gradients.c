@@ -53,13 +53,14 @@ bool node_is_training_attention(const Node *node) {
 
 Attention attention_of(const Node *routine) {
     Attention attention = {.scale = routine->scale, .dropout = routine->dropout, .causal = routine->causal};
+    int roles = routine->kind == NODE_ATTENTION ? (1 << routine->operand_count) - 1 : routine->number;
     for (int role = 0, next = 0; role < ROLE_COUNT; role++)
-        attention.operands[role] = routine->number >> role & 1 ? routine->operands[next++] : NULL;
+        attention.operands[role] = roles >> role & 1 ? routine->operands[next++] : NULL;
     return attention;
 }
 
 Role attention_own_role(const Node *routine) {
-    return routine->kind == NODE_DROPOUT_ATTENTION ? ROLE_OUTPUT : ROLE_QUERY_GRADIENT;
+    return routine->kind == NODE_ATTENTION_GRADIENT ? ROLE_QUERY_GRADIENT : ROLE_OUTPUT;
 }
 
 Node *graph_weight_gradient(Graph *graph, Node *input, Node *gradient, const Window *window,

@@ -43,6 +43,7 @@ Node *graph_attention_gradient(Graph *graph, const Attention *attention);
 Node *graph_attention_result(Graph *graph, Node *routine, Role role);
 
 bool node_is_training_attention(const Node *node);
+// These two take a plain attention too.
 Attention attention_of(const Node *routine);
 // The role of the routine's own value.
 Role attention_own_role(const Node *routine);

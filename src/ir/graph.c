@@ -36,14 +36,14 @@ static void key_add_dims(Key *key, const Dims *dims) {
 
 static void **find_equal(Graph *graph, const Node *node) {
     const Loop *loop = &node->loop;
-    const int64_t fields[] = {node->kind,    node->dtype,     loop->parallel,
-                              loop->combine, loop->overwrite, node->panel,
-                              node->causal,  node->number,    node->window.transposed};
+    int64_t flags = 0;
+#define X(word, member) flags = flags << 1 | (node->member != 0);
+    NODE_FLAGS(X)
+#undef X
+    const int64_t fields[] = {node->kind,  node->dtype,  loop->parallel, loop->combine, loop->overwrite,
+                              node->panel, node->number, graph->region,  flags};
     Key key = {.count = COUNT_OF(fields)};
     memcpy(key.words, fields, sizeof fields);
-    key_add(&key, node->activation << 3 | node->reads_int8 << 2 | node->library << 1 | node->prologue);
-    key_add(&key, (int64_t)graph->region << 4 | node->spans_groups << 3 | node->staged << 2 |
-                      node->generated << 1 | node->in_pieces);
     key_add_dims(&key, &node->sizes);
     key_add_dims(&key, &loop->domain);
     key_add_dims(&key, &loop->index);

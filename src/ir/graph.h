@@ -129,6 +129,22 @@ struct Node {
     const Origin *origin;
 };
 
+// X(word, member of Node): its flags, which end its line of text in this order.
+#define NODE_FLAGS(X)                     \
+    X("frozen", frozen)                   \
+    X("transposed", window.transposed)    \
+    X("spans groups", spans_groups)       \
+    X("causal", causal)                   \
+    X("defines symbols", defines_symbols) \
+    X("in pieces", in_pieces)             \
+    X("library", library)                 \
+    X("reads int8", reads_int8)           \
+    X("gelu", activation)                 \
+    X("distinct", distinct)               \
+    X("generated", generated)             \
+    X("staged", staged)                   \
+    X("prologue", prologue)
+
 // A pinned node, or a view of its memory.
 typedef struct Output {
     Node *node;

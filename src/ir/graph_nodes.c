@@ -141,21 +141,24 @@ Node *graph_logsumexp(Graph *graph, Node *attention) {
                                     .operand_count = 1});
 }
 
-Node *graph_extern(Graph *graph, int call, const NodeList *operands, int result_count, bool defines_symbols) {
+static Node *add_extern(Graph *graph, Action action, int number, const NodeList *operands, int result_count,
+                        bool defines_symbols) {
     return graph_add(graph, &(Node){.kind = NODE_EXTERN,
                                     .dtype = DTYPE_OPAQUE,
                                     .operands = operands->items,
                                     .operand_count = operands->count,
-                                    .number = call,
+                                    .number = number,
+                                    .action = action,
                                     .defines_symbols = defines_symbols,
                                     .result_count = result_count});
 }
 
+Node *graph_extern(Graph *graph, int call, const NodeList *operands, int result_count, bool defines_symbols) {
+    return add_extern(graph, ACTION_HOST, call, operands, result_count, defines_symbols);
+}
+
 Node *graph_action(Graph *graph, Action action, int number, const NodeList *operands, int result_count) {
-    Node *node = graph_extern(graph, number, operands, result_count, action != ACTION_OPERATOR);
-    node->action = action;
-    graph->region += node_is_mark(node);
-    return node;
+    return add_extern(graph, action, number, operands, result_count, action != ACTION_OPERATOR);
 }
 
 Node *graph_extern_result(Graph *graph, Node *call, int number, Dtype dtype, const Dims *sizes,

@@ -12,7 +12,7 @@ typedef struct NodeState {
     int32_t slot;
     // An extern's, by result number.
     int32_t *result_slots;
-    // A routine's further results, by number.
+    // An attention's tensors, by role.
     Scalar **results;
     // For a mark, what its results are made from: the mark whose operands they are, or the rows of all trips.
     const Node *giver;
@@ -221,6 +221,14 @@ static void call_host(Interpreter *interpreter, const Node *node) {
         fail_host(interpreter, node->number, "run an operator");
 }
 
+static void take_attention_result(Interpreter *interpreter, const Node *node) {
+    Machine *machine = &interpreter->machine;
+    const Node *attention = node->operands[0];
+    int role = attention->kind == NODE_ATTENTION ? ROLE_LOGSUMEXP : node->number;
+    tensor_write(machine, &machine->tensors[node->id], interpreter->states[attention->id].results[role],
+                 DTYPE_F64);
+}
+
 static void interpret_node(Interpreter *interpreter, const Node *node) {
     Machine *machine = &interpreter->machine;
     machine->node = node;
@@ -235,11 +243,8 @@ static void interpret_node(Interpreter *interpreter, const Node *node) {
         interpret_matmul(machine);
     else if (node->kind == NODE_CONVOLUTION)
         interpret_convolution(machine);
-    else if (node->kind == NODE_ATTENTION)
-        interpreter->states[node->id].results =
-            arena_copy(machine->arena, &(Scalar *){interpret_attention(machine)}, sizeof(Scalar *));
-    else if (node_is_training_attention(node))
-        interpreter->states[node->id].results = interpret_training_attention(machine);
+    else if (node->kind == NODE_ATTENTION || node_is_training_attention(node))
+        interpreter->states[node->id].results = interpret_attention(machine);
     else if (node->kind == NODE_WEIGHT_GRADIENT)
         interpret_weight_gradient(machine);
     else if (node->kind == NODE_EXTERN)
@@ -247,8 +252,7 @@ static void interpret_node(Interpreter *interpreter, const Node *node) {
     else if (node->kind == NODE_RESULT && node_is_mark(node->operands[0]))
         take_result(interpreter, node);
     else if (node->kind == NODE_RESULT && !is_call_result(node))
-        tensor_write(machine, &machine->tensors[node->id],
-                     interpreter->states[node->operands[0]->id].results[node->number], DTYPE_F64);
+        take_attention_result(interpreter, node);
 }
 
 // All values are read before any is written, since one may be another input that is also replaced.

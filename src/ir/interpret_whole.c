@@ -1,6 +1,5 @@
 #include "ir/interpret_whole.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 Scalar *tensor_read(Machine *machine, const braze_tensor *tensor) {
@@ -95,79 +94,39 @@ static int64_t source_pixel(const Window *window, const int64_t *input_sizes, co
     return source;
 }
 
-void interpret_convolution(Machine *machine) {
-    Array result = zeroed_result(machine), input = read_operand(machine, 0),
-          weights = read_operand(machine, 1);
-    int64_t group_outputs = weights.sizes[1], group_inputs = weights.sizes[2];
-    int64_t taps = count_points(weights.sizes + 3, 3), pixels = count_points(input.sizes + 2, 3);
-    int64_t point[5] = {0}, tap[3] = {0};
-    for (int64_t i = 0; i < count_points(result.sizes, 5); i++, next_point(point, result.sizes, 5)) {
+// Runs through the products of a convolution. With `to_weights` they add up to the weights' gradient, from
+// that of the output.
+static void convolve(const Window *window, Array input, Array weights, Array output, bool to_weights) {
+    const int64_t *kernel = weights.sizes + weights.rank - 3;
+    int64_t group_inputs = trailing_size(&weights, 4), taps = count_points(kernel, 3);
+    if (!group_inputs)
+        return;
+    int64_t group_outputs = output.sizes[1] * group_inputs / input.sizes[1];
+    int64_t pixels = count_points(input.sizes + 2, 3), point[5] = {0}, tap[3] = {0};
+    for (int64_t i = 0; i < count_points(output.sizes, 5); i++, next_point(point, output.sizes, 5)) {
         int64_t first_channel = point[0] * input.sizes[1] + point[1] / group_outputs * group_inputs;
-        for (int64_t t = 0; t < taps; t++, next_point(tap, weights.sizes + 3, 3)) {
-            int64_t source = source_pixel(&machine->node->window, input.sizes + 2, point + 2, tap);
-            for (int64_t c = 0; source >= 0 && c < group_inputs; c++)
-                result.at[i].real += input.at[(first_channel + c) * pixels + source].real *
-                                     weights.at[(point[1] * group_inputs + c) * taps + t].real;
+        for (int64_t t = 0; t < taps; t++, next_point(tap, kernel, 3)) {
+            int64_t source = source_pixel(window, input.sizes + 2, point + 2, tap);
+            for (int64_t c = 0; source >= 0 && c < group_inputs; c++) {
+                double x = input.at[(first_channel + c) * pixels + source].real;
+                Scalar *weight = &weights.at[(point[1] * group_inputs + c) * taps + t];
+                if (to_weights)
+                    weight->real += x * output.at[i].real;
+                else
+                    output.at[i].real += x * weight->real;
+            }
         }
     }
-    write_result(machine, &result, DTYPE_F64);
+}
+
+void interpret_convolution(Machine *machine) {
+    Array output = zeroed_result(machine);
+    convolve(&machine->node->window, read_operand(machine, 0), read_operand(machine, 1), output, false);
+    write_result(machine, &output, DTYPE_F64);
 }
 
 void interpret_weight_gradient(Machine *machine) {
-    Array result = zeroed_result(machine), input = read_operand(machine, 0),
-          gradient = read_operand(machine, 1);
-    int64_t group_inputs = result.sizes[1], group_outputs = result.sizes[0] * group_inputs / input.sizes[1];
-    int64_t taps = count_points(result.sizes + 2, 3), pixels = count_points(input.sizes + 2, 3);
-    int64_t point[5] = {0}, tap[3] = {0};
-    for (int64_t i = 0; i < count_points(gradient.sizes, 5); i++, next_point(point, gradient.sizes, 5)) {
-        int64_t first_channel = point[0] * input.sizes[1] + point[1] / group_outputs * group_inputs;
-        for (int64_t t = 0; t < taps; t++, next_point(tap, result.sizes + 2, 3)) {
-            int64_t source = source_pixel(&machine->node->window, input.sizes + 2, point + 2, tap);
-            for (int64_t c = 0; source >= 0 && c < group_inputs; c++)
-                result.at[(point[1] * group_inputs + c) * taps + t].real +=
-                    input.at[(first_channel + c) * pixels + source].real * gradient.at[i].real;
-        }
-    }
-    write_result(machine, &result, DTYPE_F64);
-}
-
-// Turns scores into weights, and returns their logsumexp. If none is visible, all of these are zero.
-static double softmax(double *scores, int64_t count) {
-    double largest = -INFINITY, total = 0;
-    for (int64_t i = 0; i < count; i++)
-        largest = scores[i] > largest || isnan(scores[i]) ? scores[i] : largest;
-    bool hidden = largest == -INFINITY;
-    for (int64_t i = 0; i < count; i++)
-        total += scores[i] = exp(scores[i] - largest);
-    for (int64_t i = 0; i < count; i++)
-        scores[i] = hidden ? 0 : scores[i] / total;
-    return hidden ? 0 : largest + log(total);
-}
-
-Scalar *interpret_attention(Machine *machine) {
-    const Node *node = machine->node;
-    Array query = read_operand(machine, 0), key = read_operand(machine, 1), value = read_operand(machine, 2);
-    Array mask = node->operand_count > 3 ? read_operand(machine, 3) : (Array){0};
-    Array result = zeroed_result(machine);
-    int64_t rows = count_points(result.sizes, result.rank - 1), queries = trailing_size(&query, 2);
-    int64_t keys = trailing_size(&key, 2), depth = trailing_size(&key, 1), width = trailing_size(&value, 1);
-    double scale = evaluate(machine, node->scale).real, *scores = NEW_ARRAY(machine->arena, double, keys);
-    Scalar *logsumexp = NEW_ARRAY(machine->arena, Scalar, rows);
-
-    for (int64_t row = 0; row < rows; row++) {
-        int64_t first_key = row / queries * keys;
-        int64_t visible = node->causal && row % queries < keys ? row % queries + 1 : keys;
-        for (int64_t j = 0; j < visible; j++) {
-            double dot = 0;
-            for (int64_t d = 0; d < depth; d++)
-                dot += query.at[row * depth + d].real * key.at[(first_key + j) * depth + d].real;
-            scores[j] = scale * dot + (mask.at ? mask.at[row * keys + j].real : 0);
-        }
-        logsumexp[row].real = softmax(scores, visible);
-        for (int64_t j = 0; j < visible; j++)
-            for (int64_t d = 0; d < width; d++)
-                result.at[row * width + d].real += scores[j] * value.at[(first_key + j) * width + d].real;
-    }
-    write_result(machine, &result, DTYPE_F64);
-    return logsumexp;
+    Array weights = zeroed_result(machine);
+    convolve(&machine->node->window, read_operand(machine, 0), weights, read_operand(machine, 1), true);
+    write_result(machine, &weights, DTYPE_F64);
 }

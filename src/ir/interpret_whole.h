@@ -12,10 +12,8 @@ void tensor_write(Machine *machine, const braze_tensor *tensor, const Scalar *el
 void interpret_sort(Machine *machine);
 void interpret_matmul(Machine *machine);
 void interpret_convolution(Machine *machine);
-// Returns the logsumexp of each row, in float64.
-Scalar *interpret_attention(Machine *machine);
 void interpret_weight_gradient(Machine *machine);
-// Returns the tensors by role, in float64.
-Scalar **interpret_training_attention(Machine *machine);
+// Any kind, or a gradient of one. Returns the tensors by role, in float64.
+Scalar **interpret_attention(Machine *machine);
 
 #endif

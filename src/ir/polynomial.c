@@ -32,7 +32,8 @@ static Expr *product_intern(ExprPool *pool, int64_t coefficient, Expr *const *fa
     return expr_intern(pool, &product);
 }
 
-Expr *monomial_intern(ExprPool *pool, ExprList factors) {
+// The product of the factors, which it sorts.
+static Expr *monomial_intern(ExprPool *pool, ExprList factors) {
     for (int i = 1; i < factors.count; i++)
         for (int j = i; j > 0 && factors.items[j - 1]->id > factors.items[j]->id; j--) {
             Expr *earlier = factors.items[j - 1];
@@ -68,7 +69,7 @@ Expr *monomial_divide(Expr *monomial, Expr *divisor) {
     return found == wanted.count ? product_intern(monomial->pool, 1, factors.items, kept) : NULL;
 }
 
-Expr *term_intern(Term term) {
+static Expr *term_intern(Term term) {
     Expr *monomial = term.monomial;
     if (monomial->op == OP_PRODUCT || monomial->op == OP_CONSTANT)
         return product_intern(monomial->pool, term.coefficient, monomial->args, monomial->count);

@@ -51,10 +51,8 @@ static void print_use(Printer *printer, const Expr *expr) {
 
 static void print_arguments(Printer *printer, const Expr *expr, int first, const char *separator) {
     for (int i = first; i < expr->count; i++) {
-        bool enclose = expr->op == OP_PRODUCT && expr->args[i]->op == OP_SUM;
-        text_print(printer->text, "%s%s", i > first ? separator : "", enclose ? "(" : "");
+        text_print(printer->text, "%s", i > first ? separator : "");
         print_use(printer, expr->args[i]);
-        text_print(printer->text, "%s", enclose ? ")" : "");
     }
 }
 
@@ -110,9 +108,7 @@ static void print_definition(Printer *printer, const Expr *expr) {
 
 void expr_print(Text *text, Expr *expr) {
     Printer printer = {.text = text};
-    Map seen = {0};
-    ExprList parts = {0};
-    expr_collect(expr, &seen, &parts);
+    ExprList parts = expr_parts(expr);
     Usage *usages = NEW_ARRAY(text->arena, Usage, parts.count);
     for (int i = 0; i < parts.count; i++)
         map_put(text->arena, &printer.usages, parts.items[i], &usages[i]);

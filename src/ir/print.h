@@ -5,22 +5,6 @@
 #include "base/text.h"
 #include "ir/graph.h"
 
-// X(word, member of Node): the words that end a node's line, in this order.
-#define NODE_FLAGS(X)                     \
-    X("frozen", frozen)                   \
-    X("transposed", window.transposed)    \
-    X("spans groups", spans_groups)       \
-    X("causal", causal)                   \
-    X("defines symbols", defines_symbols) \
-    X("in pieces", in_pieces)             \
-    X("library", library)                 \
-    X("reads int8", reads_int8)           \
-    X("gelu", activation)                 \
-    X("distinct", distinct)               \
-    X("generated", generated)             \
-    X("staged", staged)                   \
-    X("prologue", prologue)
-
 // On one line, whose length is linear in the number of distinct subexpressions. Axes are i0, symbols s0,
 // nodes %0, and shared subexpressions t0: "t0 = exp(%3[i0, 2*i1 if lt(i1, s0)]); mul(t0, t0)".
 void expr_print(Text *text, Expr *expr);

@@ -1,4 +1,4 @@
-// The routines of ir/gradients.h, by their definitions.
+// Attention and its gradient, by their definitions.
 #include "base/dropout.h"
 #include "ir/gradients.h"
 #include "ir/interpret_whole.h"
@@ -11,6 +11,8 @@ typedef struct Problem {
     int64_t queries, keys, depth, width;
     double scale, dropout;
     bool causal;
+    // Room for a row of them.
+    double *scores;
 } Problem;
 
 // One query against its batch's keys.
@@ -49,17 +51,20 @@ static double kept(const Problem *p, const Row *row, int64_t key) {
     return fields[field] >= dropout_threshold(p->dropout) ? dropout_gain(p->dropout) : 0;
 }
 
+// A row that sees no key gives zeros, and a logsumexp of zero.
 static void attend(const Problem *p, const Row *row) {
-    double largest = -INFINITY, total = 0;
+    double largest = -INFINITY, total = 0, *scores = p->scores;
+    for (int64_t key = 0; key < row->visible; key++) {
+        scores[key] = score(p, row, key);
+        largest = scores[key] > largest || isnan(scores[key]) ? scores[key] : largest;
+    }
+    bool is_blind = largest == -INFINITY;
     for (int64_t key = 0; key < row->visible; key++)
-        largest = fmax(largest, score(p, row, key));
-    largest = largest == -INFINITY ? 0 : largest;
-    for (int64_t key = 0; key < row->visible; key++)
-        total += exp(score(p, row, key) - largest);
-    double logsumexp = p->at[ROLE_LOGSUMEXP][row->number].real = total == 0 ? 0 : largest + log(total);
+        total += exp(scores[key] - largest);
+    p->at[ROLE_LOGSUMEXP][row->number].real = is_blind ? 0 : largest + log(total);
     for (int64_t key = 0; key < row->visible; key++)
         add_multiple(p->at[ROLE_OUTPUT] + row->number * p->width,
-                     exp(score(p, row, key) - logsumexp) * kept(p, row, key),
+                     is_blind ? 0 : exp(scores[key] - largest) / total * kept(p, row, key),
                      p->at[ROLE_VALUE] + (row->batch * p->keys + key) * p->width, p->width);
 }
 
@@ -81,7 +86,7 @@ static void differentiate(const Problem *p, const Row *row) {
     }
 }
 
-Scalar **interpret_training_attention(Machine *machine) {
+Scalar **interpret_attention(Machine *machine) {
     const Node *node = machine->node;
     Attention attention = attention_of(node);
     const braze_tensor *query = &machine->tensors[attention.operands[ROLE_QUERY]->id];
@@ -94,7 +99,8 @@ Scalar **interpret_training_attention(Machine *machine) {
                    .width = value->sizes[last],
                    .scale = evaluate(machine, node->scale).real,
                    .dropout = node->dropout ? evaluate(machine, node->dropout).real : 0,
-                   .causal = node->causal};
+                   .causal = node->causal,
+                   .scores = NEW_ARRAY(machine->arena, double, value->sizes[last - 1])};
     int64_t batches = count_points(query->sizes, last - 1);
     const int64_t elements[ROLE_COUNT] = {
         [ROLE_OUTPUT] = p->queries * p->width,         [ROLE_LOGSUMEXP] = p->queries,
@@ -103,14 +109,14 @@ Scalar **interpret_training_attention(Machine *machine) {
     for (int role = 0; role < ROLE_COUNT; role++)
         if (attention.operands[role])
             p->at[role] = tensor_read(machine, &machine->tensors[attention.operands[role]->id]);
-        else if (role > ROLE_SEED)
+        else if (role > ROLE_SEED && (role <= ROLE_LOGSUMEXP || node->kind == NODE_ATTENTION_GRADIENT))
             p->at[role] = NEW_ARRAY(machine->arena, Scalar, batches * elements[role]);
 
     for (int64_t number = 0; number < batches * p->queries; number++) {
         Row row = {number, number / p->queries, number % p->queries, p->keys};
         if (p->causal && row.query < p->keys)
             row.visible = row.query + 1;
-        (node->kind == NODE_DROPOUT_ATTENTION ? attend : differentiate)(p, &row);
+        (node->kind == NODE_ATTENTION_GRADIENT ? differentiate : attend)(p, &row);
     }
     tensor_write(machine, &machine->tensors[node->id], p->at[attention_own_role(node)], DTYPE_F64);
     return p->at;
