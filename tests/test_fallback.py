@@ -161,3 +161,22 @@ def test_graph_that_runs_in_pytorch_as_a_whole(graphs):
     assert "aten.add.Tensor" in graphs()[0].fallback_ops
     with pytest.raises(RuntimeError, match="resize_storage_bytes_"):
         compile_whole(fn)(torch.ones(3))
+
+
+@pytest.mark.parametrize("returns_size", [False, True])
+def test_jagged_tensor(returns_size):
+    """Only its ragged size, which is no number, is more than a program can take."""
+
+    def fn(x):
+        y = torch.nn.functional.gelu(x * 2)
+        return y, y.shape[1] if returns_size else None
+
+    compiled = compile_whole(fn, fallback=returns_size)
+    for lengths in ((2, 4), (5, 3)):
+        rows = [torch.randn(length, 8) for length in lengths]
+        x = torch.nested.nested_tensor(rows, layout=torch.jagged, requires_grad=True)
+        (actual, size), (expected, expected_size) = compiled(x), fn(x)
+        assert size == expected_size
+        torch.testing.assert_close(actual.values(), expected.values())
+        gradients = (torch.autograd.grad(y.values().sum(), x)[0].values() for y in (actual, expected))
+        torch.testing.assert_close(*gradients)

@@ -55,6 +55,12 @@ def test_strides_of_indexed_results(dynamic, reference):
         check(fn, x, picks, dynamic=dynamic, reference=reference)
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+def test_a_list_of_indices_stands_for_a_tuple():
+    x = torch.randn(4, 3, 2).permute(0, 2, 1)
+    check(lambda x, picks: x[[picks, slice(None), picks]], x, torch.tensor([1, 0]), reference=True)
+
+
 def test_a_scatter_into_a_permuted_input_keeps_its_strides_and_copies_nothing():
     def fn(cache, place, entry):
         cache.index_copy_(1, place, entry)
@@ -184,6 +190,15 @@ def test_as_strided_of_a_changed_input_with_gaps():
         return view + 1
 
     check(fn, torch.randn(6, 12)[:, :6], fallback=True)
+
+
+def test_as_strided_with_symbolic_sizes_outside_a_static_input():
+    def fn(x, rows):
+        return x.as_strided((len(rows), 2), (1, 1), 0) + 1
+
+    x, compiled = torch.randn(12)[3:9], compile_whole(fn, fallback=True, dynamic=None)
+    for count in (3, 4, 9):
+        assert_same(compiled, fn, x, torch.ones(count))
 
 
 def returns_a_view(a, b):

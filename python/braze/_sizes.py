@@ -83,7 +83,9 @@ def _readings(items: Sequence[object]) -> Iterator[tuple[str, Symbolic]]:
     numbers += [("items[{}].size({})", i, d, n) for i, x in tensors for d, n in enumerate(x.shape)]
     numbers += [("items[{}].stride({})", i, d, n) for i, x in strided for d, n in enumerate(x.stride())]
     numbers += [("items[{}].storage_offset()", i, 0, x.storage_offset()) for i, x in strided]
-    return ((code.format(i, d), number) for code, i, d, number in numbers if isinstance(number, Symbolic))
+    for code, i, d, number in numbers:
+        if isinstance(number, Symbolic) and not _torch.is_ragged(number):
+            yield code.format(i, d), number
 
 
 def _is_truth(expression: sympy.Basic) -> bool:

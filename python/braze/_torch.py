@@ -120,6 +120,11 @@ def example_value(value: Symbolic) -> Any:
     return value.node.hint
 
 
+def is_ragged(value: Symbolic) -> bool:
+    """Whether it is no number, but stands for the lengths of a nested tensor's rows."""
+    return bool(value.node.is_nested_int())
+
+
 def bounds(owner: Symbolic, integer: sympy.Basic) -> tuple[sympy.Basic, sympy.Basic]:
     """What the guards of `owner`'s graph prove about an expression. Either end may be infinite."""
     shape_env: Any = owner.node.shape_env

@@ -50,7 +50,9 @@ def _miniature_index(index: Any) -> Any:
 
 
 def _indexed_order(x: torch.Tensor, key: Any) -> list[int]:
-    indices, slices = key if isinstance(key, tuple) else (key,), []
+    # PyTorch still reads a list of anything but numbers as a tuple.
+    is_old_tuple = isinstance(key, list) and not all(isinstance(index, int | torch.SymInt) for index in key)
+    indices, slices = key if is_old_tuple or isinstance(key, tuple) else (key,), []
     for index in indices:
         if isinstance(index, slice | EllipsisType):
             slices.append(index)

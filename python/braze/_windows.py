@@ -43,11 +43,13 @@ def _window(node: Node, fakes: Sequence[Any], mutated: Collection[int]) -> Windo
     if not owners or any(i in mutated for i in owners):
         return None
     x, reach = fakes[owners[0]], node.meta["val"]
-    is_known = len(node.all_input_nodes) == 1 and is_static(x) and type(start - x.storage_offset()) is int
-    if not (is_known and _layout.is_plain(x) and x.dtype == reach.dtype and reach.numel()):
+    # A symbolic number is a node under AOTAutograd, and bare in a direct trace.
+    if len(node.all_input_nodes) > 1 or not (is_static(x) and is_static(reach)):
+        return None
+    shift = start - x.storage_offset()
+    if not (type(shift) is int and _layout.is_plain(x) and x.dtype == reach.dtype and reach.numel()):
         return None
     length = 1 + sum((n - 1) * stride for n, stride in zip(sizes, strides, strict=True))
-    shift = start - x.storage_offset()
     is_inside = _torch.is_dense(x) and 0 <= shift <= x.numel() - length
     return None if is_inside else Window(owners[0], shift, length)
 
