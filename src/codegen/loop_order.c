@@ -91,11 +91,9 @@ static int find_transposed_axis(const Kernel *kernel, int vector_axis) {
             Expr *offset = (*access)->args[1];
             if (offset_is_contiguous(offset, vector_axis))
                 continue;
-            for (int axis = 0; axis < kernel->parallel; axis++) {
-                const Expr *stride = expr_stride(offset, axis);
-                if (stride && expr_is(stride, 1))
+            for (int axis = 0; axis < kernel->parallel; axis++)
+                if (offset_steps_by_one(offset, axis))
                     return axis;
-            }
         }
     }
     return NO_AXIS;

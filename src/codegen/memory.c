@@ -31,8 +31,7 @@ static Expr *lane_stride(const Emitter *emitter, Expr *offset) {
 }
 
 bool is_aligned(Expr *offset, const Dims *domain, int axis, int lanes) {
-    const Expr *stride = expr_stride(offset, axis);
-    if (!stride || !expr_is(stride, 1))
+    if (!offset_steps_by_one(offset, axis))
         return false;
     Expr *start = expr_sub(offset, expr_axis(axis, domain->at[axis]));
     return expr_exact_quotient(start, expr_index(offset->pool, lanes));

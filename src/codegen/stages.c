@@ -56,7 +56,7 @@ static void for_stages_of_sweep(const Nest *nest, int pass,
 
 void hoist_stages(const Nest *nest, int pass) {
     FOR_EACH (stage, nest->kernel->stages)
-        if (pass < 0 || is_in_sweep(stage, pass)) {
+        if (pass == ALL_PASSES || is_in_sweep(stage, pass)) {
             hoist(nest->emitter, stage->body);
             hoist(nest->emitter, stage->offset);
         }

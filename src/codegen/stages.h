@@ -39,7 +39,8 @@ void emit_row(const Nest *nest);
 void begin_sweep(const Nest *nest, int pass);
 void emit_point(const Nest *nest, int pass);
 void end_sweep(const Nest *nest, int pass);
-// Hoists from the stages of one sweep, or from all stages for a negative pass.
+// Hoists from the stages of one sweep, or from every stage.
+enum { ALL_PASSES = -1 };
 void hoist_stages(const Nest *nest, int pass);
 
 // The value that changes nothing when a reduction or a scan combines with it.

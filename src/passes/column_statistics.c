@@ -1,6 +1,6 @@
 // Statistics of the columns of a large tensor, such as a norm's of a channels-last image. One kernel would
 // walk down each column in turn, and use a few bytes of every cache line. So a few rows are combined at a
-// time.
+// time. The columns are found from the layout that the tensor is going to have.
 #include "ir/foresight.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -52,12 +52,11 @@ static Expr *spread_over_channels(Expr *load, void *context) {
         !expr_is(load->args[0], true) || !repeats_often(spreader->domain, axes))
         return load;
     Dims renamed, sizes = select_axes(spreader->domain, axes, &renamed), index = {0};
-    Dims strides = dims_contiguous_strides(&sizes);
     Node *spread = graph_map(spreader->graph, &sizes, expr_substitute(load, &renamed, NULL));
     for (int i = 0; i < spreader->domain->rank; i++)
         if (axes & 1U << i)
             dims_push(&index, expr_axis(i, spreader->domain->at[i]));
-    return node_load(graph_pin(spreader->graph, spread, &strides), &index);
+    return node_load(graph_pin_contiguous(spreader->graph, spread), &index);
 }
 
 // On a GPU a team of threads shares a piece, and one team then goes through all the pieces of a column.
@@ -92,7 +91,8 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     bool reduces = node->kind == NODE_REDUCE;
     if (!(inner & rows) || !repeats_often(domain, reduces ? inner | rows : inner))
         return NULL;
-    // split_reductions sees the columns of a plain matrix by itself.
+    // A GPU reads the columns of a plain matrix in order as they are. split_reductions cuts them if they are
+    // too few to fill the card.
     if (columns->on_gpu && reduces && !(inner & ~rows) && runs_down_columns(node))
         return NULL;
     int last = 31 - __builtin_clz(inner);

@@ -1,7 +1,6 @@
+#include "passes/images.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
-
-enum { SPATIAL = 3 };
 
 bool convolution_is_matmul(const Node *convolution) {
     const Window *window = &convolution->window;
@@ -27,8 +26,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     ExprPool *pool = graph->pool;
     Node *input = rewriter->mapped[node->operands[0]->id];
     Node *weights = rewriter->mapped[node->operands[1]->id];
-    Expr *const *sizes = node->sizes.at;
-    Dims pixels = {4, {sizes[0], sizes[2], sizes[3], sizes[4]}};
+    Dims pixels = pixel_of(&node->sizes);
     Dims patch = dims_slice(&weights->sizes, 2, 6);
 
     Dims left_sizes = {2, {dims_product(pool, &pixels), dims_product(pool, &patch)}};
@@ -37,18 +35,17 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Dims tap = dims_unflatten(axes.at[1], &patch);
     Dims index = {2, {pixel.at[0], tap.at[0]}};
     for (int i = 0; i < SPATIAL; i++)
-        dims_push(&index, expr_add(expr_mul(pixel.at[1 + i], expr_index(pool, node->window.stride[i])),
-                                   tap.at[1 + i]));
+        dims_push(&index, tap_position(&node->window, i, pixel.at[1 + i], tap.at[1 + i]));
     Node *left = graph_view(graph, input, &left_sizes, &index);
 
-    Dims right_sizes = {2, {left_sizes.at[1], sizes[1]}};
+    Dims right_sizes = {2, {left_sizes.at[1], node->sizes.at[1]}};
     axes = dims_axes(&right_sizes);
     tap = dims_unflatten(axes.at[0], &patch);
     index = (Dims){6, {expr_index(pool, 0), axes.at[1], tap.at[0], tap.at[1], tap.at[2], tap.at[3]}};
     Node *right = graph_view(graph, weights, &right_sizes, &index);
 
     axes = dims_axes(&node->sizes);
-    pixel = (Dims){4, {axes.at[0], axes.at[2], axes.at[3], axes.at[4]}};
+    pixel = pixel_of(&axes);
     index = (Dims){2, {dims_flatten(pool, &pixel, &pixels), axes.at[1]}};
     return graph_view(graph, graph_matmul(graph, left, right), &node->sizes, &index);
 }

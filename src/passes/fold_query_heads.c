@@ -1,5 +1,6 @@
 // When each head has one query, the heads that share their keys and values are really several queries of
 // one head. Seen that way, attention reads each key and value once.
+#include "ir/gradients.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -47,8 +48,9 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Graph *graph = rewriter->to;
     Node folded = rewriter_prototype(rewriter, node);
     Node **operands = (Node **)folded.operands;
-    Expr *group = heads_sharing(operands[1]);
-    if (!group || group->op != OP_CONSTANT || group->integer < 2 || group != heads_sharing(operands[2]))
+    Expr *group = heads_sharing(operands[ROLE_KEY]);
+    if (!group || group->op != OP_CONSTANT || group->integer < 2 ||
+        group != heads_sharing(operands[ROLE_VALUE]))
         return NULL;
     for (int i = 0; i < node->operand_count; i++)
         if (operands[i]->sizes.at[head] != node->sizes.at[head])
@@ -56,8 +58,8 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Dims groups = dims_slice(&node->sizes, 0, head + 1);
     groups.at[head] = expr_exact_quotient(groups.at[head], group);
     for (int i = 0; i < node->operand_count; i++)
-        operands[i] = regroup(graph, operands[i], &groups, group, i == 0 || i == 3);
-    folded.sizes = (Dims){3, {operands[0]->sizes.at[0], group, node->sizes.at[head + 2]}};
+        operands[i] = regroup(graph, operands[i], &groups, group, i == ROLE_QUERY || i == ROLE_MASK);
+    folded.sizes = (Dims){3, {operands[ROLE_QUERY]->sizes.at[0], group, node->sizes.at[head + 2]}};
     Dims axes = dims_axes(&node->sizes), matrix = dims_slice(&axes, 0, head + 1);
     matrix.at[head] = expr_binary(OP_FLOORDIV, axes.at[head], group);
     Dims index = {3,

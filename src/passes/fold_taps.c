@@ -1,10 +1,10 @@
 // Tensor cores take channels by the dozen, so the three of an image leave most of their work unused. Here the
 // taps of the innermost dimensions become channels, and the convolution slides along the others alone.
+#include "passes/images.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
 enum {
-    SPATIAL = 3,
     FEW_CHANNELS = 7,
     MAX_FOLDED_CHANNELS = 64,
     // What the channels are padded to, for cuDNN and for a matmul.
@@ -57,8 +57,6 @@ static Dims unfold_channel(const Folding *folding, const Dims *weights, Expr *ch
 }
 
 static Node *fold_input(Graph *graph, const Node *convolution, const Folding *folding, Node *input) {
-    const Window *window = &convolution->window;
-    ExprPool *pool = graph->pool;
     Dims sizes = input->sizes;
     sizes.at[1] = folding->channels;
     for (int i = folding->first; i < SPATIAL; i++)
@@ -68,10 +66,8 @@ static Node *fold_input(Graph *graph, const Node *convolution, const Folding *fo
     Dims tap = unfold_channel(folding, &convolution->operands[1]->sizes, index.at[1], &inside);
     index.at[1] = tap.at[0];
     for (int i = folding->first; i < SPATIAL; i++) {
-        Expr *start = expr_sub(expr_mul(index.at[2 + i], expr_index(pool, window->stride[i])),
-                               expr_index(pool, window->padding[i]));
         index.at[2 + i] =
-            expr_add(start, expr_mul(tap.at[1 + i - folding->first], expr_index(pool, window->dilation[i])));
+            tap_position(&convolution->window, i, index.at[2 + i], tap.at[1 + i - folding->first]);
         inside = expr_and(inside, expr_within(index.at[2 + i], input->sizes.at[2 + i]));
     }
     return graph_map(graph, &sizes, node_load_or_zero(input, &index, inside));

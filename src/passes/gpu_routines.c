@@ -1,3 +1,5 @@
+#include "ir/gradients.h"
+#include "passes/images.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -25,9 +27,8 @@ static Expr *product_term(Node *a, const Dims *a_index, Expr *a_guard, Node *b, 
 }
 
 static bool is_small_product(const Node *matmul) {
-    const Dims *left = &matmul->operands[0]->sizes;
-    int rank = left->rank;
-    Expr *products = expr_mul(dims_product(matmul->graph->pool, &matmul->sizes), left->at[rank - 1]);
+    int rank = matmul->sizes.rank;
+    Expr *products = expr_mul(dims_product(matmul->graph->pool, &matmul->sizes), node_depth(matmul));
     return rank < BRAZE_MAX_RANK &&
            (matmul->sizes.at[rank - 2]->high <= VECTOR_ROWS ||
             matmul->sizes.at[rank - 1]->high <= VECTOR_ROWS || products->high <= TINY_PRODUCT);
@@ -36,7 +37,7 @@ static bool is_small_product(const Node *matmul) {
 static Node *matmul_as_reduction(Graph *graph, const Node *matmul, Node *left, Node *right) {
     int rank = matmul->sizes.rank;
     Dims domain = matmul->sizes;
-    dims_push(&domain, left->sizes.at[rank - 1]);
+    dims_push(&domain, node_depth(matmul));
     Dims axes = dims_axes(&domain);
     Dims left_index = dims_slice(&axes, 0, rank);
     Dims right_index = left_index;
@@ -47,20 +48,17 @@ static Node *matmul_as_reduction(Graph *graph, const Node *matmul, Node *left, N
 
 static Node *depthwise_as_reduction(Graph *graph, const Node *convolution, Node *input, Node *weights) {
     static const int channels_innermost[] = {2, 3, 4, 5, 0, 1};
-    const Window *window = &convolution->window;
     ExprPool *pool = graph->pool;
     Dims domain = convolution->sizes;
-    for (int i = 3; i < 6; i++)
-        dims_push(&domain, weights->sizes.at[i]);
+    for (int i = 0; i < SPATIAL; i++)
+        dims_push(&domain, weights->sizes.at[3 + i]);
     Dims axes = dims_axes(&domain);
     Expr *group = expr_binary(OP_FLOORDIV, axes.at[1], weights->sizes.at[1]);
     Dims pixel = {2, {axes.at[0], group}};
     Dims tap = {3, {group, expr_binary(OP_MOD, axes.at[1], weights->sizes.at[1]), expr_index(pool, 0)}};
     Expr *inside = expr_bool(pool, true);
-    for (int i = 0; i < 3; i++) {
-        Expr *position = expr_add(expr_mul(axes.at[2 + i], expr_index(pool, window->stride[i])),
-                                  expr_mul(axes.at[5 + i], expr_index(pool, window->dilation[i])));
-        position = expr_sub(position, expr_index(pool, window->padding[i]));
+    for (int i = 0; i < SPATIAL; i++) {
+        Expr *position = tap_position(&convolution->window, i, axes.at[2 + i], axes.at[5 + i]);
         inside = expr_and(inside, expr_within(position, input->sizes.at[2 + i]));
         dims_push(&pixel, position);
         dims_push(&tap, axes.at[5 + i]);
@@ -92,8 +90,7 @@ static Node *with_aligned_rows(Graph *graph, Chooser *chooser, Node *mask) {
     if (!padded) {
         padded = graph_window(graph, compact, last, expr_index(graph->pool, 0),
                               expr_mul(expr_ceil_div(sizes.at[last], unit), unit));
-        Dims strides = dims_contiguous_strides(&padded->sizes);
-        padded = graph_pin(graph, padded, &strides);
+        padded = graph_pin_contiguous(graph, padded);
         map_put(graph->arena, &chooser->padded_masks, compact, padded);
     }
     return graph_view(graph, padded, &mask->sizes, &index);
@@ -109,11 +106,8 @@ static Node *sort_then_slice(Graph *graph, const Node *sort, Node *keys) {
 static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Chooser *chooser = rewriter->context;
     Graph *graph = rewriter->to;
-    if (node->kind == NODE_RESULT && node->operands[0]->kind == NODE_ATTENTION) {
-        Node *attention = rewriter->mapped[node->operands[0]->id];
-        return graph_logsumexp(graph, attention->kind == NODE_ATTENTION ? attention
-                                                                        : node_sources(attention).items[0]);
-    }
+    if (node->kind == NODE_RESULT && node->operands[0]->kind == NODE_ATTENTION)
+        return graph_logsumexp(graph, rewriter_routine(rewriter, node->operands[0]));
     if ((!node_is_routine(node) && node->kind != NODE_SORT) || node->library || node->generated)
         return NULL;
     Node copy = rewriter_prototype(rewriter, node);
@@ -133,8 +127,8 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         operands[i] = graph_cast(graph, operands[i], node->dtype);
     if (node->kind == NODE_CONVOLUTION)
         arrange_convolution(graph, &node->window, operands);
-    if (node->kind == NODE_ATTENTION && node->operand_count > 3)
-        operands[3] = with_aligned_rows(graph, chooser, operands[3]);
+    if (node->kind == NODE_ATTENTION && node->operand_count > ROLE_MASK)
+        operands[ROLE_MASK] = with_aligned_rows(graph, chooser, operands[ROLE_MASK]);
     // Eager rounds a convolution or an attention before anything else; a matmul may get a bias first.
     copy.library = true;
     copy.dtype = node->kind == NODE_MATMUL || node->in_pieces ? node->dtype : operands[0]->dtype;

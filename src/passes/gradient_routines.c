@@ -1,8 +1,7 @@
 #include "ir/gradients.h"
+#include "passes/images.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
-
-enum { SPATIAL = 3 };
 
 // ---- the gradient of a convolution's weights ----
 
@@ -40,17 +39,13 @@ static Expr *under_tap(Node *padded, const Window *window, const Dims *pixel, Ex
 }
 
 static Expr *at_pixel(Node *gradient, const Dims *pixel, Expr *channel) {
-    return node_load(gradient, &(Dims){5, {pixel->at[0], channel, pixel->at[1], pixel->at[2], pixel->at[3]}});
-}
-
-static Dims pixels_of(const Node *image) {
-    Expr *const *sizes = image->sizes.at;
-    return (Dims){4, {sizes[0], sizes[2], sizes[3], sizes[4]}};
+    Dims index = dims_insert(pixel, 1, channel);
+    return node_load(gradient, &index);
 }
 
 static Node *depthwise_as_reduction(Graph *graph, const Node *node, Node *padded, Node *gradient) {
     Expr *const *sizes = node->sizes.at;
-    Dims domain = {4, {sizes[2], sizes[3], sizes[4], sizes[0]}}, pixels = pixels_of(gradient);
+    Dims domain = {4, {sizes[2], sizes[3], sizes[4], sizes[0]}}, pixels = pixel_of(&gradient->sizes);
     for (int i = 0; i < pixels.rank; i++)
         dims_push(&domain, pixels.at[i]);
     Dims axes = dims_axes(&domain), pixel = dims_slice(&axes, 4, 8);
@@ -93,7 +88,7 @@ static Node *weights_as_matmul(Graph *graph, const Node *node, Node *padded, Nod
     Expr *bundle = groups_in_bundle(groups, sizes[1]), *bundles = expr_binary(OP_FLOORDIV, groups, bundle);
     Expr *group_outputs = expr_binary(OP_FLOORDIV, sizes[0], groups);
     Expr *inputs = expr_mul(bundle, sizes[1]), *outputs = expr_mul(bundle, group_outputs);
-    Dims pixels = pixels_of(gradient), window = {4, {sizes[2], sizes[3], sizes[4], inputs}};
+    Dims pixels = pixel_of(&gradient->sizes), window = {4, {sizes[2], sizes[3], sizes[4], inputs}};
     Dims batch = {2, {expr_index(pool, 1), bundles}};
     if (sums_images_apart(node, padded, gradient)) {
         batch.at[0] = pixels.at[0];
@@ -134,12 +129,12 @@ static bool is_one_pixel(const Node *node) {
 }
 
 static Node *weight_gradient_on_cpu(Graph *graph, const Node *node, Node *input, Node *gradient) {
-    static const int in_order[] = {0, 1, 2, 3, 4}, channels_last[] = {0, 2, 3, 4, 1};
+    static const int channels_last[] = {0, 2, 3, 4, 1};
     Node *padded = padded_pixels(graph, node, input, &gradient->sizes);
     bool depthwise = expr_is(node->sizes.at[1], 1) && input->sizes.at[1]->low > 1;
     // What is read once for every tap repays a copy in the best layout.
     if (!is_one_pixel(node)) {
-        padded = graph_arrange(graph, padded, in_order);
+        padded = graph_pin_contiguous(graph, padded);
         gradient = depthwise ? graph_arrange(graph, gradient, channels_last) : gradient;
     }
     return (depthwise ? depthwise_as_reduction : weights_as_matmul)(graph, node, padded, gradient);
@@ -180,8 +175,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     const Target *target = rewriter->context;
     Graph *graph = rewriter->to;
     if (node->kind == NODE_RESULT && node_is_training_attention(node->operands[0])) {
-        Node *routine = rewriter->mapped[node->operands[0]->id];
-        routine = node_is_routine(routine) ? routine : node_sources(routine).items[0];
+        Node *routine = rewriter_routine(rewriter, node->operands[0]);
         return graph_cast(graph, graph_attention_result(graph, routine, (Role)node->number), node->dtype);
     }
     if (!node->library)
@@ -198,7 +192,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
             operands[i] = cast_compactly(graph, operands[i], copy.dtype);
         if (on_gpu && node->kind == NODE_ATTENTION_GRADIENT && !node->dropout &&
             dtype_bytes(node->dtype) == 2 && shares_heads(operands[i]))
-            operands[i] = graph_arrange(graph, operands[i], (int[]){0, 1, 2, 3});
+            operands[i] = graph_pin_contiguous(graph, operands[i]);
     }
     return graph_cast(graph, graph_add(graph, &copy), node->dtype);
 }

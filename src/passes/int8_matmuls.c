@@ -30,7 +30,7 @@ static bool suits_kernel(const Node *node) {
     if (node->kind != NODE_MATMUL || node->generated || node->sizes.rank != 2 ||
         dtype_bytes(node->operands[0]->dtype) != 2)
         return false;
-    const Expr *depth = node->operands[1]->sizes.at[0], *columns = node->sizes.at[1];
+    const Expr *depth = node_depth(node), *columns = node->sizes.at[1];
     return expr_example(node->sizes.at[0]) <= MOST_ROWS && depth->op == OP_CONSTANT && depth->integer > 0 &&
            depth->integer % INT8_DEPTH_UNIT == 0 && depth->integer < LARGEST_SIDE &&
            columns->op == OP_CONSTANT && columns->integer < LARGEST_SIDE &&
@@ -38,7 +38,7 @@ static bool suits_kernel(const Node *node) {
 }
 
 static int count_pieces(const Node *matmul) {
-    int64_t depth = matmul->operands[1]->sizes.at[0]->integer;
+    int64_t depth = node_depth(matmul)->integer;
     // A symbolic count of rows, such as a prompt's length, is often above its example.
     const Expr *rows = matmul->sizes.at[0];
     int64_t row_tiles =

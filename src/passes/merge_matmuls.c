@@ -14,12 +14,22 @@ static int64_t columns_of(const Node *node) {
     return node->sizes.at[1]->integer;
 }
 
+// Only a view or a cast of an input is copied early, which bounds the recursion.
+static bool is_close_to_inputs(const Node *node, int steps) {
+    NodeList sources = node_sources(node);
+    FOR_EACH (source, sources)
+        if (steps == 0 || !is_close_to_inputs(*source, steps - 1))
+            return false;
+    return node->kind == NODE_INPUT || node->kind == NODE_MAP;
+}
+
 static bool can_merge(const Node *node, const bool *constant) {
+    enum { MAX_STEPS = 2 };
     if (node->kind != NODE_MATMUL || node->generated || node->sizes.rank != 2 || node->activation ||
         constant[node->id])
         return false;
     for (int i = 1; i < node->operand_count; i++)
-        if (!constant[node->operands[i]->id])
+        if (!constant[node->operands[i]->id] || !is_close_to_inputs(node->operands[i], MAX_STEPS))
             return false;
     return columns_of(node) % COLUMN_UNIT == 0;
 }
@@ -77,27 +87,14 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     return graph_window(graph, group->merged, 1, expr_index(graph->pool, start), node->sizes.at[1]);
 }
 
-// Only a view or a cast of an input is copied early, which bounds the recursion.
-static bool is_close_to_inputs(const Node *node, int steps) {
-    NodeList sources = node_sources(node);
-    FOR_EACH (source, sources)
-        if (steps == 0 || !is_close_to_inputs(*source, steps - 1))
-            return false;
-    return node->kind == NODE_INPUT || node->kind == NODE_MAP;
-}
-
 Graph *merge_matmuls(const Graph *graph) {
-    enum { MAX_STEPS = 2 };
     graph = remove_dead_nodes(graph);
     Group **groups = NEW_ARRAY(graph->arena, Group *, graph->nodes.count);
     const bool *constant = graph_constant_nodes(graph);
     Map by_input = {0};
     FOR_EACH (at, graph->nodes) {
         Node *node = *at;
-        bool eligible = can_merge(node, constant);
-        for (int i = 1; eligible && i < node->operand_count; i++)
-            eligible = is_close_to_inputs(node->operands[i], MAX_STEPS);
-        if (!eligible)
+        if (!can_merge(node, constant))
             continue;
         const int key[] = {node->operands[0]->id, node->operand_count, node->dtype, node->region};
         void **group = map_intern(graph->arena, &by_input, key, sizeof key);

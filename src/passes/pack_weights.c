@@ -54,8 +54,7 @@ static Node *pack(Graph *graph, Node *weights, const Packing *packing) {
     Dtype real = dtype_for_arithmetic(weights->dtype);
     Expr *value = expr_cast(node_load_if(weights, &index, inside), real);
     Node *padded = graph_map(graph, &sizes, expr_select(inside, value, expr_real(graph->pool, real, 0)));
-    Dims strides = dims_contiguous_strides(&sizes);
-    Node *packed = graph_pin(graph, padded, &strides);
+    Node *packed = graph_pin_contiguous(graph, padded);
     return graph_map(graph, &weights->sizes, expr_cast(node_load(packed, &place), weights->dtype));
 }
 
@@ -74,7 +73,7 @@ static Node *before_widening(Graph *graph, Node *weights) {
 static Node *without_panels(Packer *packer, Graph *graph, const Node *matmul, Node *weights) {
     Node *stored = map_get(&packer->by_columns, weights);
     Node *narrow = before_widening(graph, weights);
-    bool thin = matmul->sizes.at[0]->high <= THIN_ROWS && weights->sizes.at[0]->low >= LONG_SUM;
+    bool thin = matmul->sizes.at[0]->high <= THIN_ROWS && node_depth(matmul)->low >= LONG_SUM;
     if (!thin && !packer->never_panels && dtype_bytes(narrow->dtype) != 2)
         return NULL;
     if (!stored) {

@@ -58,8 +58,7 @@ static Node *pad_matrix(Rewriter *rewriter, Node *matrix, Expr *rows, Expr *colu
     Padder *padder = rewriter->context;
     Node *copy = map_get(&padder->copies, matrix);
     if (!copy) {
-        Dims strides = dims_contiguous_strides(&matrix->sizes);
-        copy = graph_pin(graph, matrix, &strides);
+        copy = graph_pin_contiguous(graph, matrix);
         map_put(graph->arena, &padder->copies, matrix, copy);
     }
     return turned ? transposed(graph, copy) : copy;
@@ -83,7 +82,7 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
     Dtype dtype = node->operands[0]->dtype;
     Expr *rows = node->sizes.at[last - 1];
     Expr *columns = node->sizes.at[last];
-    Expr *depth = node->operands[0]->sizes.at[last];
+    Expr *depth = node_depth(node);
     bool turned = lies_down_columns(node->operands[0]);
     Expr *more_rows = turned ? padded(rows, dtype) : rows;
     Expr *more_columns = padded(columns, dtype);

@@ -35,6 +35,11 @@ Node rewriter_prototype(Rewriter *rewriter, const Node *node) {
     return copy;
 }
 
+Node *rewriter_routine(const Rewriter *rewriter, const Node *routine) {
+    Node *mapped = rewriter->mapped[routine->id];
+    return node_is_routine(mapped) ? mapped : node_sources(mapped).items[0];
+}
+
 Graph *rewriter_run(Rewriter *rewriter) {
     const Graph *from = rewriter->from;
     Graph *to = rewriter->to = graph_create(from->pool);
@@ -132,6 +137,11 @@ Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr 
 Node *graph_cast(Graph *graph, Node *source, Dtype dtype) {
     return source->dtype == dtype ? source
                                   : graph_map(graph, &source->sizes, expr_cast(node_element(source), dtype));
+}
+
+Node *graph_pin_contiguous(Graph *graph, Node *source) {
+    Dims strides = dims_contiguous_strides(&source->sizes);
+    return graph_pin(graph, source, &strides);
 }
 
 Node *graph_arrange(Graph *graph, Node *source, const int *order) {

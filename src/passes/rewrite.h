@@ -25,6 +25,8 @@ Graph *rewriter_run(Rewriter *rewriter);
 Expr *rewriter_expression(Rewriter *rewriter, Expr *expr);
 // A prototype for graph_add that reads the mapped nodes.
 Node rewriter_prototype(Rewriter *rewriter, const Node *node);
+// What a routine has become, without the cast that may now follow it.
+Node *rewriter_routine(const Rewriter *rewriter, const Node *routine);
 
 // ---- questions ----
 
@@ -47,6 +49,7 @@ Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *inde
 // The first `size` positions of a dimension, from `start` on; those past the end are zeros.
 Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr *size);
 Node *graph_cast(Graph *graph, Node *source, Dtype dtype);
+Node *graph_pin_contiguous(Graph *graph, Node *source);
 // A copy whose dimensions lie in memory in this order, outermost first.
 Node *graph_arrange(Graph *graph, Node *source, const int *order);
 // A convolution's weights as a GPU reads them, with the channels of each tap side by side.

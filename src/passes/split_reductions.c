@@ -1,3 +1,5 @@
+// A reduction with a few long rows leaves most threads idle, so its rows are cut into pieces. That is for
+// parallelism; column_statistics.c cuts others in the same way for the order in which memory is read.
 #include "passes/split_reductions.h"
 
 #include "passes/passes.h"

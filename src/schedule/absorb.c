@@ -87,8 +87,7 @@ static bool place_after_sources(Stage *stage, const Kernel *kernel) {
 
 // An epilogue gets a tile row by row, and has no way to make any other order of access quick.
 static bool suits_tiles(const Stage *stage) {
-    return offset_is_contiguous(stage->offset, AXIS_COLUMN) &&
-           port_is_contiguous(&(Port){.value = stage->body}, AXIS_COLUMN);
+    return offset_is_contiguous(stage->offset, AXIS_COLUMN) && reads_are_contiguous(stage->body, AXIS_COLUMN);
 }
 
 static bool try_line_up(Kernel *kernel, Expr *offset, const Kernel *newcomer, Expr *newcomer_offset) {

@@ -9,6 +9,7 @@ typedef struct Assigner {
     Schedule *schedule;
     // By node id.
     bool *needed;
+    const bool *hosted;
     Kernel **last_reader;
     // The node whose buffer it shares.
     const Node **owner;
@@ -100,6 +101,7 @@ static bool has_late_size(const Node *node) {
     return node->kind == NODE_RESULT && node->operands[0]->action == ACTION_REPEAT;
 }
 
+// What lies in memory that the host allocates.
 static bool *find_hosted(const Graph *graph) {
     bool *hosted = NEW_ARRAY(graph->arena, bool, graph->nodes.count + graph->mutations.count);
     bool has_flow = graph_has_flow(graph);
@@ -147,7 +149,6 @@ static void create_buffers(Assigner *assigner) {
     const Graph *graph = schedule->graph;
     FOR_EACH (input, graph->inputs)
         schedule->values[(*input)->id].buffer = add_buffer(schedule, STORAGE_INPUT, *input);
-    const bool *hosted = find_hosted(graph);
     FOR_EACH (at, graph->nodes) {
         const Node *node = *at;
         Value *value = &schedule->values[node->id];
@@ -156,14 +157,14 @@ static void create_buffers(Assigner *assigner) {
             continue;
         if (owner)
             value->buffer = schedule->values[owner->id].buffer;
-        else if (hosted[node->id])
+        else if (assigner->hosted[node->id])
             value->buffer = take_over_source(schedule, node);
         if (!value->buffer)
             value->buffer = add_buffer(schedule, has_late_size(node) ? STORAGE_LATE : STORAGE_SCRATCH, node);
         const Kernel *reader = assigner->last_reader[node->id];
         if (value->buffer->storage != STORAGE_SCRATCH && value->buffer->storage != STORAGE_LATE)
             continue;
-        if (hosted[node->id])
+        if (assigner->hosted[node->id])
             value->buffer->storage = STORAGE_HOSTED;
         else if (value->kernel && value->kernel->constant && reader && !reader->constant)
             value->buffer->storage = STORAGE_PREPARED;
@@ -194,15 +195,14 @@ static void mark_stores(Schedule *schedule) {
 void assign_buffers(Schedule *schedule) {
     Graph *graph = schedule->graph;
     int count = graph->nodes.count + graph->mutations.count;
-    Assigner assigner = {schedule, NEW_ARRAY(graph->arena, bool, count),
+    Assigner assigner = {schedule, NEW_ARRAY(graph->arena, bool, count), find_hosted(graph),
                          NEW_ARRAY(graph->arena, Kernel *, count),
                          NEW_ARRAY(graph->arena, const Node *, count)};
     memcpy(assigner.needed, graph_escaping_nodes(graph), (size_t)graph->nodes.count * sizeof(bool));
     find_readers(&assigner);
-    const bool *hosted = find_hosted(graph);
     FOR_EACH (mutation, graph->mutations) {
         const Node *first = first_in_chain(mutation->value);
-        bool taken = hosted[mutation->value->id] || assigner.owner[first->id];
+        bool taken = assigner.hosted[mutation->value->id] || assigner.owner[first->id];
         if (!taken && can_write_in_place(&assigner, mutation))
             assigner.owner[first->id] = mutation->input;
         else
@@ -210,36 +210,4 @@ void assign_buffers(Schedule *schedule) {
     }
     create_buffers(&assigner);
     mark_stores(schedule);
-}
-
-static void add_argument(const Schedule *schedule, Arguments *arguments, const Node *node) {
-    const Buffer *buffer = schedule->values[node->id].buffer;
-    FOR_EACH (known, arguments->buffers)
-        if (*known == buffer)
-            return;
-    if (buffer)
-        PUSH(schedule->graph->arena, arguments->buffers, buffer);
-}
-
-Arguments kernel_arguments(const Schedule *schedule, const Kernel *kernel) {
-    Arguments arguments = {0};
-    FOR_EACH (stage, kernel->stages)
-        if (stage->stored)
-            add_argument(schedule, &arguments, stage->node);
-    if (kernel->anchor && kernel->anchor->kind == NODE_SORT)
-        add_argument(schedule, &arguments, kernel->anchor);
-    FOR_EACH (result, kernel->results)
-        add_argument(schedule, &arguments, *result);
-    arguments.written = arguments.buffers.count;
-    NodeList sources = kernel_sources(kernel);
-    FOR_EACH (source, sources)
-        add_argument(schedule, &arguments, *source);
-    return arguments;
-}
-
-int argument_number(const Arguments *arguments, const Buffer *buffer) {
-    int number = 0;
-    while (arguments->buffers.items[number] != buffer)
-        number++;
-    return number;
 }

@@ -3,7 +3,8 @@
 #include "ir/gradients.h"
 #include "schedule/steps.h"
 
-int64_t example_stride(Expr *offset, const Dims *domain, int axis) {
+// How far an offset moves for the first step along an axis, at the example sizes. Never negative.
+static int64_t example_stride(Expr *offset, const Dims *domain, int axis) {
     if (!(offset->axes & 1U << axis))
         return 0;
     Expr *step = expr_stride(offset, axis);
@@ -62,15 +63,12 @@ static void move_dimension(int *order, int from, int to) {
     }
 }
 
-// The heads of one position then lie side by side, as the next matmul wants them.
 static void move_lines_inside(int *axes, int count, Expr *offset) {
-    for (int i = 0; i < count - 1; i++) {
-        const Expr *stride = expr_stride(offset, axes[i]);
-        if (stride && expr_is(stride, 1)) {
+    for (int i = 0; i < count - 1; i++)
+        if (offset_steps_by_one(offset, axes[i])) {
             move_dimension(axes, i, count - 1);
             return;
         }
-    }
 }
 
 // Reorders the dimensions that the main read moves along. The others keep their places. A read that looks its
@@ -101,6 +99,7 @@ static void follow_main_read(const Schedule *schedule, const Node *node, int *or
         order[places[i]] = dimension_of[axes[i]];
 }
 
+// The heads of one position are to lie side by side, as the next matmul wants them.
 static bool is_made_of_heads(const Node *node) {
     if (node->kind == NODE_RESULT)
         return node->number == ROLE_KEY_GRADIENT || node->number == ROLE_VALUE_GRADIENT;
@@ -108,11 +107,13 @@ static bool is_made_of_heads(const Node *node) {
 }
 
 // A matmul reads a matrix either way round, so making one need not transpose its source. A library wants its
-// lines aligned.
+// lines aligned, and a generated one wants them along the depth.
 static bool is_best_transposed(const Schedule *schedule, const Node *node, const Node *reader) {
     enum { LINE_BYTES = 16 };
     if (reader->kind != NODE_MATMUL || node->kind != NODE_MAP)
         return false;
+    if (reader->generated)
+        return node == reader->operands[1];
     int rows = node->sizes.rank - 2;
     Expr *offset = main_read(schedule, node);
     Expr *unit = expr_index(node->graph->pool, LINE_BYTES / dtype_bytes(node->dtype));
@@ -165,16 +166,8 @@ static bool suits_library(const Node *routine, const Port *port) {
            (lies_along(port, AXIS_COLUMN, AXIS_ROW) || lies_along(port, AXIS_ROW, AXIS_COLUMN));
 }
 
-static bool suits_routine(const Node *routine, const Port *port) {
-    if (routine->generated)
-        return suits_library(routine, port) && port_vector_read(port, AXIS_COLUMN);
-    if (routine->library)
-        return port->compact.read || suits_library(routine, port);
-    return port_direct_read(port) || port->compact.read || port_is_contiguous(port, AXIS_COLUMN) ||
-           port_is_contiguous(port, AXIS_ROW) || (routine->kind == NODE_MATMUL && port_in_runs(port).value);
-}
-
-// In a shallow one each warp computes the prologue of its rows, which only a narrow result can afford.
+// Both operands lie along the depth. In a shallow one each warp computes the prologue of its rows, which only
+// a narrow result can afford.
 static bool suits_generated_matmul(const Node *routine, const Port *port, int operand) {
     enum { FEW_COLUMNS = 64 };
     if (operand == 1)
@@ -183,29 +176,28 @@ static bool suits_generated_matmul(const Node *routine, const Port *port, int op
            (!routine->staged && routine->sizes.at[routine->sizes.rank - 1]->high <= FEW_COLUMNS);
 }
 
-// Both operands lie along the depth.
-static void settle_generated_prologues(Schedule *schedule, const Node *routine) {
-    for (int i = 0; i < 2; i++) {
-        const Node *operand = routine->operands[i];
-        Port port = port_create(schedule, routine, i);
-        if (suits_generated_matmul(routine, &port, i))
-            continue;
-        int order[BRAZE_MAX_RANK], last = operand->sizes.rank - 1;
-        for (int axis = 0; axis <= last; axis++)
-            order[axis] = axis;
-        move_dimension(order, last - i, last);
-        schedule->values[operand->id] = (Value){.strides = dims_strides_in_order(&operand->sizes, order)};
-    }
+static bool suits_routine(const Node *routine, const Port *port, int operand) {
+    if (routine->generated && routine->kind == NODE_MATMUL)
+        return suits_generated_matmul(routine, port, operand);
+    if (routine->reads_int8 && operand == 0 && !port_vector_read(port, AXIS_COLUMN))
+        return false;
+    if (routine->generated)
+        return suits_library(routine, port) && port_vector_read(port, AXIS_COLUMN);
+    if (routine->library)
+        return port->compact.read || suits_library(routine, port);
+    return port_direct_read(port) || port->compact.read || reads_are_contiguous(port->value, AXIS_COLUMN) ||
+           reads_are_contiguous(port->value, AXIS_ROW) ||
+           (routine->kind == NODE_MATMUL && port_in_runs(port).value);
 }
 
-// A prologue that the routine cannot take, or only by gathering, becomes a tensor in memory instead.
+// A prologue that the routine cannot take, or only by gathering, becomes a tensor in memory instead. A
+// generated one takes only one layout, so it overrules an earlier reader's choice.
 static void settle_prologues(Schedule *schedule, const Node *routine) {
     for (int i = 0; i < routine->operand_count; i++) {
         const Node *operand = routine->operands[i];
         Value *value = &schedule->values[operand->id];
         Port port = port_create(schedule, routine, i);
-        bool misaligned = routine->reads_int8 && i == 0 && !port_vector_read(&port, AXIS_COLUMN);
-        if (!value->is_virtual || (suits_routine(routine, &port) && !misaligned))
+        if ((!value->is_virtual && !routine->generated) || suits_routine(routine, &port, i))
             continue;
         value->is_virtual = false;
         value->strides = choose_strides(schedule, operand, routine);
@@ -227,9 +219,7 @@ void choose_layouts(Schedule *schedule) {
     FOR_EACH (at, graph->nodes) {
         const Node *node = *at;
         Value *value = &values[node->id];
-        if (node->generated && node->kind == NODE_MATMUL)
-            settle_generated_prologues(schedule, node);
-        else if (node_is_routine(node))
+        if (node_is_routine(node))
             settle_prologues(schedule, node);
         if (value->strides.rank || value->is_virtual)
             continue;

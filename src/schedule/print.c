@@ -1,5 +1,12 @@
 #include "ir/print.h"
+#include "ir/flow.h"
 #include "schedule/schedule.h"
+
+const char *kernel_kind(const Kernel *kernel) {
+    if (kernel_is_extern(kernel))
+        return action_name(kernel->anchor->action);
+    return kernel->anchor ? node_kind_name(kernel->anchor->kind) : "loop";
+}
 
 static void print_stage(Text *text, const Schedule *schedule, const Stage *stage) {
     const Node *node = stage->node;

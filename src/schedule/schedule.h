@@ -95,7 +95,7 @@ typedef struct Schedule {
 
 // Takes the result of inline_maps.
 Schedule *schedule_create(Graph *graph);
-// Lets small kernels that do not depend on each other share one.
+// Lets kernels that do not depend on each other share one: updates in place as gangs, small ones as bundles.
 void schedule_bundle(Schedule *schedule, bool on_gpu);
 void schedule_print(Text *text, const Schedule *schedule);
 
@@ -132,6 +132,8 @@ void kernel_permute(Kernel *kernel, const int *order);
 // Whether the order of the points within a row matters: it is a scan or a scatter.
 bool kernel_is_sequential(const Kernel *kernel);
 
+// Whether it is weights that lie in an order of the routine's own. Their port gives only their address.
+bool operand_is_packed(const Node *routine, int operand);
 // A tensor in memory, as a batch of matrices. An image has a row for each pixel and a column for each
 // channel.
 Port port_in_memory(const Schedule *schedule, Node *node, bool is_image);
@@ -139,9 +141,10 @@ Port port_in_memory(const Schedule *schedule, Node *node, bool is_image);
 Expr *port_direct_read(const Port *port);
 // The port's OP_READ, if that is all there is to it and it runs along the axis from multiples of 16 bytes.
 Expr *port_vector_read(const Port *port, int axis);
-// Whether an offset, or every read of a port, moves by one element or not at all along the axis.
+bool offset_steps_by_one(Expr *offset, int axis);
+// Whether an offset, or that of every read in a value, moves by one element or not at all along the axis.
 bool offset_is_contiguous(Expr *offset, int axis);
-bool port_is_contiguous(const Port *port, int axis);
+bool reads_are_contiguous(Expr *value, int axis);
 // Cuts rows that lie in pieces, such as a convolution's windows, into contiguous runs of equal length.
 // AXIS_COLUMN then counts within a run. The value is NULL if there are no such runs.
 Port port_in_runs(const Port *port);

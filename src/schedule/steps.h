@@ -28,9 +28,7 @@ bool kernel_absorb(Kernel *kernel, const Kernel *newcomer);
 // Tries to make the two, which are independent, one gang. Buffers are assigned by now.
 bool gang_join(const Schedule *schedule, Kernel *host, const Kernel *guest);
 
-// How far an offset moves for the first step along an axis, at the example sizes. Never negative.
-int64_t example_stride(Expr *offset, const Dims *domain, int axis);
-// Sorts `axes` by that, largest first, keeping the order of equal ones.
+// Sorts `axes` by how far the offset moves along them, farthest first, keeping the order of equal ones.
 void sort_by_stride(int *axes, int count, Expr *offset, const Dims *domain);
 
 #endif

@@ -1,6 +1,5 @@
 #include "schedule/summary.h"
 
-#include "ir/flow.h"
 #include "ir/gradients.h"
 #include "ir/print.h"
 
@@ -47,29 +46,22 @@ static void add_expressions(Tally *tally, const ExprList *expressions, const Dim
 }
 
 static void add_ports(Tally *tally) {
-    const Node *routine = tally->kernel->anchor;
-    FOR_EACH (port, tally->kernel->ports) {
+    const Kernel *kernel = tally->kernel;
+    for (int i = 0; i < kernel->ports.count; i++) {
+        const Port *port = &kernel->ports.items[i];
         ExprList expressions = expr_parts(port->value);
-        bool is_weights =
-            port == tally->kernel->ports.items + 1 && (routine->panel || routine->kind == NODE_CONVOLUTION);
-        if (is_weights && port->value->op == OP_READ)
+        if (operand_is_packed(kernel->anchor, i))
             add_read(tally, port->value->node, dims_product(tally->pool, &port->value->node->sizes));
         else
             add_expressions(tally, &expressions, &port->domain);
     }
 }
 
-static Expr *last_size(const Node *node, int from_end) {
-    return node->sizes.at[node->sizes.rank - from_end];
-}
-
 static Expr *routine_flops(ExprPool *pool, const Node *routine) {
     Node *const *operands = routine->operands;
     Expr *results = dims_product(pool, &routine->sizes);
     Expr *two = expr_index(pool, 2);
-    if (routine->kind == NODE_MATMUL)
-        return expr_mul(expr_mul(results, two), last_size(operands[0], 1));
-    if (routine->kind == NODE_CONVOLUTION) {
+    if (routine->kind == NODE_MATMUL || routine->kind == NODE_CONVOLUTION) {
         Dims sizes = routine->sizes;
         // Transposed, the window is applied at each position of the input.
         for (int i = 2; routine->window.transposed && i < sizes.rank; i++)
@@ -88,7 +80,7 @@ static Expr *routine_flops(ExprPool *pool, const Node *routine) {
         per_key = expr_add(results, expr_mul(expr_add(results, outputs), two));
     }
     // A causal mask leaves about half of the scores.
-    return expr_mul(expr_mul(per_key, last_size(operands[1], 2)), expr_index(pool, routine->causal ? 1 : 2));
+    return expr_mul(expr_mul(per_key, node_depth(routine)), expr_index(pool, routine->causal ? 1 : 2));
 }
 
 static Expr *bytes_of(const Node *node, Expr *elements) {
@@ -151,12 +143,6 @@ static Origins kernel_origins(const Schedule *schedule, const Kernel *kernel) {
     // A plain copy is put down to the call that needs it.
     const Node *first = anchor ? anchor : kernel->stages.items->node;
     return origins.count || !first->origin ? origins : (Origins){(const Origin **)&first->origin, 1, 1};
-}
-
-const char *kernel_kind(const Kernel *kernel) {
-    if (kernel_is_extern(kernel))
-        return action_name(kernel->anchor->action);
-    return kernel->anchor ? node_kind_name(kernel->anchor->kind) : "loop";
 }
 
 static const char *kernel_shape(Arena *arena, const Kernel *kernel) {

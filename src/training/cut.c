@@ -40,6 +40,7 @@ static int64_t saving_cost(const Facts *facts, uint8_t marks) {
     bool is_barred = marks & BRAZE_MARK_RECOMPUTE || (facts->is_view && facts->work == WORK_VIEW);
     if (is_barred && !(marks & BRAZE_MARK_SAVE))
         return LAST_RESORT;
+    // It is kept and read, and first written unless the forward pass does that anyway.
     return 1 + facts->bytes * (facts->in_forward_memory ? 2 : 3);
 }
 
@@ -54,6 +55,7 @@ static int64_t recomputing_cost(const Facts *facts, uint8_t marks) {
     int64_t cost = facts->operations / OPERATIONS_PER_BYTE;
     if (facts->work == WORK_REDUCTION)
         cost += facts->swept * (int64_t)sizeof(float);
+    // Making it again just to write it out must cost more than saving it.
     return facts->in_backward_memory ? cost + 4 * facts->bytes : cost;
 }
 

@@ -53,7 +53,7 @@ static void note_node(Facts *facts, const Node *node) {
         work = reduction_work(node, &expressions);
     else if (node->kind == NODE_EXTERN)
         work = WORK_HOST;
-    else if (node->kind == NODE_INPUT)
+    else if (node->kind == NODE_INPUT) // a seed: every other input stands in for a tensor
         work = WORK_RANDOM;
     facts->work = work > facts->work ? work : facts->work;
     facts->operations += points * arithmetic_cost(&expressions);

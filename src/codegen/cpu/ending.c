@@ -21,13 +21,12 @@ static bool reads_memory(const Ending *ending, const Expr *value) {
            !kernel_stage(ending->kernel, value->node);
 }
 
-static bool steps_by_one(Expr *offset) {
-    const Expr *stride = expr_stride(offset, AXIS_COLUMN);
-    return stride && expr_is(stride, 1) && !(offset->uses & USES_MEMORY);
+static bool runs_along_row(Expr *offset) {
+    return offset_steps_by_one(offset, AXIS_COLUMN) && !(offset->uses & USES_MEMORY);
 }
 
 static bool is_one_row(const Ending *ending, const Expr *value) {
-    return reads_memory(ending, value) && value->axes == 1U << AXIS_COLUMN && steps_by_one(value->args[1]);
+    return reads_memory(ending, value) && value->axes == 1U << AXIS_COLUMN && runs_along_row(value->args[1]);
 }
 
 static bool lies_like_result(const Ending *ending, const Expr *value) {
@@ -95,7 +94,7 @@ void describe_ending(Emitter *emitter) {
         return;
     Expr *offset = ending.stored->offset;
     Expr *batch_stride = expr_stride(offset, AXIS_BATCH), *stride = expr_stride(offset, AXIS_ROW);
-    if (!steps_by_one(offset) || !batch_stride || !stride || batch_stride->axes || stride->axes)
+    if (!runs_along_row(offset) || !batch_stride || !stride || batch_stride->axes || stride->axes)
         return;
     LINE(emitter, "braze_ending ending = {.batch_stride = %s, .stride = %s};",
          emit_scalar(emitter, batch_stride), emit_scalar(emitter, stride));

@@ -39,8 +39,8 @@ static void prefetch_in_later_row(const Nest *nest, const Expr *access) {
     enum { LEAST_BYTES_AHEAD = 2048 };
     Emitter *emitter = nest->emitter;
     Expr *offset = access->args[1], *down = expr_stride(offset, nest->kernel->parallel - 1);
-    const Expr *across = expr_stride(offset, emitter->vector_axis);
-    if (!down || !across || !expr_is(across, 1) || down->low <= 0 || offset->uses & USES_MEMORY)
+    if (!down || !offset_steps_by_one(offset, emitter->vector_axis) || down->low <= 0 ||
+        offset->uses & USES_MEMORY)
         return;
     int64_t bytes = down->low * dtype_bytes(access->dtype);
     int rows = down->op == OP_CONSTANT && bytes < LEAST_BYTES_AHEAD ? (int)(LEAST_BYTES_AHEAD / bytes) : 1;
@@ -108,7 +108,7 @@ static void emit_rows(const Nest *nest) {
             LINE(emitter, "outer /= %s;", trips[axis + 1]);
             define_axis(nest, axis, axis ? FORMAT(emitter, "outer %% (%s)", trips[axis]) : "outer");
         }
-        hoist_stages(nest, -1);
+        hoist_stages(nest, ALL_PASSES);
     }
     LINE(emitter, "for (int64_t trip = %s; trip < %s; trip++) {", last > 0 ? "first" : "begin",
          last > 0 ? "stop" : "end");
@@ -142,7 +142,7 @@ void emit_loop_kernel(Emitter *emitter) {
     LINE(emitter, "if (begin == end) return;");
     allocate_rows(&nest);
     if (kernel.parallel > 0) {
-        hoist_stages(&nest, -1);
+        hoist_stages(&nest, ALL_PASSES);
         emit_rows(&nest);
     } else {
         emit_row(&nest);

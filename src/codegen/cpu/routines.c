@@ -1,6 +1,7 @@
 // Kernels that call a precompiled routine, with the prologues and the epilogue that it calls back.
 #include "codegen/cpu/cpu.h"
 #include "codegen/stages.h"
+#include "ir/gradients.h"
 
 #include <inttypes.h>
 
@@ -46,8 +47,8 @@ static void prefetch_later_rows(Emitter *emitter, const Stage *stage) {
     ExprList accesses = stage_accesses(emitter->kernel, stage);
     FOR_EACH (access, accesses) {
         Expr *offset = (*access)->args[1];
-        Expr *down = expr_stride(offset, AXIS_ROW), *across = expr_stride(offset, AXIS_COLUMN);
-        if (down && across && !expr_is(down, 0) && expr_is(across, 1))
+        Expr *down = expr_stride(offset, AXIS_ROW);
+        if (down && !expr_is(down, 0) && offset_steps_by_one(offset, AXIS_COLUMN))
             LINE(emitter, "__builtin_prefetch(%s + %s + %d * %s);", buffer_name(emitter, (*access)->node),
                  emit_scalar(emitter, offset), ROWS_AHEAD, emit_scalar(emitter, down));
     }
@@ -80,13 +81,14 @@ static void emit_finish(Emitter *emitter, Expr *columns) {
 }
 
 static Port fetched_runs(const Port *port) {
-    bool is_whole = port_is_contiguous(port, AXIS_COLUMN) || port_is_contiguous(port, AXIS_ROW);
+    bool is_whole =
+        reads_are_contiguous(port->value, AXIS_COLUMN) || reads_are_contiguous(port->value, AXIS_ROW);
     return is_whole ? (Port){0} : port_in_runs(port);
 }
 
 static bool is_better_transposed(const Port *port) {
-    return !port_is_contiguous(port, AXIS_COLUMN) ||
-           (expr_is(port->domain.at[AXIS_COLUMN], 1) && port_is_contiguous(port, AXIS_ROW));
+    return !reads_are_contiguous(port->value, AXIS_COLUMN) ||
+           (expr_is(port->domain.at[AXIS_COLUMN], 1) && reads_are_contiguous(port->value, AXIS_ROW));
 }
 
 // The read of an operand that the routine takes from memory by itself, or NULL.
@@ -206,7 +208,7 @@ static void describe_matmul(Emitter *emitter, const Kernel *kernel) {
     set_size(emitter, "batch", kernel->domain.at[AXIS_BATCH]);
     set_size(emitter, "m", kernel->domain.at[AXIS_ROW]);
     set_size(emitter, "n", kernel->domain.at[AXIS_COLUMN]);
-    set_size(emitter, "k", kernel->ports.items[0].domain.at[AXIS_COLUMN]);
+    set_size(emitter, "k", node_depth(kernel->anchor));
     LINE(emitter, "job.panel = %" PRId64 ";", kernel->anchor->panel);
     describe_ending(emitter);
 }
@@ -235,7 +237,7 @@ static void describe_convolution(Emitter *emitter, const Kernel *kernel) {
 }
 
 static void describe_attention(Emitter *emitter, const Kernel *kernel) {
-    const Dims *keys = &kernel->ports.items[1].domain;
+    const Dims *keys = &kernel->ports.items[ROLE_KEY].domain;
     set_size(emitter, "batch", kernel->domain.at[AXIS_BATCH]);
     set_size(emitter, "queries", kernel->domain.at[AXIS_ROW]);
     set_size(emitter, "keys", keys->at[AXIS_ROW]);
@@ -243,8 +245,9 @@ static void describe_attention(Emitter *emitter, const Kernel *kernel) {
     set_size(emitter, "value_depth", kernel->domain.at[AXIS_COLUMN]);
     LINE(emitter, "job.scale = %s[0];", emit_vector(emitter, kernel->anchor->scale));
     LINE(emitter, "job.causal = %d;", kernel->anchor->causal);
-    if (kernel->ports.count > 3)
-        LINE(emitter, "job.mask_shared = %d;", !(kernel->ports.items[3].value->axes & 1U << AXIS_ROW));
+    if (kernel->ports.count > ROLE_MASK)
+        LINE(emitter, "job.mask_shared = %d;",
+             !(kernel->ports.items[ROLE_MASK].value->axes & 1U << AXIS_ROW));
     FOR_EACH (logsumexp, kernel->results)
         LINE(emitter, "job.logsumexp = %s;", buffer_name(emitter, *logsumexp));
 }

@@ -1,7 +1,7 @@
 // Casts, as scalar_cast does them, and the form that each dtype D has in memory. A register holds only
 // values that its dtype can represent:
-//   bool in bool;  u8, i8, u16, i16, i32 in i32;  u32, i64 in i64;  u64 in u64;  f64 in f64;  other floats in
-//   f32
+//   bool in bool;  u8, i8, u16, i16, i32 in i32;  u32, i64 in i64;  u64 in u64;
+//   f64 in f64;  other floats in f32
 // round_D makes it so. pack_D and unpack_D go between a register and the elements in memory, and bits_of_D
 // and D_of_bits between a register and those elements zero-extended. A signalling float16 NaN may be quieted.
 #ifndef BRAZE_CODEGEN_CPU_VECTOR_CAST_H

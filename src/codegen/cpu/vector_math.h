@@ -34,14 +34,14 @@ LIBM_BINARY(rem, fmod) LIBM_BINARY(pow, pow) LIBM_BINARY(atan2, atan2)
 LIBM_BINARY(hypot, hypot) LIBM_BINARY(nextafter, nextafter)
 LANEWISE(lgamma, f32, (vf32 a), lgammaf_r(a[i], &(int){0}))
 LANEWISE(lgamma, f64, (vf64 a), lgamma_r(a[i], &(int){0}))
-    // clang-format on
 
-    // ---- shared pieces ----
+// ---- shared pieces ----
 
-    // One step of Horner's rule.
-    INLINE vf32 horner(vf32 sum, vf32 x, float coefficient) {
+// One step of Horner's rule.
+INLINE vf32 horner(vf32 sum, vf32 x, float coefficient) {
     return fma_f32(sum, x, splat_f32(coefficient));
 }
+// clang-format on
 
 // Adding this rounds a small float to an integer, and leaves that integer in the low bits of the sum.
 #define INTEGER_SHIFTER 0x1.8p23f

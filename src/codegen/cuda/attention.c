@@ -1,10 +1,9 @@
 // Calls of the generated attention kernels.
 #include "codegen/cuda/cuda.h"
+#include "ir/gradients.h"
 
 // The attention*.cuh, which the build embeds.
 extern const char cuda_attention[], cuda_tensor_attention[];
-
-enum { QUERY, KEY, VALUE, MASK };
 
 // Which template to call, and how to launch it.
 typedef struct Shape {
@@ -29,7 +28,7 @@ static Shape shape_for_tiles(Emitter *emitter, int64_t queries) {
 // How many threads span a key or a value with a vector each, or zero unless a warp can.
 static int group_width(const Kernel *kernel, int lanes) {
     int group = 1;
-    for (int i = QUERY; i <= VALUE; i++) {
+    for (int i = ROLE_QUERY; i <= ROLE_VALUE; i++) {
         const Port *port = &kernel->ports.items[i];
         Expr *depth = port->domain.at[AXIS_COLUMN];
         if (depth->op != OP_CONSTANT || depth->integer < 1 || depth->integer % lanes ||
@@ -50,7 +49,7 @@ static bool suits_tensor_cores(const Emitter *emitter) {
                  dtype_bytes(kernel->anchor->dtype) == 2 && depth->op == OP_CONSTANT && depth->integer > 0 &&
                  depth->integer <= MAX_DEPTH && depth->integer % LANES == 0 &&
                  is_aligned(kernel->stages.items->offset, &kernel->domain, AXIS_COLUMN, LANES);
-    for (int i = QUERY; i <= VALUE; i++) {
+    for (int i = ROLE_QUERY; i <= ROLE_VALUE; i++) {
         const Port *port = &kernel->ports.items[i];
         suits &= port->value->dtype == kernel->anchor->dtype && port->domain.at[AXIS_COLUMN] == depth &&
                  port_vector_read(port, AXIS_COLUMN);
@@ -64,7 +63,7 @@ static Shape shape_for_tensor_cores(Emitter *emitter) {
     Expr *const *sizes = emitter->kernel->domain.at;
     ExprPool *pool = sizes[0]->pool;
     int depth = (int)sizes[AXIS_COLUMN]->integer;
-    int bands = depth <= SHALLOW && emitter->kernel->ports.count <= MASK &&
+    int bands = depth <= SHALLOW && emitter->kernel->ports.count <= ROLE_MASK &&
                         expr_example(sizes[AXIS_ROW]) >= MANY_QUERIES
                     ? 2
                     : 1;
@@ -78,7 +77,7 @@ static Shape shape_for_tensor_cores(Emitter *emitter) {
 bool attention_is_large(const Kernel *kernel) {
     enum { FEW_PRODUCTS = 1 << 22 };
     Expr *products = expr_mul(dims_product(kernel->anchor->graph->pool, &kernel->domain),
-                              kernel->ports.items[KEY].domain.at[AXIS_ROW]);
+                              kernel->ports.items[ROLE_KEY].domain.at[AXIS_ROW]);
     return expr_example(products) > FEW_PRODUCTS && expr_example(kernel->domain.at[AXIS_ROW]) > FEW_QUERIES;
 }
 
@@ -96,7 +95,7 @@ static Shape choose_shape(Emitter *emitter, int64_t keys) {
     if (expr_example(sizes[AXIS_ROW]) > FEW_QUERIES &&
         expr_example(expr_mul(sizes[AXIS_BATCH], sizes[AXIS_ROW])) >= MANY_ROWS)
         return shape_for_tiles(emitter, 32 / dtype_bytes(dtype_for_arithmetic(kernel->anchor->dtype)));
-    int bytes = dtype_bytes(kernel->ports.items[KEY].value->dtype);
+    int bytes = dtype_bytes(kernel->ports.items[ROLE_KEY].value->dtype);
     int lanes = emitter->target->vector_bytes / bytes;
     int group = bytes > 1 ? group_width(kernel, lanes) : 0;
     if (!group)
@@ -124,7 +123,8 @@ static void declare_matrices(Emitter *emitter, Expr *first_key) {
     for (int i = 0; i < kernel->ports.count; i++) {
         const Expr *read = kernel->ports.items[i].value;
         declare_matrix(emitter, names[i], read->node, read->args[1],
-                       i == KEY || i == VALUE ? first_key : zero, i == MASK ? first_key : zero);
+                       i == ROLE_KEY || i == ROLE_VALUE ? first_key : zero,
+                       i == ROLE_MASK ? first_key : zero);
     }
     declare_matrix(emitter, "result", kernel->anchor, kernel->stages.items->offset, zero, zero);
 }
@@ -134,7 +134,7 @@ void emit_gpu_attention(Emitter *emitter) {
     const Node *node = kernel->anchor;
     ExprPool *pool = node->graph->pool;
     Expr *const *sizes = kernel->domain.at;
-    const Dims *keys = &kernel->ports.items[KEY].domain;
+    const Dims *keys = &kernel->ports.items[ROLE_KEY].domain;
     Expr *pieces = node->in_pieces ? node->sizes.at[node->sizes.rank - 3] : expr_index(pool, 1);
     Expr *length = expr_ceil_div(keys->at[AXIS_ROW], pieces);
     Expr *first_key = expr_mul(expr_binary(OP_MOD, expr_axis(AXIS_BATCH, sizes[AXIS_BATCH]), pieces), length);
@@ -163,6 +163,6 @@ void emit_gpu_attention(Emitter *emitter) {
     FOR_EACH (logsumexp, kernel->results)
         LINE(emitter, "job.logsumexp = %s + i0 * job.queries;", buffer_name(emitter, *logsumexp));
     LINE(emitter, "%s(job, query, key, value, %s, result);", shape.function,
-         kernel->ports.count > MASK ? "mask" : "NoMask()");
+         kernel->ports.count > ROLE_MASK ? "mask" : "NoMask()");
     end_gpu_kernel(emitter, (Block){shape.threads, 1, 1}, expr_mul(sizes[AXIS_BATCH], blocks), shape.support);
 }

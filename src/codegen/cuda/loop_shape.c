@@ -26,57 +26,69 @@ static bool sums_in_one_sweep(const Kernel *kernel) {
     return true;
 }
 
-// Where a row starts, if it is swept more than once and is off alignment by as much in all of `offsets`.
-static Expr *shared_row_offset(const Kernel *kernel, int axis, const ExprList *offsets, int lanes) {
-    if (!offsets->count || axis != kernel->parallel || axis != kernel->domain.rank - 1 ||
+// Where a row starts, if it is swept more than once and is off alignment by as much in all `accesses`.
+static Expr *shared_row_offset(const Kernel *kernel, int axis, const ExprList *accesses, int lanes) {
+    if (!accesses->count || axis != kernel->parallel || axis != kernel->domain.rank - 1 ||
         sums_in_one_sweep(kernel))
         return NULL;
-    Expr *start = expr_sub(offsets->items[0], expr_axis(axis, kernel->domain.at[axis]));
+    Expr *start = expr_sub(accesses->items[0]->args[1], expr_axis(axis, kernel->domain.at[axis]));
     bool shared = !(start->uses & USES_MEMORY);
-    FOR_EACH (offset, *offsets)
-        shared &= is_aligned(expr_sub(*offset, start), &kernel->domain, axis, lanes);
+    FOR_EACH (access, *accesses)
+        shared &= is_aligned(expr_sub((*access)->args[1], start), &kernel->domain, axis, lanes);
     return shared ? start : NULL;
 }
 
-// As many lanes as make 16 bytes. If the vectors that matter most cannot be aligned, even by starting a row
-// with a short one, a thread's lanes lie a warp apart, so that each narrow load is contiguous across the
-// warp.
+// The accesses that could move as whole vectors. One vector under a guard, such as a convolution's window, is
+// read lane by lane anyway, and must not keep the rest from being whole.
+static ExprList contiguous_accesses(const Kernel *kernel, int axis) {
+    bool is_one_vector = expr_example(kernel->domain.at[axis]) == MAX_LANES;
+    ExprList contiguous = {0};
+    FOR_EACH (stage, kernel->stages) {
+        ExprList accesses = stage_accesses(kernel, stage);
+        FOR_EACH (access, accesses)
+            if (offset_steps_by_one((*access)->args[1], axis) &&
+                !(is_one_vector && (*access)->args[0]->axes & 1U << axis))
+                PUSH((*access)->pool->arena, contiguous, *access);
+    }
+    return contiguous;
+}
+
+// As many as make 16 bytes of the narrowest access.
+static int widest_lanes(const Emitter *emitter, const ExprList *accesses) {
+    const Kernel *kernel = emitter->kernel;
+    bool along_sweep = emitter->vector_axis >= kernel->parallel;
+    int lanes = 1;
+    FOR_EACH (access, *accesses) {
+        Dtype dtype = (*access)->dtype;
+        int filling = emitter->target->vector_bytes / dtype_bytes(dtype);
+        // The lanes decide the order of a row's sums, which saving it in float8 must not change.
+        bool saves = along_sweep && kernel_stage(kernel, (*access)->node) && dtype_is_float(dtype) &&
+                     dtype_bytes(dtype) == 1;
+        lanes = filling > lanes && !saves ? filling : lanes;
+    }
+    // A sweep that only sums holds so little that it can take 16 bytes of int8.
+    int most = along_sweep && sums_in_one_sweep(kernel) ? 2 * MAX_LANES : MAX_LANES;
+    return lanes < most ? lanes : most;
+}
+
+// If the vectors cannot be aligned, even by starting a row with a short one, a thread's lanes lie a warp
+// apart, so that each narrow load is contiguous across the warp. A row too short for that takes fewer lanes.
 void choose_lanes(Emitter *emitter) {
     const Kernel *kernel = emitter->kernel;
     int axis = emitter->vector_axis;
     emitter->lanes = emitter->is_part ? PART_LANES : 1;
     if (axis == NO_AXIS)
         return;
-    ExprList contiguous = {0};
+    ExprList accesses = contiguous_accesses(kernel, axis);
     int64_t extent = expr_example(kernel->domain.at[axis]);
-    int lanes = 1;
-    FOR_EACH (stage, kernel->stages) {
-        ExprList accesses = stage_accesses(kernel, stage);
-        FOR_EACH (access, accesses) {
-            // A window of one vector is read lane by lane anyway, and must not keep the rest from being
-            // whole.
-            bool is_window = extent == MAX_LANES && (*access)->args[0]->axes & 1U << axis;
-            if (is_window || !is_aligned((*access)->args[1], &kernel->domain, axis, 1))
-                continue;
-            PUSH(emitter->arena, contiguous, (*access)->args[1]);
-            int filling = emitter->target->vector_bytes / dtype_bytes((*access)->dtype);
-            // The lanes decide the order of a row's sums, which saving it in float8 must not change.
-            bool saves = (*access)->node == stage->node && axis >= kernel->parallel &&
-                         dtype_is_float((*access)->dtype) && dtype_bytes((*access)->dtype) == 1;
-            lanes = filling > lanes && !saves ? filling : lanes;
-        }
-    }
-    // A sweep that only sums holds so little that it can take 16 bytes of int8.
-    int most = axis >= kernel->parallel && sums_in_one_sweep(kernel) ? 2 * MAX_LANES : MAX_LANES;
-    if (emitter->is_part)
-        lanes = PART_LANES;
-    for (lanes = lanes > most ? most : lanes; lanes > 1; lanes /= 2) {
+    for (int lanes = emitter->is_part ? PART_LANES : widest_lanes(emitter, &accesses); lanes > 1;
+         lanes /= 2) {
         bool aligned = extent >= lanes;
-        FOR_EACH (offset, contiguous)
-            aligned &= is_aligned(*offset, &kernel->domain, axis, lanes);
-        if (aligned || emitter->is_part || extent >= 4L * WARP * lanes) {
+        FOR_EACH (access, accesses)
+            aligned &= is_aligned((*access)->args[1], &kernel->domain, axis, lanes);
+        if (aligned || emitter->is_part || extent >= (int64_t)TRIPS_IN_FLIGHT * WARP * lanes) {
             emitter->lanes = lanes;
-            emitter->row_offset = aligned ? NULL : shared_row_offset(kernel, axis, &contiguous, lanes);
+            emitter->row_offset = aligned ? NULL : shared_row_offset(kernel, axis, &accesses, lanes);
             emitter->lane_step = aligned || emitter->row_offset ? 1 : WARP;
             return;
         }
@@ -111,6 +123,8 @@ static int usual_team(const Nest *nest) {
 
 Block choose_block(const Nest *nest) {
     const Emitter *emitter = nest->emitter;
+    if (emitter->is_part)
+        return (Block){PART_THREADS, 1, 1};
     int team = emitter->code->team ? emitter->code->team : usual_team(nest);
     if (team > 1 && !sweeps_along_rows(nest))
         return (Block){2 * BLOCK_THREADS, team, 2 * BLOCK_THREADS / team};
@@ -153,7 +167,7 @@ ExprList streamed_weights(const Nest *nest) {
             Storage storage = emitter->schedule->values[read->node->id].buffer->storage;
             if ((storage == STORAGE_INPUT || storage == STORAGE_PREPARED) && !(read->args[0]->axes & ~rows) &&
                 !((offset->uses | read->args[0]->uses) & USES_MEMORY) && offset->axes & rows &&
-                offset->axes & ~rows && is_aligned(offset, &kernel->domain, emitter->vector_axis, 1))
+                offset->axes & ~rows && offset_steps_by_one(offset, emitter->vector_axis))
                 PUSH(emitter->arena, weights, read);
         }
     }

@@ -176,8 +176,7 @@ static void keep_rows_in_registers(const Nest *nest) {
     const Expr *trips = nest->sweep_trips;
     int64_t values = 0;
     FOR_EACH (stage, nest->kernel->stages) {
-        if (trips->op != OP_CONSTANT || trips->integer > MAX_UNROLLED_TRIPS ||
-            !outlives_its_pass(nest->kernel, stage))
+        if (!is_unrolled(nest) || !outlives_its_pass(nest->kernel, stage))
             continue;
         values += trips->integer * emitter->lanes;
         if (values > MAX_KEPT_VALUES)
@@ -194,7 +193,7 @@ static bool scans_in_teams(const Kernel *kernel) {
     if (stage->node->kind != NODE_SCAN)
         return false;
     Dims rows = dims_slice(&kernel->domain, 0, kernel->parallel);
-    return is_aligned(stage->offset, &kernel->domain, kernel->parallel, 1) ||
+    return offset_steps_by_one(stage->offset, kernel->parallel) ||
            dims_example_product(stage->offset->pool, &rows) < MAX_TEAM;
 }
 
@@ -256,8 +255,6 @@ void emit_gpu_loop_kernel(Emitter *emitter) {
     count_trips(&nest);
     Block block =
         kernel_is_sequential(kernel) && !team_scan ? (Block){BLOCK_THREADS, 1, 1} : choose_block(&nest);
-    if (emitter->is_part)
-        block = (Block){PART_THREADS, 1, 1};
     nest.team = block.team;
     nest.sweep_trips =
         expr_ceil_div(all_sweep_trips(&nest), expr_index(emitter->schedule->graph->pool, block.team));

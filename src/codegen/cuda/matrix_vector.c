@@ -1,7 +1,7 @@
 // Loop kernels that multiply weights by a vector. A block takes several rows, so the vector is read, and
 // perhaps normalized, once for all of them. It loads their weights into registers while the earlier kernels
 // are still running, and at the end each of its first threads finishes one row.
-#include "codegen/cuda/cuda.h"
+#include "codegen/cuda/loop_shape.h"
 #include "package/gpu_steps.h"
 
 #include <string.h>
@@ -205,26 +205,36 @@ static const char *address_of(Emitter *emitter, const Expr *read) {
     return FORMAT(emitter, "%s + %s", buffer_name(emitter, read->node), offset);
 }
 
-// Loads, or else binds, those early reads that differ between rows, or those that do not.
-static void emit_early_reads(const Nest *nest, const Part *part, bool per_row, bool loads) {
+// The variable of an early read. NULL unless the read differs between rows, or does not, as asked.
+static const char *held_in(const Nest *nest, const Part *part, int number, bool per_row) {
+    if (per_row != !!(part->early.items[number]->axes & row_axes(nest->kernel)))
+        return NULL;
+    return FORMAT(nest->emitter, "held%d[k][%s]", number, per_row ? "r" : "0");
+}
+
+static void load_early_reads(const Nest *nest, const Part *part, bool per_row) {
     Emitter *emitter = nest->emitter;
     for (int i = 0; i < part->early.count; i++) {
         Expr *read = part->early.items[i];
-        if (per_row != !!(read->axes & row_axes(nest->kernel)))
-            continue;
-        const char *held = FORMAT(emitter, "held%d[k][%s]", i, per_row ? "r" : "0");
-        bool packed = is_packed(emitter, read);
-        if (loads && packed) {
+        const char *held = held_in(nest, part, i, per_row);
+        if (held && is_packed(emitter, read))
             LINE(emitter, "%s = %s(%s);", held, is_among(read, &part->weights) ? "load_once" : "load_packet",
                  address_of(emitter, read));
-        } else if (loads) {
+        else if (held)
             LINE(emitter, "%s = %s;", held, emit_vector(emitter, read));
-        } else {
-            const char *value =
-                packed ? FORMAT(emitter, "unpack(format_%s(), %s)", dtype_name(read->dtype), held) : held;
-            add_binding(emitter, FORM_VECTOR, read,
-                        declare(emitter, vector_type(emitter, read->dtype), value));
-        }
+    }
+}
+
+static void bind_early_reads(const Nest *nest, const Part *part, bool per_row) {
+    Emitter *emitter = nest->emitter;
+    for (int i = 0; i < part->early.count; i++) {
+        Expr *read = part->early.items[i];
+        const char *value = held_in(nest, part, i, per_row);
+        if (!value)
+            continue;
+        if (is_packed(emitter, read))
+            value = FORMAT(emitter, "unpack(format_%s(), %s)", dtype_name(read->dtype), value);
+        add_binding(emitter, FORM_VECTOR, read, declare(emitter, vector_type(emitter, read->dtype), value));
     }
 }
 
@@ -238,9 +248,9 @@ static void load_early(const Nest *nest, const Part *part) {
              read->axes & row_axes(nest->kernel) ? part->block_rows : 1);
     }
     open_points(nest);
-    emit_early_reads(nest, part, false, true);
+    load_early_reads(nest, part, false);
     open_rows(nest, part);
-    emit_early_reads(nest, part, true, true);
+    load_early_reads(nest, part, true);
     close_scope(emitter);
     close_scope(emitter);
 }
@@ -261,11 +271,11 @@ static void emit_shared_reductions(const Nest *nest, const Part *part) {
 static void emit_products(const Nest *nest, const Part *part) {
     Emitter *emitter = nest->emitter;
     open_points(nest);
-    emit_early_reads(nest, part, false, false);
+    bind_early_reads(nest, part, false);
     FOR_EACH (stage, part->products.stages)
         hoist(emitter, stage->body);
     open_rows(nest, part);
-    emit_early_reads(nest, part, true, false);
+    bind_early_reads(nest, part, true);
     for (int i = 0; i < part->products.stages.count; i++) {
         Expr *term = part->products.stages.items[i].body;
         const char *first = emit_vector(emitter, term->args[0]),
@@ -335,8 +345,7 @@ static void emit_part(const Nest *nest, const Part *part) {
 bool emit_matrix_vector(Nest nest, Kernel *kernel) {
     Emitter *emitter = nest.emitter;
     ExprPool *pool = emitter->schedule->graph->pool;
-    Dims sweep = dims_slice(&nest.trips, kernel->parallel, kernel->domain.rank);
-    Expr *trips = dims_product(pool, &sweep);
+    Expr *trips = all_sweep_trips(&nest);
     if (emitter->vector_axis < kernel->parallel || emitter->has_tail || emitter->lane_step != 1 ||
         trips->op != OP_CONSTANT || trips->integer <= WARP / 2)
         return false;

@@ -66,7 +66,7 @@ static Expr *head_group(const Port *port, const Dims *result) {
 static bool is_worth_a_library(const Emitter *emitter, const Kernel *kernel) {
     enum { MANY_KEYS = 2048 };
     const Node *node = kernel->anchor;
-    Expr *keys = kernel->ports.items[1].domain.at[AXIS_ROW];
+    Expr *keys = node_depth(node);
     bool is_fixed = expr_mul(dims_product(node->graph->pool, &kernel->domain), keys)->op == OP_CONSTANT;
     if (!is_fixed && expr_example(keys) < MANY_KEYS && attention_uses_tensor_cores(emitter))
         return false;
@@ -82,11 +82,12 @@ static void offer_attention_to_library(Emitter *emitter, const Kernel *kernel) {
     const Node *node = kernel->anchor;
     View views[6] = {node_view(emitter, node)};
     Expr *one = expr_index(node->graph->pool, 1);
-    Expr *group = head_group(&kernel->ports.items[1], &node->sizes);
-    if (group != head_group(&kernel->ports.items[2], &node->sizes))
+    Expr *group = head_group(&kernel->ports.items[ROLE_KEY], &node->sizes);
+    if (group != head_group(&kernel->ports.items[ROLE_VALUE], &node->sizes))
         group = one;
     for (int i = 0; i < kernel->ports.count; i++) {
-        views[1 + i] = heads_view(&kernel->ports.items[i], &node->sizes, i == 1 || i == 2 ? group : one);
+        views[1 + i] =
+            heads_view(&kernel->ports.items[i], &node->sizes, i == ROLE_KEY || i == ROLE_VALUE ? group : one);
         if (!views[1 + i].node)
             return;
     }

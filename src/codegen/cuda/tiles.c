@@ -44,7 +44,7 @@ static void find_crossing_accesses(Tiling *tiling) {
             int bytes = dtype_bytes(access->dtype) == 8 || access->dtype == DTYPE_U32 ? 8 : 4;
             if (map_get(&seen, access) || (offset->uses | guard->uses) & USES_MEMORY ||
                 offset_is_contiguous(offset, tiling->sides[ALONG].axis) ||
-                !is_aligned(offset, &kernel->domain, tiling->sides[ACROSS].axis, 1) ||
+                !offset_steps_by_one(offset, tiling->sides[ACROSS].axis) ||
                 (tiling->point_bytes + bytes) * FEWEST_POINTS > MOST_SHARED_BYTES)
                 continue;
             map_put(tiling->emitter->arena, &seen, access, access);
@@ -85,8 +85,7 @@ static bool side_is_aligned(const Tiling *tiling, int side, int lanes) {
         ExprList accesses = stage_accesses(kernel, stage);
         FOR_EACH (access, accesses) {
             Expr *offset = (*access)->args[1];
-            aligned &= !is_aligned(offset, &kernel->domain, axis, 1) ||
-                       is_aligned(offset, &kernel->domain, axis, lanes);
+            aligned &= !offset_steps_by_one(offset, axis) || is_aligned(offset, &kernel->domain, axis, lanes);
         }
     }
     return aligned;
