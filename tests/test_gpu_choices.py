@@ -1,6 +1,7 @@
 """What the compiler decides for a GPU, read from its texts, which needs no GPU."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -99,3 +100,9 @@ def test_the_statistics_of_a_convolutions_channels_fill_the_card():
     assert "loop [512, 128] sweeping [392]" in describe(
         _native.FORM_SCHEDULE, fn, (64, 8, 56, 56), (128, 8, 3, 3)
     )
+
+
+def test_a_generated_square_reads_each_operand_along_its_depth():
+    schedule = describe(_native.FORM_SCHEDULE, lambda x: (x.T @ x.T).relu(), (1024, 1024))
+    left, right = (terms.split(" + ") for terms in re.findall(r"operand %\d+\[@(.*)\]", schedule))
+    assert "i2" in left and "i1" in right

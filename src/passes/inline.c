@@ -10,8 +10,9 @@ static Expr *expand(Rewriter *rewriter, Expr *load) {
 }
 
 // The form in which `reader` needs an operand.
-static Node *operand_for(Rewriter *rewriter, const Node *reader, Node *operand) {
+static Node *operand_for(Rewriter *rewriter, const Node *reader, int number) {
     const InlinePlan *plans = rewriter->context;
+    Node *operand = reader->operands[number];
     if (reader->kind == NODE_EXTERN || reader->kind == NODE_RESULT || plans[operand->id].overwritten)
         return rewriter->mapped[operand->id];
     const Dims *sizes = &operand->sizes;
@@ -19,6 +20,8 @@ static Node *operand_for(Rewriter *rewriter, const Node *reader, Node *operand) 
     map.loop = (Loop){.domain = *sizes, .parallel = sizes->rank, .index = dims_axes(sizes)};
     map.loop.body = rewriter_expression(rewriter, node_element(operand));
     map.prologue = node_is_routine(reader);
+    // Equal prologues are one node with one layout, but this operand alone has to lie down its columns.
+    map.number = reader->kind == NODE_MATMUL && reader->generated && number == 1;
     map.distinct = reader->kind == NODE_SCATTER;
     map.pinned = reader->kind == NODE_SORT;
     if (map.pinned)
@@ -37,10 +40,8 @@ static Node *rewrite(Rewriter *rewriter, const Node *node) {
         return rewriter->mapped[body->node->id];
 
     Node copy = rewriter_prototype(rewriter, node);
-    Node **operands = NEW_ARRAY(rewriter->to->arena, Node *, node->operand_count);
     for (int i = 0; i < node->operand_count; i++)
-        operands[i] = operand_for(rewriter, node, node->operands[i]);
-    copy.operands = operands;
+        ((Node **)copy.operands)[i] = operand_for(rewriter, node, i);
     copy.distinct = plan->overwritten;
     if (plan->pin) {
         copy.pinned = true;
