@@ -156,3 +156,22 @@ def test_wrapper_subclass(reference):
     pair = TwoTensor(a.clone(), b.clone())
     result = compile_whole(fn, reference=reference)(pair)
     assert_close([result.a, result.b, pair.a, pair.b], [fn(a), fn(b), a, b])
+
+
+def test_a_call_keeps_nothing_of_its_weights_and_equal_graphs_compile_once(graphs, empty_cache):
+    """Hooks that offload weights, such as diffusers', rely on both."""
+
+    class Other(nn.Linear):
+        def forward(self, x):
+            return nn.functional.linear(x, self.weight, self.bias)
+
+    x = torch.randn(5, 24)
+    for layer in (nn.Linear(24, 24), Other(24, 24)):
+        compiled = torch.compile(layer.requires_grad_(False), backend="braze")
+        for _ in range(5):
+            previous = weakref.ref(layer.weight.untyped_storage())
+            layer.weight.data = torch.randn(24, 24)
+            gc.collect(0)
+            assert previous() is None
+            torch.testing.assert_close(compiled(x), layer(x))
+    assert [record.cache_hit for record in graphs()] == [False, True]

@@ -8,7 +8,7 @@ import exported
 from exported import AUTO, both_dialects, each_of
 from operators import grid
 from packages import packaged
-from support import assert_same, check_calls, compile_whole
+from support import assert_same, call_until_reported, check, check_calls, compile_whole
 
 T = torch.tensor
 NAN = float("nan")
@@ -244,3 +244,54 @@ def test_fallbacks_and_the_program_share_their_numbers(graphs, reference):
     for x in GRIDS:
         assert_same(compiled, fn, x)
     assert "aten.index.Tensor" not in graphs()[0].fallback_ops
+
+
+@pytest.mark.cpu_only
+def test_sizes_from_data_that_are_easily_lost():
+    def select(x):
+        return x.unique_consecutive(dim=-1).contiguous(), x[0, 0].nonzero()
+
+    check(select, torch.tensor([[1, 1, 2], [3, 3, 3]]))
+
+
+@pytest.fixture
+def data_dependent():
+    with torch._dynamo.config.patch(capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True):
+        yield
+
+
+def test_size_from_a_mask(reference, data_dependent):
+    def fn(x):
+        kept = x[x > 0].exp()
+        return kept, kept.sum(), x.new_ones(int(kept.shape[0] * 1.5))
+
+    calls = [(x,) for x in (torch.randn(20), torch.ones(20), -torch.ones(20), torch.arange(20.0) - 18)]
+    check_calls(fn, calls, fallback=True, reference=reference)
+
+
+def test_item(reference, data_dependent):
+    def fn(x, count, scale, flag):
+        return x.new_ones(count.item()) * scale.item(), x.new_full((2,), flag.item(), dtype=torch.bool)
+
+    compiled = compile_whole(fn, fallback=True, reference=reference)
+    for numbers in [(3, 0.5, True), (0, 2.0, False), (70, -1.5, True)]:
+        assert_same(compiled, fn, torch.randn(4), *map(torch.tensor, numbers))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [lambda n, x: n <= 6, lambda n, x: n == x.shape[0], lambda n, x: n % 2 == 0, lambda n, x: n * n < 40],
+    ids=["bound", "equal", "even", "other"],
+)
+def test_assertion_on_an_item(condition, reference, data_dependent):
+    def fn(x, count):
+        # Dynamo would guard the value of an input on the CPU.
+        n = (count + 0).item()
+        torch._check(condition(n, x))
+        return x.new_ones(n) + x.sum()
+
+    compiled = compile_whole(fn, dynamic=True, fallback=True, reference=reference)
+    assert_same(compiled, fn, torch.randn(6), torch.tensor(6))
+    with pytest.raises(RuntimeError):
+        call_until_reported(compiled, torch.randn(6), torch.tensor(7))
+    assert_same(compiled, fn, torch.randn(4), torch.tensor(4))

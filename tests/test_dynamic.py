@@ -1,4 +1,4 @@
-"""Sizes and numbers that are known only at run time."""
+"""Sizes and numbers that are known only at the call. test_data_dependent.py has those that come from data."""
 
 import math
 
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import assert_same, call_until_reported, check_calls, compile_whole
+from support import assert_same, check_calls, compile_whole
 
 SHAPES = [(3, 7), (5, 11), (2, 130), (17, 2)]
 
@@ -86,46 +86,3 @@ def test_interpolation(mode):
 
     calls = [(torch.randn(2, 3, *shape),) for shape in [(4, 6), (7, 5), (9, 30)]]
     check_calls(fn, calls, dynamic=True, fallback=True)
-
-
-@pytest.fixture
-def data_dependent():
-    with torch._dynamo.config.patch(capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True):
-        yield
-
-
-def test_size_from_a_mask(reference, data_dependent):
-    def fn(x):
-        kept = x[x > 0].exp()
-        return kept, kept.sum(), x.new_ones(int(kept.shape[0] * 1.5))
-
-    calls = [(x,) for x in (torch.randn(20), torch.ones(20), -torch.ones(20), torch.arange(20.0) - 18)]
-    check_calls(fn, calls, fallback=True, reference=reference)
-
-
-def test_item(reference, data_dependent):
-    def fn(x, count, scale, flag):
-        return x.new_ones(count.item()) * scale.item(), x.new_full((2,), flag.item(), dtype=torch.bool)
-
-    compiled = compile_whole(fn, fallback=True, reference=reference)
-    for numbers in [(3, 0.5, True), (0, 2.0, False), (70, -1.5, True)]:
-        assert_same(compiled, fn, torch.randn(4), *map(torch.tensor, numbers))
-
-
-@pytest.mark.parametrize(
-    "condition",
-    [lambda n, x: n <= 6, lambda n, x: n == x.shape[0], lambda n, x: n % 2 == 0, lambda n, x: n * n < 40],
-    ids=["bound", "equal", "even", "other"],
-)
-def test_assertion_on_an_item(condition, reference, data_dependent):
-    def fn(x, count):
-        # Dynamo would guard the value of an input on the CPU.
-        n = (count + 0).item()
-        torch._check(condition(n, x))
-        return x.new_ones(n) + x.sum()
-
-    compiled = compile_whole(fn, dynamic=True, fallback=True, reference=reference)
-    assert_same(compiled, fn, torch.randn(6), torch.tensor(6))
-    with pytest.raises(RuntimeError):
-        call_until_reported(compiled, torch.randn(6), torch.tensor(7))
-    assert_same(compiled, fn, torch.randn(4), torch.tensor(4))

@@ -101,16 +101,6 @@ def restored(x, **quantization):
 
 
 @formats
-def test_every_float16_is_converted_as_in_eager(quant_type):
-    """Past the range of e4m3fn, PyTorch's releases differ."""
-    x = torch.arange(-(2**15), 2**15).short().view(torch.float16).float()
-    x = x.clamp(-448, 448) if quant_type == torch.float8_e4m3fn else x
-    codes = torch.arange(256).byte().view(quant_type)
-    narrow, wide = compile_whole(lambda x, codes: (x.to(quant_type), codes.float()))(x, codes)
-    assert_close((narrow.float(), wide), (x.to(quant_type).float(), codes.float()), 0)
-
-
-@formats
 def test_each_row_has_a_scale_of_its_own(quant_type):
     x = (torch.rand(5, 40) + 0.1) * torch.tensor([1e-30, -1e-5, 1, 1e6, -1e30])[:, None]
     errors = (restored(x, quant_type=quant_type) / x - 1).abs()

@@ -130,41 +130,37 @@ def test_an_activation_with_shared_subterms_is_all_epilogue():
     assert (record.kernels, record.scratch_bytes) == (2, 16 * 256 * 4)
 
 
-def packed_causal(positions):
-    """As transformers writes it: a position that does not follow the last starts another sequence."""
-    sequence = (torch.diff(positions, prepend=positions[:1] - 1) != 1).cumsum(0)
-    return (positions <= positions[:, None]) & (sequence == sequence[:, None])
-
-
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize(
-    ("make", "is_needed"),
-    [
-        (lambda i: (i[:, None] >= 0).expand(-1, len(i)), False),
-        (packed_causal, False),
-        (lambda i: packed_causal(i % 5), True),
-        (lambda i: i <= i[:, None] + 1, True),
-    ],
-    ids=["everything", "causal", "packed", "ahead"],
-)
-def test_masks_of_positions(make, is_needed, dynamic, dumped):
-    def fn(q, k):
-        return F.scaled_dot_product_attention(q, k, k, make(torch.arange(q.shape[2]))[None, None])
-
-    check(fn, torch.randn(2, 3, 12, 8), torch.randn(2, 3, 12, 8), dynamic=dynamic)
-    assert ("-inf" in dumped("ir.txt")) == is_needed
-
-
-def test_a_row_hidden_by_a_finite_bias_still_attends():
-    def fn(q, k, visible):
-        return F.scaled_dot_product_attention(q, k, k, torch.where(visible, 0.0, -65536.0))
-
-    visible = torch.arange(40) < torch.tensor([0, 7]).view(2, 1, 1, 1)
-    # Beside so large a bias, float32 keeps the scores to 1/128.
-    check(fn, torch.randn(2, 3, 1, 8), torch.randn(2, 3, 40, 8), visible, tolerance=2**-7)
-
-
 def test_pieces_of_a_long_concatenation_share_their_code(dumped):
     check(lambda x: torch.cat([x[i, 1:].exp() for i in reversed(range(20))], 1), torch.randn(20, 600, 35))
     if default_device().type == "cpu":
         assert 1 <= dumped("kernels.c").count("call->threads;") <= 3
+
+
+def test_full_windows_are_shifted_one_at_a_time():
+    def fn(caches, x):
+        for cache in caches:
+            rolled = cache.roll(-1, 0)
+            rolled[-1] = x
+            x = cache.copy_(rolled).mean(0)
+        return x
+
+    caches = [torch.randn(512, 64) for _ in range(4)]
+    assert check(fn, caches, torch.randn(64)).scratch_bytes < 1.5 * caches[0].nbytes
+
+
+def test_independent_small_kernels_share_a_step():
+    def fn(cache, counters, position, row, x):
+        cache.index_copy_(1, position, row * 2)
+        for counter in counters:
+            counter.add_(1)
+        return x.sin()
+
+    counters = [torch.tensor(n) for n in range(3)]
+    arguments = (
+        torch.randn(2, 9, 16),
+        counters,
+        torch.tensor([4]),
+        torch.randn(2, 1, 16),
+        torch.randn(7, 32),
+    )
+    assert check(fn, *arguments).kernels == 2

@@ -4,13 +4,12 @@ import copy
 
 import pytest
 import torch
-import torch.nn.functional as F
 import transformers as hf
 
 import braze
 from decoders import CHECKPOINTS, pretrained, prompts, small_decoder, with_cache
 from descriptions import schedules, steps
-from support import assert_close, check
+from support import assert_close
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -75,47 +74,3 @@ def test_a_decode_step_copies_no_cache_and_takes_few_steps(graphs):
     assert record.kernels <= 11 * layers + 6
     # Two norms, four products, the rotary embedding with the cache updates, and attention in two parts.
     assert len(steps(found[0])) <= 9 * layers + 6
-
-
-@pytest.mark.parametrize("mask_heads", [1, 6])
-@pytest.mark.parametrize("keys", [40, 1500])
-def test_one_query_over_shared_heads(keys, mask_heads):
-    def fn(query, key, value, mask):
-        key, value = (x[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2) for x in (key, value))
-        return F.scaled_dot_product_attention(query, key, value, mask)
-
-    mask = torch.rand(2, mask_heads, 1, keys) < 0.7
-    mask[0, :, :, keys // 3 :] = False
-    key, value = torch.randn(2, 2, 2, keys, 16)
-    record = check(fn, torch.randn(2, 6, 1, 16), key.clone(), value.clone(), mask)
-    assert record.scratch_bytes < key.nbytes / 2
-
-
-def test_full_windows_are_shifted_one_at_a_time():
-    def fn(caches, x):
-        for cache in caches:
-            rolled = cache.roll(-1, 0)
-            rolled[-1] = x
-            x = cache.copy_(rolled).mean(0)
-        return x
-
-    caches = [torch.randn(512, 64) for _ in range(4)]
-    assert check(fn, caches, torch.randn(64)).scratch_bytes < 1.5 * caches[0].nbytes
-
-
-def test_independent_small_kernels_share_a_step():
-    def fn(cache, counters, position, row, x):
-        cache.index_copy_(1, position, row * 2)
-        for counter in counters:
-            counter.add_(1)
-        return x.sin()
-
-    counters = [torch.tensor(n) for n in range(3)]
-    arguments = (
-        torch.randn(2, 9, 16),
-        counters,
-        torch.tensor([4]),
-        torch.randn(2, 1, 16),
-        torch.randn(7, 32),
-    )
-    assert check(fn, *arguments).kernels == 2

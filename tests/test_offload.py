@@ -4,7 +4,6 @@ import copy
 import gc
 import re
 import threading
-import weakref
 
 import pytest
 import torch
@@ -206,23 +205,6 @@ def test_wrong_arguments_are_named():
         braze.offload(layers(1).to("meta"), device="cpu", budget=1)
     sizes = {"4096": 4096, "12 B": 12, "1.5GB": 15 * 10**8, " 2 gib ": 2 << 30, "3M": 3 << 20, ".5KiB": 512}
     assert {text: _native.parse_bytes(text) for text in sizes} == sizes
-
-
-def test_a_call_keeps_nothing_of_its_weights_and_equal_graphs_compile_once(graphs):
-    class Other(nn.Linear):
-        def forward(self, x):
-            return nn.functional.linear(x, self.weight, self.bias)
-
-    x = torch.randn(5, 24)
-    for layer in (nn.Linear(24, 24), Other(24, 24)):
-        compiled = torch.compile(layer.requires_grad_(False), backend="braze")
-        for _ in range(5):
-            previous = weakref.ref(layer.weight.untyped_storage())
-            layer.weight.data = torch.randn(24, 24)
-            gc.collect(0)
-            assert previous() is None
-            torch.testing.assert_close(compiled(x), layer(x))
-    assert [record.cache_hit for record in graphs()] == [False, True]
 
 
 @needs_gpu

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from operators import dtypes, every_path, sample, signs, special, special_pairs, static_paths, strided
-from support import check, compile_whole
+from support import assert_close, check, compile_whole
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16)
 INTEGERS = (torch.uint8, torch.int8, torch.int32, torch.int64)
@@ -324,3 +324,13 @@ def test_numbers_at_the_ends_of_int64(path):
         )
 
     check(fn, torch.arange(-9, 10), **path)
+
+
+@dtypes(torch.float8_e5m2, torch.float8_e4m3fn)
+def test_every_float16_becomes_float8_as_in_eager(dtype):
+    """Past the range of e4m3fn, PyTorch's releases differ."""
+    x = torch.arange(-(2**15), 2**15).short().view(torch.float16).float()
+    x = x.clamp(-448, 448) if dtype == torch.float8_e4m3fn else x
+    codes = torch.arange(256).byte().view(dtype)
+    narrow, wide = compile_whole(lambda x, codes: (x.to(dtype), codes.float()))(x, codes)
+    assert_close((narrow.float(), wide), (x.to(dtype).float(), codes.float()), 0)

@@ -1,4 +1,4 @@
-"""Losses, distances and bags of embeddings: under torch.compile with gradients, and exported whole."""
+"""Losses, distances and bags of embeddings."""
 
 import functools
 
@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from layers import assert_fails, every_way, leaf
-from operators import sample
+from operators import every_path, sample
+from support import check
 
 REDUCTIONS = ("none", "mean", "sum")
 
@@ -103,3 +104,24 @@ def test_bad_values_are_errors():
     assert_fails("the last offset", means, tokens, table, torch.tensor([0, 2]))
     assert_fails("offsets must rise", F.embedding_bag, tokens, table, torch.tensor([0, 4]))
     assert_fails("out of range", lambda x, places: F.max_unpool1d(x, places, 2), table, torch.full((4, 2), 4))
+
+
+@every_path
+def test_likelihood_losses(path):
+    def fn(scores, labels, weight):
+        return (
+            [
+                F.cross_entropy(scores[..., 0], labels[:, 0], weight, reduction=how)
+                for how in ("none", "mean", "sum")
+            ],
+            *(
+                F.cross_entropy(scores, labels),
+                F.nll_loss(scores, labels, reduction="none"),
+                F.nll_loss(scores[0, :, 0], labels[0, 0]),
+            ),
+            F.nll_loss(scores[..., 0], labels[:, 0] * 0, ignore_index=0),
+        )
+
+    labels = torch.randint(7, (5, 3))
+    labels[2] = -100
+    check(fn, sample(5, 7, 3), labels, sample(7).exp(), **path)

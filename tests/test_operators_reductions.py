@@ -1,4 +1,4 @@
-"""Reductions, scans, sorting, normalization and losses."""
+"""Reductions, scans, sorting and normalization."""
 
 import pytest
 import torch
@@ -189,27 +189,6 @@ def test_normalization_statistics(path):
 
     x = sample(2, 6, 3, 5).contiguous(memory_format=torch.channels_last) + 10
     check(fn, x, sample(6), sample(6), sample(6), sample(6).exp(), **path)
-
-
-@every_path
-def test_likelihood_losses(path):
-    def fn(scores, labels, weight):
-        return (
-            [
-                F.cross_entropy(scores[..., 0], labels[:, 0], weight, reduction=how)
-                for how in ("none", "mean", "sum")
-            ],
-            *(
-                F.cross_entropy(scores, labels),
-                F.nll_loss(scores, labels, reduction="none"),
-                F.nll_loss(scores[0, :, 0], labels[0, 0]),
-            ),
-            F.nll_loss(scores[..., 0], labels[:, 0] * 0, ignore_index=0),
-        )
-
-    labels = torch.randint(7, (5, 3))
-    labels[2] = -100
-    check(fn, sample(5, 7, 3), labels, sample(7).exp(), **path)
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

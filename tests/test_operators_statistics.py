@@ -69,27 +69,6 @@ def test_segment_gradients_at_ties_and_zeros(reference):
     check(reduce, x, torch.tensor([3, 0, 3, 2, 3, 2]), reference=reference)
 
 
-def test_multinomial_follows_the_weights():
-    def draw(weights):
-        return torch.multinomial(weights, 3, replacement=True), torch.multinomial(weights, 3)
-
-    weights = torch.tensor([1.0, 0, 6, 3])
-    repeated, distinct = compile_whole(draw)(weights.repeat(4000, 1))
-    for draws in (repeated.flatten(), distinct[:, 0]):
-        assert draws.bincount(minlength=4).div(len(draws)).tolist() == pytest.approx(
-            [0.1, 0, 0.6, 0.3], abs=0.03
-        )
-    assert (distinct.sort().values == torch.tensor([0, 2, 3])).all()
-
-
-@pytest.mark.cpu_only
-def test_sizes_from_data_that_are_easily_lost():
-    def select(x):
-        return x.unique_consecutive(dim=-1).contiguous(), x[0, 0].nonzero()
-
-    check(select, torch.tensor([[1, 1, 2], [3, 3, 3]]))
-
-
 @needs_gpu
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.uint8], ids=str)
 def test_a_gpu_counts_integers(dtype):

@@ -1,4 +1,4 @@
-"""The .brz file as other programs and later releases see it, and weights that are views of one storage."""
+"""The .brz file as other programs and later releases see it."""
 
 import copy
 import io
@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import braze
-from packages import export, export_mlp, mlp, packaged
-from stored_packages import FOLDER, Stored, example, pattern
+from packages import export, export_mlp, mlp
+from stored_packages import FOLDER, Stored, example
 
 
 @pytest.mark.parametrize("version", [1])
@@ -37,42 +37,6 @@ def test_it_is_an_ordinary_zip():
         for weight in manifest["methods"][0]["weights"]:
             stored = archive.read(manifest["storages"][weight["storage"]]["entry"])
             assert stored == eager.state_dict()[weight["name"]].cpu().numpy().tobytes()
-
-
-class Views(nn.Module):
-    def __init__(self):
-        super().__init__()
-        whole = pattern(7, 4, step=5)
-        self.top, self.turned = nn.Parameter(whole[1:4]), nn.Parameter(whole[3:].T)
-        self.register_buffer("log", torch.zeros(4))
-        self.register_buffer("tail", self.log[2:])
-
-    def forward(self, x):
-        self.tail.add_(1)
-        return (x @ self.turned + self.log) @ self.top.T
-
-
-# From a GPU, PyTorch saves only the first of such views.
-@pytest.mark.cpu_only
-@pytest.mark.filterwarnings("ignore:No complete tensor")
-def test_views_of_one_storage_change_together():
-    eager, x = Views().requires_grad_(False), torch.randn(2, 4)
-    model = packaged(export(Views(), x))
-    for name in None, "top", "turned", "log":
-        update = {name: torch.randn(getattr(eager, name).shape)} if name else {}
-        eager.load_state_dict(update, strict=False)
-        model.load_weights(update, strict=False)
-        torch.testing.assert_close(model(x), eager(x))
-    with pytest.raises(ValueError, match='"tail" cannot be borrowed'):
-        model.load_weights({"tail": torch.zeros(2)}, strict=False, borrow=True)
-
-
-def test_each_call_draws_new_random_numbers():
-    x = torch.ones(4000)
-    model = packaged(export(nn.Dropout(0.5), x))
-    first, second = model(x), model(x)
-    assert not torch.equal(first, second)
-    assert 0.9 < first.mean() < 1.1
 
 
 @pytest.mark.slow

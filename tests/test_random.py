@@ -150,3 +150,16 @@ def test_a_graph_that_draws_nothing_leaves_the_generator_alone():
 def test_bad_parameters_are_errors(fn, message):
     with pytest.raises(RuntimeError, match=message):
         compile_whole(fn)(torch.tensor([0.5, -1.0]))
+
+
+def test_multinomial_follows_the_weights():
+    def draw(weights):
+        return torch.multinomial(weights, 3, replacement=True), torch.multinomial(weights, 3)
+
+    weights = torch.tensor([1.0, 0, 6, 3])
+    repeated, distinct = compile_whole(draw)(weights.repeat(4000, 1))
+    for draws in (repeated.flatten(), distinct[:, 0]):
+        assert draws.bincount(minlength=4).div(len(draws)).tolist() == pytest.approx(
+            [0.1, 0, 0.6, 0.3], abs=0.03
+        )
+    assert (distinct.sort().values == torch.tensor([0, 2, 3])).all()

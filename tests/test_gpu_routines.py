@@ -1,4 +1,4 @@
-"""The steps that cuBLASLt and cuDNN run, in the shapes and layouts that test their limits."""
+"""Matmul, convolution and attention on a GPU, generated or from a library, at their limits."""
 
 import math
 
@@ -151,7 +151,7 @@ def test_statistics_of_channels_last_images(dtype, channels):
 
 
 @floats
-def test_relu_epilogue_keeps_nan(dtype):
+def test_relu_after_a_matmul_keeps_nan(dtype):
     x = sample(dtype, 128, 128)
     x[3, 5] = math.nan
     assert_accurate(lambda *args: [F.linear(*args).relu()], x, sample(dtype, 128, 128), sample(dtype, 128))
