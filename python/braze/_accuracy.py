@@ -149,8 +149,8 @@ def _on_host(x: torch.Tensor) -> torch.Tensor:
     return x if _layout.is_plain(x) and _has_memory(x) and x.data_ptr() else x.flatten().double() + 0
 
 
-def _describe(x: torch.Tensor) -> "_native.HostTensor":
-    return x.data_ptr(), _layout.DTYPE_CODES[x.dtype], tuple(x.shape), x.stride()
+def _describe(x: torch.Tensor) -> "_native.View":
+    return x.data_ptr(), _layout.DTYPE_CODES[x.dtype], tuple(x.shape), x.stride(), False
 
 
 def difference(actual: Any, expected: Any, exact: Any = None) -> str | None:

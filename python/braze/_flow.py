@@ -28,14 +28,8 @@ def _as_tensors(fakes: Sequence[Any], held: Sequence[Any]) -> list[Any]:
 def _unheld(graph: "Graph", fakes: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     """The results, from a value for each of them that `_varying` keeps."""
     remaining = iter(values)
-    return [
-        x
-        if not _varies(x)
-        else graph.read_number(next(remaining), x)
-        if isinstance(x, Symbolic)
-        else next(remaining)
-        for x in fakes
-    ]
+    results = ((x, next(remaining) if _varies(x) else x) for x in fakes)
+    return [graph.read_number(value, x) if isinstance(x, Symbolic) else value for x, value in results]
 
 
 def _varies(fake: object) -> bool:

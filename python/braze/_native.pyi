@@ -53,9 +53,6 @@ class Report(TypedDict):
     program_id: int
     listing: bytes
 
-# Address, dtype, sizes, strides.
-HostTensor: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...]]
-
 BRAZE_VERSION: str
 MAX_RANK: int
 OPAQUE: int
@@ -105,8 +102,8 @@ def observe_steps(
 ) -> _Result:
     """Calls the function. The observer gets the name of each step that runs meanwhile, and None after it."""
 
-def compare(actual: HostTensor, expected: HostTensor, exact: HostTensor | None, /) -> str | None:
-    """The difference in words, or None."""
+def compare(actual: View, expected: View, exact: View | None, /) -> str | None:
+    """The difference in words, or None. All three are on the CPU."""
 
 def graph_create() -> Graph: ...
 def graph_constant(graph: Graph, value: int, /) -> int: ...

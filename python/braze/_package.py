@@ -69,7 +69,7 @@ def write_package(
     single_copy: bool = False,
     schemas: tuple[str, ...] = (),
 ) -> None:
-    from braze._torch_export import wants_determinism
+    import torch
 
     if quantize is not None and not isinstance(quantize, str):
         raise TypeError(f"quantize is 'int8' or None, not {quantize!r}")
@@ -78,7 +78,7 @@ def write_package(
         _text_pairs(metadata),
         weights,
         astuple(project) if project else None,
-        wants_determinism(),
+        torch.are_deterministic_algorithms_enabled(),
         add_package_record,
         quantize,
         single_copy,

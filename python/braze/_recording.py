@@ -200,7 +200,7 @@ def note_program(record: Metrics, report: "_native.Report", calls: list[tuple[st
 def finish(record: Metrics, last_phase: str) -> None:
     """Makes the record one of braze.metrics(), unless it already is."""
     with _dynamo.lock:
-        if any(other is record for other in records[-2:]):
+        if any(other is record for other in records):
             return
         end_phase(record, last_phase)
         if record.is_forward:

@@ -7,7 +7,6 @@ from typing import Any
 
 import sympy
 import torch
-import torch.nn.functional as F
 from torch._dynamo.utils import counters, flatten_graph_inputs
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch.aot_autograd import aot_module_simplified
@@ -179,37 +178,6 @@ def mutated_positions(module: GraphModule) -> set[int]:
 def graph_modules(module: torch.nn.Module) -> list[GraphModule]:
     """Dynamo's graph, which may be wrapped, and the graphs nested in it."""
     return [part for part in module.modules() if isinstance(part, GraphModule)]
-
-
-def keep_attention_whole(module: GraphModule) -> None:
-    """On a GPU, PyTorch takes attention apart if its mask is broadcast along the keys, as BERT's is."""
-    for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
-        mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
-        fake = mask.meta.get("example_value") if isinstance(mask, Node) else None
-        if fake is None or not fake.is_cuda or not fake.dim() or str(fake.stride(-1)) != "0":
-            continue
-        with module.graph.inserting_before(node):
-            node.replace_input_with(mask, module.graph.call_method("contiguous", (mask,)))
-        # The rest of the graph was traced with a contiguous result.
-        with module.graph.inserting_after(node):
-            result = module.graph.call_method("contiguous", (node,))
-        for user in [user for user in node.users if user is not result]:
-            user.replace_input_with(node, result)
-        module.recompile()
-
-
-def keep_equalities(module: GraphModule) -> None:
-    """Tracing replaces an item that is asserted to equal a size, and so drops the assertion."""
-    for node in module.graph.find_nodes(op="call_method", target="item"):
-        number, symbols = node.meta.get("example_value"), node.meta.get("unbacked_bindings")
-        if not symbols or not isinstance(number, torch.SymInt) or expression(number) in symbols:
-            continue
-        with module.graph.inserting_before(node.next):
-            holds = module.graph.call_method("eq", (node.args[0], node))
-            message = "a value that depends on data differs from another that it must equal"
-            check = module.graph.call_function(torch.ops.aten._assert_async.msg, (holds, message))
-        check.meta["stack_trace"] = node.meta.get("stack_trace")
-        module.recompile()
 
 
 def takes_lists(inputs: Sequence[Any]) -> bool:

@@ -17,10 +17,6 @@ from braze import _native
 from braze._torch_subclasses import is_wrapper
 
 
-def wants_determinism() -> bool:
-    return torch.are_deterministic_algorithms_enabled()
-
-
 def _name_named_tuples(spec: Any) -> None:
     """PyTorch exports any namedtuple, but saves only those that have been given a name."""
     if spec.type is collections.namedtuple and spec.context not in pytree.SUPPORTED_SERIALIZED_TYPES:

@@ -90,6 +90,12 @@ def is_compiled(function: object) -> bool:
     return hasattr(function, "_torchdynamo_orig_callable")
 
 
+def named_weights(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """By the names that they had before the module, or a part of it, was compiled."""
+    weights = (*module.named_parameters(), *module.named_buffers())
+    return [(name.replace("_orig_mod.", ""), x) for name, x in weights]
+
+
 def autograd_time(node: Any = None) -> int:
     """When this thread made that node of an autograd graph, or else now."""
     native: Any = torch._C._autograd

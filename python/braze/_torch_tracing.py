@@ -77,17 +77,8 @@ _PURE_MODULES = {
     "braze._traced_strides",
 }
 _PURE_FUNCTIONS = {
-    *(
-        getattr,
-        torch.Size,
-        torch.sym_float,
-        torch.sym_int,
-        torch.sym_max,
-        torch.sym_min,
-        torch.sym_not,
-        torch.sym_sum,
-    ),
-    *(torch._C._log_api_usage_once, _ENTER_AUTOCAST, _EXIT_AUTOCAST, _SET_GRAD),
+    *(torch.sym_float, torch.sym_int, torch.sym_max, torch.sym_min, torch.sym_not, torch.sym_sum),
+    *(getattr, torch.Size, torch._C._log_api_usage_once, _ENTER_AUTOCAST, _EXIT_AUTOCAST, _SET_GRAD),
 }
 # These reach a tensor's autograd state, address or storage without an operator that would show it.
 _HIDDEN_EFFECTS = {

@@ -17,10 +17,7 @@ from torch._guards import TracingContext
 from torch._inductor import config as inductor_config
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
-from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import CheckpointPolicy
-
-from braze._torch import graph_modules
 
 aten = torch.ops.aten
 # Which of its names it defines and which it imports differs between releases.
@@ -33,52 +30,6 @@ _REPEATABLE = "braze_recompute"
 def finer_decompositions() -> dict[Any, Any]:
     """For training, where their statistics are worth saving apart from their results."""
     return get_decompositions([aten._log_softmax.default, aten._native_batch_norm_legit_functional.default])
-
-
-def _attend_with_dropout(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attn_mask: torch.Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    **keywords: Any,
-) -> torch.Tensor:
-    inputs = (query, key, value)
-    is_usual = all(x.dim() == 4 and x.shape[0] == query.shape[0] and x.dtype == query.dtype for x in inputs)
-    heads_fit = (
-        is_usual
-        and key.shape[1] == value.shape[1]
-        and (key.shape[1] == query.shape[1] or keywords.get("enable_gqa"))
-    )
-    if (
-        not (dropout_p and query.is_cpu and heads_fit)
-        or torch.is_autocast_enabled("cpu")
-        or (is_causal and attn_mask is not None)
-    ):
-        return scaled_dot_product_attention(*inputs, attn_mask, dropout_p, is_causal, **keywords)
-    if attn_mask is not None:
-        if attn_mask.dtype == torch.bool:
-            attn_mask = torch.where(attn_mask, query.new_zeros(()), -torch.inf)
-        attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
-    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    results = aten._scaled_dot_product_efficient_attention(
-        query, key, value, attn_mask, True, dropout_p, is_causal, scale=keywords.get("scale")
-    )
-    return results[0].contiguous()  # type: ignore[no-any-return]
-
-
-def keep_dropout_attention_whole(module: GraphModule) -> None:
-    """On the CPU PyTorch takes it apart and saves the scores. A GPU's operator traces on any device."""
-    for part in graph_modules(module):
-        for node in part.graph.find_nodes(op="call_function", target=scaled_dot_product_attention):
-            if node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p"):
-                with part.graph.inserting_before(node):
-                    whole = part.graph.call_function(_attend_with_dropout, node.args, node.kwargs)
-                whole.meta = node.meta
-                node.replace_all_uses_with(whole)
-                part.graph.erase_node(node)
-                part.recompile()
 
 
 def inductor_quantization() -> Mapping[str, Any] | None:

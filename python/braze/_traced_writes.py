@@ -13,19 +13,9 @@ _WRITERS = {"setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", 
 
 # Their functional twins give a contiguous result, which AOTAutograd puts in the tensor's place as it is.
 _LOSES_STRIDES = {
-    *(
-        "addbmm_",
-        "addmm_",
-        "addr_",
-        "baddbmm_",
-        "cumprod_",
-        "cumsum_",
-        "masked_fill_",
-        "masked_scatter_",
-        "put_",
-    ),
+    *("addbmm_", "addmm_", "addr_", "baddbmm_", "cumprod_", "cumsum_", "masked_fill_", "masked_scatter_"),
     *("index_add_", "index_copy_", "index_fill_", "index_reduce_", "renorm_", "tril_", "triu_"),
-    *("scatter_", "scatter_add_", "scatter_reduce_"),
+    *("put_", "scatter_", "scatter_add_", "scatter_reduce_"),
 }
 
 

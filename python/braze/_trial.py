@@ -48,8 +48,7 @@ class _Trial:
         self._stand_ins = {id(x): x.detach().requires_grad_() for _, x in named if x.grad_fn}
         named += [(name, self._stand_ins[id(x)]) for name, x in named if x.grad_fn]
         if isinstance(owner := getattr(fn, "__self__", fn), torch.nn.Module):
-            weights = (*owner.named_parameters(), *owner.named_buffers())
-            named += [(name.replace("_orig_mod.", ""), x) for name, x in weights]
+            named += _torch_observe.named_weights(owner)
         self._names = {id(x): name for name, x in reversed(named)}
         self._leaves: list[torch.Tensor] | None = None
         self._runs_own_backward = False

@@ -25,6 +25,7 @@ from braze._metrics import Metrics, end_phase, note_fallback
 from braze._options import Options, parse_options
 from braze._program import Arguments, compile_aten, compile_program, inspectors
 from braze._sizes import is_static
+from braze._torch_mends import mend_calls
 from braze._torch_offload import is_offloaded
 from braze._torch_overlap import careful_merging
 from braze._torch_recorder import NeedsAutograd
@@ -61,12 +62,8 @@ def _compile(
             module, inputs, functools.partial(_compile, options=options, record=record)
         )
     mend_strides(module)
+    mend_calls(module, options.fallback)
     compilers = _Compilers(inputs, options, record)
-    if not options.fallback:
-        _torch_training.keep_dropout_attention_whole(module)
-    for part in _torch.graph_modules(module):
-        _torch.keep_attention_whole(part)
-        _torch.keep_equalities(part)
     with _torch_collector.paused():
         compiled = compilers.directly(module, inputs)
         if not compiled and (write := misread_write(module)):

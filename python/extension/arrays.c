@@ -1,4 +1,5 @@
-// Tensors to and from NumPy's array interface, and to DLPack. Both are fixed ABIs, so neither needs a header.
+// Tensors from Views, to and from NumPy's array interface, and to DLPack. The last two are fixed ABIs, so
+// neither needs a header.
 #include "model.h"
 
 #include <stdlib.h>
@@ -8,6 +9,24 @@ static const char kinds[BRAZE_OPAQUE] = {
     [BRAZE_INT16] = 'i', [BRAZE_UINT32] = 'u',  [BRAZE_INT32] = 'i',   [BRAZE_UINT64] = 'u',
     [BRAZE_INT64] = 'i', [BRAZE_FLOAT16] = 'f', [BRAZE_FLOAT32] = 'f', [BRAZE_FLOAT64] = 'f',
 };
+
+bool read_view(PyObject *view, braze_tensor *tensor, bool *on_gpu) {
+    unsigned long long address;
+    int dtype, is_on_gpu;
+    PyObject *sizes, *strides;
+    if (!PyArg_ParseTuple(view, "KiO!O!p", &address, &dtype, &PyTuple_Type, &sizes, &PyTuple_Type, &strides,
+                          &is_on_gpu))
+        return false;
+    // The library refuses a rank that is too high before it reads any size.
+    *tensor =
+        (braze_tensor){(void *)(uintptr_t)address, (braze_dtype)dtype, .rank = (int32_t)PyTuple_Size(sizes)};
+    for (int32_t axis = 0; axis < tensor->rank && axis < BRAZE_MAX_RANK; axis++) {
+        tensor->sizes[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis));
+        tensor->strides[axis] = PyLong_AsLongLong(PyTuple_GetItem(strides, axis));
+    }
+    *on_gpu = is_on_gpu;
+    return !PyErr_Occurred();
+}
 
 // ---- NumPy ----
 

@@ -77,10 +77,12 @@ typedef struct Frame {
     PyThreadState *thread;
 } Frame;
 
-// Capsule converters for PyArg_ParseTuple's "O&".
+// A converter for PyArg_ParseTuple's "O&".
 int parse_graph(PyObject *object, void *graph);
-// Raises the exception that `owner.fail` makes of the status, unless a callback has raised one.
+// Raises the exception that `owner.explain` makes of the status, unless a callback has raised one.
 PyObject *raise_status(PyObject *owner, const braze_status *status);
+// The same, for a status that is about no call of a graph.
+PyObject *raise_plain_status(const braze_status *status);
 
 PyObject *native_graph_create(PyObject *module, PyObject *unused);
 PyObject *native_graph_constant(PyObject *module, PyObject *args);
@@ -111,6 +113,7 @@ PyObject *describe_program(const braze_program *program, const int64_t *symbols)
 
 // These return false with an exception set.
 bool read_gpu(PyObject *settings, braze_gpu *gpu);
+bool read_view(PyObject *view, braze_tensor *tensor, bool *on_gpu);
 bool read_address(PyObject *tensor, void **address);
 // Copies the symbols that have a value so far out of the frame's `values`.
 bool read_symbols(const Frame *frame, int64_t *symbols);

@@ -45,5 +45,5 @@ PyObject *native_model_generate(PyObject *Py_UNUSED(module), PyObject *args) {
     listener.thread = PyEval_SaveThread();
     braze_code code = braze_model_generate(model, ids, length, max_new_tokens, &options, NULL, NULL, &status);
     PyEval_RestoreThread(listener.thread);
-    return code == BRAZE_OK && !PyErr_Occurred() ? Py_NewRef(Py_None) : raise_package_status(&status);
+    return code == BRAZE_OK && !PyErr_Occurred() ? Py_NewRef(Py_None) : raise_plain_status(&status);
 }

@@ -4,14 +4,6 @@
 #define MODEL_CAPSULE "braze.model"
 #define METHOD_CAPSULE "braze.method"
 
-PyObject *raise_package_status(const braze_status *status) {
-    PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("braze._errors");
-    if (errors)
-        raise_status(errors, status);
-    Py_XDECREF(errors);
-    return NULL;
-}
-
 static void destroy_model(PyObject *capsule) {
     braze_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
     PyThreadState *thread = PyEval_SaveThread();
@@ -21,7 +13,7 @@ static void destroy_model(PyObject *capsule) {
 
 static PyObject *wrap_model(braze_code code, braze_model *model, const braze_status *status) {
     if (code != BRAZE_OK)
-        return raise_package_status(status);
+        return raise_plain_status(status);
     PyObject *capsule = PyCapsule_New(model, MODEL_CAPSULE, destroy_model);
     if (!capsule)
         braze_model_destroy(model);
@@ -41,8 +33,7 @@ static PyObject *load_operators(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_status status;
     if (!PyArg_ParseTuple(args, "y", &path))
         return NULL;
-    return braze_load_operators(path, &status) == BRAZE_OK ? Py_NewRef(Py_None)
-                                                           : raise_package_status(&status);
+    return braze_load_operators(path, &status) == BRAZE_OK ? Py_NewRef(Py_None) : raise_plain_status(&status);
 }
 
 static PyObject *model_open(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -94,15 +85,14 @@ static PyObject *model_method(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_code code = braze_model_method(model, name, &method, &status);
     PyEval_RestoreThread(thread);
     if (code != BRAZE_OK)
-        return raise_package_status(&status);
+        return raise_plain_status(&status);
     return Py_BuildValue("Nsi", PyCapsule_New(method, METHOD_CAPSULE, NULL), braze_method_target(method),
                          braze_method_gpu(method));
 }
 
-// ---- from Python's values ----
+// ---- calls ----
 
-// Each of these returns false for a value that it does not take, and may then have set an exception.
-
+// Returns false for a value that it does not take, and may then have set an exception.
 static bool read_scalar(PyObject *object, braze_item *item) {
     if (object == Py_None) {
         item->kind = BRAZE_ITEM_NONE;
@@ -120,26 +110,6 @@ static bool read_scalar(PyObject *object, braze_item *item) {
     }
     return true;
 }
-
-static bool read_view(PyObject *view, braze_tensor *tensor, bool *on_gpu) {
-    unsigned long long address;
-    int dtype, is_on_gpu;
-    PyObject *sizes, *strides;
-    if (!PyArg_ParseTuple(view, "KiO!O!p", &address, &dtype, &PyTuple_Type, &sizes, &PyTuple_Type, &strides,
-                          &is_on_gpu))
-        return false;
-    // The runtime refuses a rank that is too high before it reads any size.
-    *tensor =
-        (braze_tensor){(void *)(uintptr_t)address, (braze_dtype)dtype, .rank = (int32_t)PyTuple_Size(sizes)};
-    for (int32_t axis = 0; axis < tensor->rank && axis < BRAZE_MAX_RANK; axis++) {
-        tensor->sizes[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis));
-        tensor->strides[axis] = PyLong_AsLongLong(PyTuple_GetItem(strides, axis));
-    }
-    *on_gpu = is_on_gpu;
-    return !PyErr_Occurred();
-}
-
-// ---- calls ----
 
 typedef struct Call {
     braze_method *method;
@@ -199,7 +169,7 @@ static PyObject *call_with(const Call *call, PyObject *values, braze_item *input
     braze_code code =
         braze_method_call(call->method, inputs, input_count, outputs, output_count, &call->options, &status);
     PyEval_RestoreThread(thread);
-    return code == BRAZE_OK ? wrap_outputs(call, outputs, output_count) : raise_package_status(&status);
+    return code == BRAZE_OK ? wrap_outputs(call, outputs, output_count) : raise_plain_status(&status);
 }
 
 static PyObject *method_call(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -254,16 +224,7 @@ static PyObject *method_set_weights(PyObject *Py_UNUSED(module), PyObject *args)
         PyEval_RestoreThread(thread);
     }
     PyMem_Free(weights);
-    return code == BRAZE_OK ? Py_NewRef(Py_None) : raise_package_status(&status);
-}
-
-static bool add_dtype_names(PyObject *module) {
-    PyObject *list = PyList_New(BRAZE_OPAQUE);
-    for (int dtype = 0; list && dtype < BRAZE_OPAQUE; dtype++)
-        PyList_SetItem(list, dtype, PyUnicode_FromString(braze_dtype_name((braze_dtype)dtype)));
-    bool added = !PyErr_Occurred() && PyModule_AddObjectRef(module, "DTYPE_NAMES", list) == 0;
-    Py_XDECREF(list);
-    return added;
+    return code == BRAZE_OK ? Py_NewRef(Py_None) : raise_plain_status(&status);
 }
 
 bool add_package_functions(PyObject *module) {
@@ -279,5 +240,5 @@ bool add_package_functions(PyObject *module) {
         {"method_set_weights", method_set_weights, METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
-    return PyModule_AddFunctions(module, functions) == 0 && add_dtype_names(module);
+    return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -6,15 +6,13 @@
 
 #include "braze/model.h"
 
-// Adds these files' functions and constants to the module.
+// Adds these files' functions to the module.
 bool add_package_functions(PyObject *module);
 
 PyObject *native_package(PyObject *module, PyObject *args);
 PyObject *native_model_generate(PyObject *module, PyObject *args);
 // A converter for "O&".
 int parse_model(PyObject *object, void *model);
-// Raises the exception for the status, unless a callback has raised one.
-PyObject *raise_package_status(const braze_status *status);
 
 // Comes before the two functions for NumPy.
 bool import_numpy(void);

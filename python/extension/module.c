@@ -1,4 +1,4 @@
-// The module's table of functions and constants.
+// The module's table of functions and constants, and its exceptions.
 #include "braze/training.h"
 #include "model.h"
 
@@ -12,6 +12,14 @@ PyObject *raise_status(PyObject *owner, const braze_status *status) {
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
+    return NULL;
+}
+
+PyObject *raise_plain_status(const braze_status *status) {
+    PyObject *errors = PyErr_Occurred() ? NULL : PyImport_ImportModule("braze._errors");
+    if (errors)
+        raise_status(errors, status);
+    Py_XDECREF(errors);
     return NULL;
 }
 
@@ -65,6 +73,15 @@ static const struct { const char *name; long value; } constants[] = {
 };
 // clang-format on
 
+static bool add_dtype_names(PyObject *module) {
+    PyObject *list = PyList_New(BRAZE_OPAQUE);
+    for (int dtype = 0; list && dtype < BRAZE_OPAQUE; dtype++)
+        PyList_SetItem(list, dtype, PyUnicode_FromString(braze_dtype_name((braze_dtype)dtype)));
+    bool added = !PyErr_Occurred() && PyModule_AddObjectRef(module, "DTYPE_NAMES", list) == 0;
+    Py_XDECREF(list);
+    return added;
+}
+
 static bool initialize(PyObject *module) {
 #define INTERN(name)                                \
     names.name = PyUnicode_InternFromString(#name); \
@@ -76,7 +93,7 @@ static bool initialize(PyObject *module) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             return false;
     return PyModule_AddStringConstant(module, "BRAZE_VERSION", braze_version()) == 0 &&
-           add_package_functions(module) && add_offload_functions(module);
+           add_dtype_names(module) && add_package_functions(module) && add_offload_functions(module);
 }
 
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier): Python picks the name

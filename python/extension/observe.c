@@ -4,12 +4,6 @@
 #include "braze/compare.h"
 #include "braze/profile.h"
 
-static PyObject *raise_plainly(const braze_status *status) {
-    PyErr_SetString(status->code == BRAZE_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError,
-                    status->message);
-    return NULL;
-}
-
 static PyObject *take_json(char *json) {
     PyObject *bytes = PyBytes_FromString(json);
     free(json);
@@ -20,12 +14,12 @@ PyObject *describe_program(const braze_program *program, const int64_t *symbols)
     char *json;
     braze_status status;
     return braze_program_describe(program, symbols, &json, &status) == BRAZE_OK ? take_json(json)
-                                                                                : raise_plainly(&status);
+                                                                                : raise_plain_status(&status);
 }
 
 PyObject *native_profile_start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     braze_status status;
-    return braze_profile_start(&status) == BRAZE_OK ? Py_NewRef(Py_None) : raise_plainly(&status);
+    return braze_profile_start(&status) == BRAZE_OK ? Py_NewRef(Py_None) : raise_plain_status(&status);
 }
 
 PyObject *native_profile_stop(PyObject *Py_UNUSED(module), PyObject *wanted) {
@@ -35,7 +29,7 @@ PyObject *native_profile_stop(PyObject *Py_UNUSED(module), PyObject *wanted) {
     braze_code code = braze_profile_stop(wanted == Py_True ? &json : NULL, &status);
     PyEval_RestoreThread(thread);
     if (code != BRAZE_OK)
-        return raise_plainly(&status);
+        return raise_plain_status(&status);
     return json ? take_json(json) : PyBytes_FromString("");
 }
 
@@ -62,23 +56,10 @@ PyObject *native_observe_steps(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-// Of (address, dtype, sizes, strides). None leaves the rank as it is.
-static int parse_tensor(PyObject *object, void *result) {
-    braze_tensor *tensor = result;
-    unsigned long long address;
-    int dtype;
-    PyObject *sizes, *strides;
-    if (object == Py_None)
-        return true;
-    if (!PyArg_ParseTuple(object, "KiO!O!", &address, &dtype, &PyTuple_Type, &sizes, &PyTuple_Type, &strides))
-        return false;
-    *tensor =
-        (braze_tensor){(void *)(uintptr_t)address, (braze_dtype)dtype, .rank = (int32_t)PyTuple_Size(sizes)};
-    for (int32_t i = 0; i < tensor->rank && i < BRAZE_MAX_RANK && i < PyTuple_Size(strides); i++) {
-        tensor->sizes[i] = PyLong_AsLongLong(PyTuple_GetItem(sizes, i));
-        tensor->strides[i] = PyLong_AsLongLong(PyTuple_GetItem(strides, i));
-    }
-    return !PyErr_Occurred();
+// None leaves the rank as it is.
+static int parse_tensor(PyObject *view, void *tensor) {
+    bool on_gpu;
+    return view == Py_None || read_view(view, tensor, &on_gpu);
 }
 
 PyObject *native_compare(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -92,5 +73,5 @@ PyObject *native_compare(PyObject *Py_UNUSED(module), PyObject *args) {
     PyEval_RestoreThread(thread);
     if (code == BRAZE_ASSERTION_FAILED)
         return PyUnicode_FromString(status.message);
-    return code == BRAZE_OK ? Py_NewRef(Py_None) : raise_plainly(&status);
+    return code == BRAZE_OK ? Py_NewRef(Py_None) : raise_plain_status(&status);
 }

@@ -1,5 +1,5 @@
 // braze/offload.h for Python, and which offloads a run has inputs from.
-#include "model.h"
+#include "extension.h"
 
 #define OFFLOAD_CAPSULE "braze.offload"
 
@@ -45,7 +45,7 @@ static PyObject *offload_create(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_status status;
     offload->versions = PyDict_New();
     if (braze_offload_create(gpu, budget, &offload->native, &status) != BRAZE_OK)
-        raise_package_status(&status);
+        raise_plain_status(&status);
     PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(offload, OFFLOAD_CAPSULE, destroy_offload);
     if (!capsule) {
         free_offload(offload);
@@ -66,7 +66,7 @@ static PyObject *offload_allocate(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_status status;
     return braze_offload_allocate(offload->native, bytes, &memory, &status) == BRAZE_OK
                ? PyLong_FromVoidPtr(memory)
-               : raise_package_status(&status);
+               : raise_plain_status(&status);
 }
 
 static PyObject *offload_measure(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -88,7 +88,7 @@ static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     int64_t bytes;
     braze_status status;
     return braze_parse_bytes(text, &bytes, &status) == BRAZE_OK ? PyLong_FromLongLong(bytes)
-                                                                : raise_package_status(&status);
+                                                                : raise_plain_status(&status);
 }
 
 static bool note_version(const Offload *offload, PyObject *tensor, void *address) {

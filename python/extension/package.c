@@ -99,7 +99,7 @@ static PyObject *package_with(Packaging *packaging, PyObject *programs, PyObject
     braze_code code = path ? braze_package(sources, count, options, path, &status)
                            : braze_package_write(sources, count, options, write_bytes, packaging, &status);
     PyEval_RestoreThread(packaging->thread);
-    return code == BRAZE_OK && !PyErr_Occurred() ? Py_NewRef(Py_None) : raise_package_status(&status);
+    return code == BRAZE_OK && !PyErr_Occurred() ? Py_NewRef(Py_None) : raise_plain_status(&status);
 }
 
 PyObject *native_package(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -7,7 +7,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 // What getopt_long returns for an operand, and for the first option that has no letter.
 enum { OPERAND = 1, FIRST_LONG = 256, HELP_COLUMN = 28 };
@@ -129,41 +128,4 @@ const char *split_assignment(const char *word, const char **value) {
     const char *sign = strchr(word, '=');
     *value = sign ? sign + 1 : word;
     return sign ? format_text("%.*s", (int)(sign - word), word) : NULL;
-}
-
-bool is_same_file(const struct stat *file, const char *path) {
-    struct stat other;
-    return stat(path, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
-}
-
-// Only the library knows which files a checkpoint's folder or index stands for, and it maps them.
-static bool is_mapped(const struct stat *file) {
-    FILE *mappings = fopen("/proc/self/maps", "re");
-    if (!mappings)
-        return false;
-    bool found = false;
-    for (char line[BUFSIZ]; !found && fgets(line, sizeof line, mappings);) {
-        line[strcspn(line, "\n")] = '\0';
-        found = strchr(line, '/') && is_same_file(file, strchr(line, '/'));
-    }
-    (void)fclose(mappings);
-    return found;
-}
-
-void refuse_to_overwrite(const Arguments *arguments, const char *output) {
-    struct stat file;
-    if (!output || stat(output, &file) != 0 || !S_ISREG(file.st_mode))
-        return;
-    const Strings inputs[] = {arguments->operands, option_values(arguments, "weights"),
-                              option_values(arguments, "operators"), option_values(arguments, "expect"),
-                              option_values(arguments, "float64")};
-    bool is_input = is_mapped(&file);
-    for (size_t list = 0; list < sizeof inputs / sizeof *inputs; list++)
-        for (int i = 0; i < inputs[list].count; i++) {
-            const char *word = inputs[list].items[i], *value;
-            split_assignment(word, &value);
-            is_input |= is_same_file(&file, word) || is_same_file(&file, value);
-        }
-    if (is_input)
-        fail("the output %s is also an input, which would be lost", output);
 }

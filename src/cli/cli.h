@@ -4,6 +4,7 @@
 #define BRAZE_CLI_H
 
 #include "braze/model.h"
+#include "braze/tensors.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -61,6 +62,11 @@ int64_t option_integer(const Arguments *arguments, const char *name, int64_t oth
                        int64_t most);
 // Cuts NAME=VALUE at its first '='. Returns NULL and leaves `value` whole if it has none.
 const char *split_assignment(const char *word, const char **value);
+
+// ---- files.c ----
+
+// It stays open until the process ends.
+const braze_tensor_file *open_tensors(const char *path);
 bool is_same_file(const struct stat *file, const char *path);
 // Fails if `output`, which may be NULL, is a file that the command reads.
 // The shards of a checkpoint count only while it is open.

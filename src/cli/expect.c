@@ -1,21 +1,18 @@
 // Holds a method's outputs against files.
 #include "braze/compare.h"
-#include "braze/tensors.h"
 #include "cli/cli.h"
 
 #include <math.h>
 #include <string.h>
 
-// For each output, the tensor that the option's files have for it, or NULL. The files stay open.
+// For each output, the tensor that the option's files have for it, or NULL.
 static const braze_tensor **read_expected(const Arguments *arguments, const char *option,
                                           const char *const *names, int32_t count) {
     const braze_tensor **tensors = allocate((size_t)count, sizeof(braze_tensor *));
     Strings paths = option_values(arguments, option);
     for (int which = 0; which < paths.count; which++) {
         const char *path = paths.items[which];
-        braze_tensor_file *file;
-        braze_status status;
-        check(braze_tensor_file_open(path, &file, &status), &status);
+        const braze_tensor_file *file = open_tensors(path);
         if (file->count == 0)
             fail("%s holds no tensor", path);
         for (int32_t i = 0; i < file->count; i++) {

@@ -1,5 +1,4 @@
 #include "braze/generate.h"
-#include "braze/tensors.h"
 #include "cli/cli.h"
 
 #include <errno.h>
@@ -133,9 +132,8 @@ const Command generate_command = {
     "generate",
     "Continue a prompt with a packaged language model",
     "PACKAGE ID ... [-n COUNT]",
-    "Continues a prompt with a package that braze.package_decoder made, and prints the new token ids as "
-    "they\n"
-    "come. The prompt is token ids, separated by spaces or commas, or a .npy file of them. Unless a\n"
+    "Continues a prompt with a package that braze.package_decoder made, and prints the new token ids as\n"
+    "they come. The prompt is token ids, separated by spaces or commas, or a .npy file of them. Unless a\n"
     "temperature, --top-k or --top-p is given, the likeliest token is picked each time.",
     (const Option[]){
         {"max-new-tokens", "COUNT", "Stop after this many (default: 64, or as many as fit)", 'n'},

@@ -1,5 +1,4 @@
 // From operands to a method's inputs. Those with names are placed first, and the rest fill the gaps in order.
-#include "braze/tensors.h"
 #include "cli/cli.h"
 
 #include <errno.h>
@@ -70,14 +69,6 @@ static braze_item parse_value(const char *text, braze_item_kind wanted) {
         return (braze_item){.kind = BRAZE_ITEM_INTEGER, .integer = integer};
     double real = strtod(text, &end);
     return *end ? string : (braze_item){.kind = BRAZE_ITEM_REAL, .real = real};
-}
-
-// It stays open until the process ends.
-static const braze_tensor_file *open_tensors(const char *path) {
-    braze_tensor_file **file = allocate(1, sizeof *file);
-    braze_status status;
-    check(braze_tensor_file_open(path, file, &status), &status);
-    return *file;
 }
 
 static void give_word(const Binding *binding, int32_t index, const char *word) {

@@ -1,4 +1,3 @@
-#include "braze/tensors.h"
 #include "cli/cli.h"
 
 #include <stdlib.h>

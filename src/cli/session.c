@@ -1,6 +1,5 @@
 // A package that is loaded as the options say.
 #include "braze/offload.h"
-#include "braze/tensors.h"
 #include "cli/cli.h"
 
 #include <stdlib.h>
@@ -45,7 +44,7 @@ braze_model *open_model(const Arguments *arguments, bool to_run) {
     choose_device(arguments, &options);
     braze_model *model;
     braze_status status;
-    Strings libraries = to_run ? option_values(arguments, "operators") : (Strings){0};
+    Strings libraries = option_values(arguments, "operators");
     for (int i = 0; i < libraries.count; i++)
         check(braze_load_operators(libraries.items[i], &status), &status);
     check(braze_model_open(arguments->operands.items[0], &options, &model, &status), &status);
