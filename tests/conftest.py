@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import braze
+from braze import _profile
 
 pytest.register_assert_rewrite("support")
 
@@ -141,3 +142,9 @@ def dumped(tmp_path, monkeypatch):
 
     monkeypatch.setenv("BRAZE_DUMP_DIR", str(tmp_path))
     return read
+
+
+@pytest.fixture
+def short_profiles(monkeypatch):
+    """A profile makes as few calls as it can, instead of filling its time."""
+    monkeypatch.setattr(_profile, "_SECONDS", 0)

@@ -8,7 +8,7 @@ from torch import nn
 import braze
 from support import assert_same, compile_whole
 
-pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("no_gradients")]
+pytestmark = [pytest.mark.cpu_only, pytest.mark.usefixtures("no_gradients", "short_profiles")]
 
 
 def layer(inputs, outputs, taps=1, **options):
@@ -62,13 +62,24 @@ def test_rows_of_matmuls():
     assert longest_chain(compiled, *args) == 2
 
 
-def test_a_result_with_another_reader_or_written_in_place_stays_whole():
+@pytest.mark.parametrize(
+    ("finish", "chained"),
+    [
+        (lambda x, hidden, y: y, 1),
+        (lambda x, hidden, y: (y, hidden.flip(2)), 0),
+        (lambda x, hidden, y: x.copy_(y), 0),
+    ],
+    ids=["plain", "another_reader", "in_place"],
+)
+def test_another_reader_or_a_write_in_place_keeps_steps_apart(finish, chained):
     first, second = layer(16, 40), layer(40, 16, 3, padding=1, groups=8)
 
-    def update(x):
-        x.copy_(second(first(x)))
+    def fn(x):
         hidden = first(x)
-        return second(hidden), hidden.flip(2)
+        return finish(x, hidden, second(hidden))
 
+    # A step that packs live weights would itself come between the two.
+    compiled = compile_whole(fn, freeze=True)
     x = torch.randn(1, 16, 64, 64).contiguous(memory_format=torch.channels_last)
-    assert_same(compile_whole(update), update, x)
+    assert_same(compiled, fn, x)
+    assert longest_chain(compiled, x) == chained

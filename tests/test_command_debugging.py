@@ -11,7 +11,6 @@ from safetensors.numpy import save_file
 from torch import nn
 
 import braze
-from braze import _profile
 from packages import COMMAND, braze_command, export
 
 pytestmark = pytest.mark.cpu_only
@@ -77,7 +76,7 @@ def test_metrics_of_a_failure(folder):
     assert not (folder / "new.brz").exists()
 
 
-def test_profile(monkeypatch):
+def test_profile(short_profiles):
     table = braze_command("bench", "model.brz", "--calls", "3", "--profile")
     assert "GFLOP/s" in table and "matmul [4, 16] [16, 16]: linear, tanh" in table
     (program,) = json.loads(braze_command("bench", "model.brz", "--calls", "3", "--profile", "--json"))[
@@ -85,7 +84,6 @@ def test_profile(monkeypatch):
     ]
     steps = [step for step in program["steps"] if not step["prepare"]]
     assert program["runs"] == 3 and all(step["seconds"] > 0 < step["ceiling_gbps"] for step in steps)
-    monkeypatch.setattr(_profile, "_SECONDS", 0)
     assert [x.flops for x in braze.profile(braze.load("model.brz"), X).steps] == [x["flops"] for x in steps]
 
 

@@ -11,7 +11,7 @@ import braze
 from decoders import prompts, small_decoder
 from descriptions import prepared_buffers, schedules, steps
 from packages import braze_command, export, packaged, round_as_torchao
-from support import assert_close, check, compile_whole, default_device, needs_gpu
+from support import assert_close, check, compile_whole, compiling_for, default_device, needs_gpu
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -56,9 +56,9 @@ def test_int8_needs_no_float_copy(rows, group, dtype):
         assert (record.kernels, record.scratch_bytes) == (1, 0)
 
 
-def gpu_kernels(fn, *args, target="sm_90"):
+def gpu_kernels(fn, *args, target):
     """The first line of each step, and the element count of the largest scratch buffer."""
-    with schedules(target) as found:
+    with schedules(target) as found, compiling_for([target]):
         compile_whole(fn)(*args)
     scratch = [re.search(r"\[([\d, ]*)\]", line)[1] for line in found[0] if " scratch " in line]
     return steps(found[0]), max((math.prod(map(int, re.findall(r"\d+", x))) for x in scratch), default=0)

@@ -242,13 +242,12 @@ def test_fallback_in_a_loop(graphs, reference):
 
 @pytest.mark.slow
 @pytest.mark.cpu_only
-def test_the_profile_counts_the_steps_that_run(monkeypatch):
+def test_the_profile_counts_the_steps_that_run(short_profiles):
     def fn(x, limit):
         def body(count, y):
             return count + 1, torch.cond(count < 3, lambda: y @ x, lambda: y + 1)
 
         return while_loop(lambda count, y: count < limit, body, (limit * 0, x * 2))
 
-    monkeypatch.setattr(braze._profile, "_SECONDS", 0)
     steps = braze.profile(compile_whole(fn), grid(8, 8), T(5)).steps
     assert [step.flops for step in steps if step.kind == "matmul"] == [3 * 2 * 8**3]

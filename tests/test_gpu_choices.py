@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from braze import _native
 from descriptions import describe_for_gpu
+from gpu_steps import KERNELS
 
 pytestmark = pytest.mark.cpu_only
 
@@ -106,3 +107,25 @@ def test_a_generated_square_reads_each_operand_along_its_depth():
     schedule = describe(_native.FORM_SCHEDULE, lambda x: (x.T @ x.T).relu(), (1024, 1024))
     left, right = (terms.split(" + ") for terms in re.findall(r"operand %\d+\[@(.*)\]", schedule))
     assert "i2" in left and "i1" in right
+
+
+# By the name of a sample in gpu_steps.py: a pattern that only the code which it was sized for has.
+SIZED_FOR = {
+    **dict.fromkeys(["transpose", "fused_transpose", "narrow_transpose"], r"\bTile<"),
+    **dict.fromkeys(
+        ["matrix_vector", "norm_and_products", "two_vectors", "int8_matrix_vector"], r"= load_once\("
+    ),
+    **dict.fromkeys(["staged_product", "staged_convolution"], r"BlockTile<\d"),
+    **dict.fromkeys(["decode_attention", "split_attention", "short_attention"], r"attend_alone<\d"),
+    "unaligned_rows": r"\bearly = ",
+    "int8_product": r"Int8Matmul",
+    "shallow_product": r"WarpTile<format",
+    "tiled_attention": r"attend<8,",
+    "tensor_core_attention": r"attend_on_tensor_cores<\d",
+}
+
+
+@pytest.mark.parametrize("name", SIZED_FOR)
+def test_a_sample_reaches_the_code_that_it_was_sized_for(name):
+    fn, make = KERNELS[name]
+    assert re.search(SIZED_FOR[name], describe_for_gpu(_native.FORM_SOURCE, fn, *make(torch.bfloat16)))

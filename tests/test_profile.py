@@ -14,6 +14,8 @@ import braze
 from braze import _metrics, _profile
 from support import assert_close, default_device
 
+pytestmark = pytest.mark.usefixtures("short_profiles")
+
 
 @torch.library.custom_op("profile_test::negate", mutates_args=())
 def negate(x: torch.Tensor) -> torch.Tensor:
@@ -31,11 +33,6 @@ def network(x, weight, table, rows):
 @pytest.fixture
 def inputs():
     return torch.randn(256, 512), torch.randn(512, 384), torch.randn(5000, 64), torch.arange(7)
-
-
-@pytest.fixture(autouse=True)
-def short_profiles(monkeypatch):
-    monkeypatch.setattr(_profile, "_SECONDS", 0)
 
 
 def step_with(profile, operator):
