@@ -27,8 +27,10 @@ static void add_part(const Schedule *schedule, Kernel *gang, const Kernel *kerne
 }
 
 bool gang_join(const Schedule *schedule, Kernel *host, const Kernel *guest) {
-    if (!updates_an_input(schedule, guest) || !(host->parts.count || updates_an_input(schedule, host)) ||
-        host->part_buffers + kernel_arguments(schedule, guest).buffers.count > MAX_BUFFERS)
+    if (!updates_an_input(schedule, guest) || !(host->parts.count || updates_an_input(schedule, host)))
+        return false;
+    int buffers = host->parts.count ? host->part_buffers : kernel_arguments(schedule, host).buffers.count;
+    if (buffers + kernel_arguments(schedule, guest).buffers.count > MAX_BUFFERS)
         return false;
     if (!host->parts.count) {
         Kernel first = *host;
