@@ -134,11 +134,8 @@ template <class Format, int ROWS, int DEPTH, int COLUMNS, class Scaling> struct 
 #pragma unroll
         for (int i = 0; i < OWN_CHUNKS; i++) {
             int row = i * (THREADS / CHUNKS) + threadIdx.x / CHUNKS;
-            uint32_t to = __cvta_generic_to_shared(&stage[row][place_of(row, chunk)]);
-            int bytes = step < STEPS && depth < DEPTH && row < rows ? sizeof(Words) : 0;
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
-                         "l"(__cvta_generic_to_global(left[row] + depth)), "r"(bytes)
-                         : "memory");
+            start_copy_or_zeros(&stage[row][place_of(row, chunk)], left[row] + depth,
+                                step < STEPS && depth < DEPTH && row < rows);
         }
         asm volatile("cp.async.commit_group;" ::: "memory");
     }

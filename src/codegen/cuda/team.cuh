@@ -32,11 +32,10 @@ DEVICE void team_wait() {
         __syncthreads();
 }
 
-template <class T>
-DEVICE Vector<T> splat(T value) LANEWISE(Vector<T>, value)
+template <class T> DEVICE Vector<T> splat(T value) LANEWISE(Vector<T>, value)
 
-    // One block of shared memory serves all of a kernel's column reductions.
-    LAZY void *column_scratch() {
+// One block of shared memory serves all of a kernel's column reductions.
+LAZY void *column_scratch() {
     __shared__ Vector<double> scratch[THREADS];
     return scratch;
 }

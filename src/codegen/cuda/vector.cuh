@@ -158,7 +158,6 @@ LAZY vf32 f32_from_short(vi32 x) {
     return result;
 }
 
-// clang-format off
 ON_INDICES(floordiv, floored_quotient) ON_INDICES(mod, floored_remainder)
 ON_INDICES(min, smaller) ON_INDICES(max, larger)
 
@@ -211,4 +210,3 @@ MATH1(near_exp, f32) MATH1(one_plus_erf, f32)
 
 LAZY vbool first_lanes(int n) LANEWISE(vbool, i < n)
 LAZY bool any_lane(vbool where) { return reduce_max_bool(where)[0]; }
-// clang-format on

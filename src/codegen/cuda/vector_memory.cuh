@@ -140,13 +140,10 @@ typedef Plain<double, double, double> format_f64;
 template <int BYTES> struct Unsigned;
 #define UNSIGNED(T) \
     template <> struct Unsigned<sizeof(T)> { typedef T Type; };
-// clang-format off
 UNSIGNED(uint8_t) UNSIGNED(uint16_t) UNSIGNED(uint32_t) UNSIGNED(uint64_t)
-    // clang-format on
 
-    // A whole vector in memory, as the widest words that its alignment allows.
-    template <class Bits>
-    struct Packet {
+// A whole vector in memory, as the widest words that its alignment allows.
+template <class Bits> struct Packet {
     static constexpr int BYTES = LANES * sizeof(Bits);
     typedef typename Unsigned<(BYTES < 4 ? BYTES : 4)>::Type Word;
     alignas(BYTES < 16 ? BYTES : 16) Word words[BYTES / sizeof(Word)];
@@ -176,13 +173,13 @@ template <class Format> struct Memory {
     static DEVICE Values gather(const Bits *p, vi64 offsets, vbool where)
         LANEWISE(Values, Format::decode(where[i] ? p[offsets[i]] : 0))
 
-            static DEVICE void scatter(Bits *p, vi64 offsets, Values values, vbool where) {
+    static DEVICE void scatter(Bits *p, vi64 offsets, Values values, vbool where) {
         EACH_LANE if (where[i]) p[offsets[i]] = Format::encode(values[i]);
     }
 
-    static DEVICE vi64 steps(int64_t stride) LANEWISE(vi64, i *stride)
+    static DEVICE vi64 steps(int64_t stride) LANEWISE(vi64, i * stride)
 
-        static DEVICE Values load_aligned(const Bits *p, int n) {
+    static DEVICE Values load_aligned(const Bits *p, int n) {
         if (n < LANES)
             return gather(p, steps(1), first_lanes(n));
         Packet<Bits> packet = *(const Packet<Bits> *)p;
@@ -230,7 +227,6 @@ template <class Format> struct Memory {
     }
 };
 
-// clang-format off
 #define ATOMIC(name, ADDS, D, R) \
     LAZY void atomic_##name##_##D(format_##D::Bits *p, vi64 offsets, v##R values, vbool where) { \
         Memory<format_##D>::atomic<ADDS>(p, offsets, values, where, [](v##R a, v##R b) { return name##_##R(a, b); }); \
@@ -267,4 +263,3 @@ STORAGE_DTYPE(f16, f32, vi32) STORAGE_DTYPE(bf16, f32, vi32)
 #define ROUNDING(D, R) LAZY v##R round_##D(v##R x) LANEWISE(v##R, format_##D::round(x[i]))
 ROUNDING(u8, i32) ROUNDING(i8, i32) ROUNDING(u16, i32) ROUNDING(i16, i32) ROUNDING(u32, i64)
 ROUNDING(f8e4m3, f32) ROUNDING(f8e5m2, f32) ROUNDING(f16, f32) ROUNDING(bf16, f32)
-    // clang-format on
