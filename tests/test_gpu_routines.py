@@ -121,6 +121,11 @@ def test_deep_matmuls_with_epilogues(dtype, rows, columns, terms, dynamic):
 
 
 @dtypes(torch.float16, torch.bfloat16)
+def test_a_square_whose_operand_is_made_for_both_sides(dtype):
+    assert_accurate(lambda x: [(x.T @ x.T).relu()], sample(dtype, 1024, 1024) / 8)
+
+
+@dtypes(torch.float16, torch.bfloat16)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(("inputs", "outputs"), [(16, 24), (48, 72), (64, 680)])
 def test_convolutions_with_epilogues(dtype, dynamic, inputs, outputs):
