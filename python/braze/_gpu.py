@@ -1,6 +1,7 @@
-"""Runs a program on one of PyTorch's GPUs."""
+"""Compiles and runs a program on one of PyTorch's GPUs."""
 
-from collections.abc import Callable, Collection
+import contextlib
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from braze import _native
 from braze._graph import Graph
 from braze._host import Host
 from braze._sizes import Values
-from braze._torch_cuda import Cuda
+from braze._torch_cuda import shared_cuda
 from braze._transfer import GraphTransfers
 
 PlanRun = Callable[["_native.Plan", Host, list[Any], Values], list[Any]]
@@ -19,10 +20,16 @@ def target(device: torch.device) -> str:
     return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
 
 
+@contextlib.contextmanager
+def entered(device: torch.device) -> Iterator["_native.GpuSettings"]:
+    """Gives the settings that a run would have now."""
+    with torch.cuda.device(device):
+        yield shared_cuda().settings(device.index)
+
+
 def plan_runner(graph: Graph, mutated: Collection[int]) -> PlanRun:
     """Takes the place of _native.plan_run. `mutated` counts inputs as C does."""
-    cuda = Cuda()
-    _native.gpu_use_allocator(cuda.allocate, cuda.free)
+    cuda = shared_cuda()
     index, transfers = graph.device.index, GraphTransfers(graph) or None
     enter, leave, settings, plan_run = cuda.enter, cuda.leave, cuda.settings, _native.plan_run
 

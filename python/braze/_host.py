@@ -12,7 +12,7 @@ from braze._fallback import Fallback
 from braze._frozen import PreparedCache
 from braze._metrics import Metrics, note_fallback
 from braze._sizes import Values
-from braze._torch_cuda import Cuda
+from braze._torch_cuda import shared_cuda
 
 
 class Host:
@@ -31,7 +31,7 @@ class Host:
         frozen: Sequence[int],
         record: Metrics,
     ) -> None:
-        self.allocate = _torch.empty_strided if device == _layout.CPU else Cuda().empty_strided
+        self.allocate = _torch.empty_strided if device == _layout.CPU else shared_cuda().empty_strided
         self.lay_out = functools.partial(_layout.lay_out, device)
         cache = PreparedCache(frozen)
         self.prepared, self.find_prepared, self.keep_prepared = cache.by_stamp, cache.find, cache.keep

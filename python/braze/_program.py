@@ -1,5 +1,6 @@
 """Compiles one ATen graph to a Python function."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -126,14 +127,11 @@ def _compile_for(
     code: _native.Graph | _native.Program = graph.native
     fallback_calls: Sequence[int] = range(len(graph.calls))
     if not options.reference:
-        code, report = _native.graph_compile(
-            graph.native,
-            graph.origins,
-            options.fallback,
-            target,
-            deterministic,
-            functools.partial(end_phase, record),
-        )
+        phase_ended = functools.partial(end_phase, record)
+        with _gpu.entered(device) if on_gpu else contextlib.nullcontext() as gpu:
+            code, report = _native.graph_compile(
+                graph.native, graph.origins, options.fallback, target, deterministic, phase_ended, gpu
+            )
         fallback_calls = report["fallback_calls"]
         _recording.note_program(record, report, graph.origins.calls)
 

@@ -1,8 +1,11 @@
 """The private names behind PyTorch's CUDA streams and memory."""
 
+import functools
 from typing import Any
 
 import torch
+
+from braze import _native
 
 
 class Cuda:
@@ -17,7 +20,7 @@ class Cuda:
         self.free = native._cuda_cudaCachingAllocator_raw_delete
 
     @staticmethod
-    def settings(index: int) -> tuple[int, int, bool, bool, bool]:
+    def settings(index: int) -> "_native.GpuSettings":
         native: Any = torch._C
         return (
             index,
@@ -26,3 +29,12 @@ class Cuda:
             native._get_fp32_precision_getter("cuda", "conv") == "tf32",
             native._get_deterministic_algorithms() or native._get_cudnn_deterministic(),
         )
+
+
+@functools.cache
+def shared_cuda() -> Cuda:
+    """Also lends PyTorch's allocator to the extension."""
+    torch.cuda.init()
+    cuda = Cuda()
+    _native.gpu_use_allocator(cuda.allocate, cuda.free)
+    return cuda

@@ -3,7 +3,6 @@
 This is imported only once the user has imported PyTorch. Unlike _torch.py, it does not import Dynamo.
 """
 
-import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from torch.utils import _pytree as pytree
 from braze import _native
 from braze._arrays import DTYPES, Place
 from braze._errors import InvalidArgumentError, OutOfMemoryError
-from braze._torch_cuda import Cuda
+from braze._torch_cuda import shared_cuda
 from braze._torch_subclasses import is_wrapper, plain_parts
 
 if TYPE_CHECKING:
@@ -75,16 +74,8 @@ def take_apart(name: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
     return {f"{module}{dot}parametrizations.{attribute}.original{i}": part for i, part in enumerate(parts)}
 
 
-@functools.cache
-def _cuda() -> Cuda:
-    torch.cuda.init()
-    cuda = Cuda()
-    _native.gpu_use_allocator(cuda.allocate, cuda.free)
-    return cuda
-
-
 def _call_on_gpu(method: "Method", views: tuple[Any, ...], gpu: int) -> list[Any] | None:
-    cuda = _cuda()
+    cuda = shared_cuda()
     previous = cuda.enter(gpu)
     try:
         return _native.method_call(method, views, True, 0, cuda.settings(gpu))

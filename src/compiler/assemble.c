@@ -6,9 +6,7 @@
 #include "compiler/compile.h"
 #include "ir/analysis.h"
 #include "package/hash.h"
-#include "package/winograd.h"
 #include "runtime/plan.h"
-#include "schedule/summary.h"
 
 #include <string.h>
 
@@ -19,8 +17,6 @@ static int32_t add_size(Assembler *assembler, SizeKind kind, int64_t left, int32
     return assembler->program.sizes.count - 1;
 }
 
-static int32_t size_of(Assembler *assembler, Expr *expr);
-
 static int32_t translate_size(Assembler *assembler, const Expr *expr) {
     static const SizeKind kinds[OP_READ] = {
         [OP_SUM] = SIZE_ADD,    [OP_PRODUCT] = SIZE_MULTIPLY, [OP_FLOORDIV] = SIZE_FLOOR_DIVIDE,
@@ -30,13 +26,13 @@ static int32_t translate_size(Assembler *assembler, const Expr *expr) {
     if (expr->op >= OP_READ || !kinds[expr->op])
         arena_fail(assembler->arena, BRAZE_INTERNAL_ERROR, "a size is not arithmetic on symbols");
     bool chain = expr->op == OP_SUM || expr->op == OP_PRODUCT;
-    int32_t size = size_of(assembler, chain ? expr_index(expr->pool, expr->integer) : expr->args[0]);
+    int32_t size = assembler_size(assembler, chain ? expr_index(expr->pool, expr->integer) : expr->args[0]);
     for (int i = !chain; i < expr->count; i++)
-        size = add_size(assembler, kinds[expr->op], size, size_of(assembler, expr->args[i]));
+        size = add_size(assembler, kinds[expr->op], size, assembler_size(assembler, expr->args[i]));
     return size;
 }
 
-static int32_t size_of(Assembler *assembler, Expr *expr) {
+int32_t assembler_size(Assembler *assembler, Expr *expr) {
     int32_t *size = map_get(&assembler->sizes, expr);
     if (!size) {
         size = NEW(assembler->arena, int32_t);
@@ -49,7 +45,7 @@ static int32_t size_of(Assembler *assembler, Expr *expr) {
 static Span add_sizes(Assembler *assembler, Expr *const *sizes, int count) {
     Span span = {assembler->program.words.count, count};
     for (int i = 0; i < count; i++) {
-        int32_t size = size_of(assembler, sizes[i]);
+        int32_t size = assembler_size(assembler, sizes[i]);
         PUSH(assembler->arena, assembler->program.words, size);
     }
     return span;
@@ -82,7 +78,8 @@ static int32_t use_buffer(Assembler *assembler, const Buffer *buffer) {
     if (!*position) {
         const Node *node = buffer->node;
         ProgramBuffer entry = {.storage = buffer->storage, .first_step = program->steps.count};
-        entry.bytes = size_of(assembler, span_bytes(node, &assembler->schedule->values[node->id].strides));
+        entry.bytes =
+            assembler_size(assembler, span_bytes(node, &assembler->schedule->values[node->id].strides));
         if (buffer->storage == STORAGE_HOSTED)
             entry.layout = assembler_add_layout(assembler, node->dtype, &node->sizes,
                                                 &assembler->schedule->values[node->id].strides);
@@ -105,10 +102,10 @@ void assembler_set_buffers(Assembler *assembler, ProgramStep *step, const Argume
         PUSH(assembler->arena, assembler->program.words, positions[i]);
 }
 
-static Span add_bytes(Assembler *assembler, const char *bytes, size_t length) {
-    Span span = {assembler->program.bytes.count, (int32_t)length};
+static Span add_bytes(Arena *arena, Program *program, const char *bytes, size_t length) {
+    Span span = {program->bytes.count, (int32_t)length};
     for (size_t i = 0; i < length; i++)
-        PUSH(assembler->arena, assembler->program.bytes, bytes[i]);
+        PUSH(arena, program->bytes, bytes[i]);
     return span;
 }
 
@@ -116,7 +113,7 @@ Span assembler_add_text(Assembler *assembler, const char *text) {
     size_t length = strlen(text);
     void **known = map_intern(assembler->arena, &assembler->texts, text, length + 1);
     if (!*known) {
-        Span span = add_bytes(assembler, text, length + 1);
+        Span span = add_bytes(assembler->arena, &assembler->program, text, length + 1);
         span.count--;
         *known = arena_copy(assembler->arena, &span, sizeof span);
     }
@@ -145,14 +142,15 @@ static Expr *kernel_work(ExprPool *pool, const Kernel *kernel, const Arguments *
 static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const KernelCode *code) {
     ProgramStep step = {.kind = code->kind, .number = code->function, .object = code->source};
     assembler_set_buffers(assembler, &step, &code->arguments);
-    step.work = size_of(assembler, kernel_work(assembler->schedule->graph->pool, kernel, &code->arguments));
+    step.work =
+        assembler_size(assembler, kernel_work(assembler->schedule->graph->pool, kernel, &code->arguments));
     step.parameters = add_sizes(assembler, code->parameters.items, code->parameters.count);
     step.faults = (Span){assembler->program.faults.count, code->faults.count};
     FOR_EACH (at, code->faults) {
         const Fault *fault = *at;
         const char *message = arena_format(assembler->arena, "%s: %s", fault->origin->name, fault->message);
         ProgramFault entry = {fault->code, fault->origin->call,
-                              add_bytes(assembler, message, strlen(message))};
+                              add_bytes(assembler->arena, &assembler->program, message, strlen(message))};
         PUSH(assembler->arena, assembler->program.faults, entry);
     }
     return step;
@@ -189,7 +187,8 @@ static void add_outputs(Assembler *assembler) {
     FOR_EACH (output, graph->outputs) {
         ProgramOutput entry = {use_buffer(assembler, assembler->schedule->values[output->node->id].buffer),
                                .is_view = output->is_view};
-        entry.offset = size_of(assembler, output->is_view ? output->offset : expr_index(graph->pool, 0));
+        entry.offset =
+            assembler_size(assembler, output->is_view ? output->offset : expr_index(graph->pool, 0));
         if (output->is_view)
             entry.view = assembler_add_layout(assembler, output->dtype, &output->sizes, &output->strides);
         PUSH(assembler->arena, assembler->program.outputs, entry);
@@ -204,65 +203,14 @@ static void add_shapes(Assembler *assembler, const Code *code, const Target *tar
                                   .step = step,
                                   .number = other->function,
                                   .object = other->source};
-            shape.blocks = size_of(assembler, other->parameters.items[0]);
-            shape.threads = size_of(assembler, other->parameters.items[1]);
+            shape.blocks = assembler_size(assembler, other->parameters.items[0]);
+            shape.threads = assembler_size(assembler, other->parameters.items[1]);
             PUSH(assembler->arena, assembler->program.shapes, shape);
         }
     }
 }
 
-// ---- notes ----
-
-// A symbolic size is taken to be large. Only a CPU's convolutions have panels.
-static bool runs_by_winograd(const Node *node) {
-    if (!node || node->kind != NODE_CONVOLUTION || !node->panel)
-        return false;
-    Expr *const *filter = node->operands[1]->sizes.at;
-    braze_convolution job = {.real = node->dtype == DTYPE_F64 ? BRAZE_REAL_F64 : BRAZE_REAL_F32,
-                             .group_outputs = filter[1]->high,
-                             .group_inputs = filter[2]->high};
-    for (int d = 0; d < 3; d++) {
-        job.output_size[d] = node->sizes.at[2 + d]->high;
-        job.taps[d] = filter[3 + d]->high;
-        job.stride[d] = node->window.stride[d];
-        job.dilation[d] = node->window.dilation[d];
-    }
-    return winograd_suits(&job);
-}
-
-static Expr *performed_flops(const Kernel *kernel, Expr *flops) {
-    if (!runs_by_winograd(kernel->anchor))
-        return flops;
-    return expr_binary(OP_FLOORDIV, expr_mul(flops, expr_index(flops->pool, 4)), expr_index(flops->pool, 9));
-}
-
-// Their sizes have a table of their own, so that a run does not evaluate them.
-static void add_notes(Assembler *assembler, const Code *code) {
-    const Schedule *schedule = assembler->schedule;
-    Program *program = &assembler->program;
-    Assembler costs = {.arena = assembler->arena};
-    FOR_EACH (kernel, assembler->kernels) {
-        int i = *kernel;
-        Summary summary = kernel_summary(schedule, schedule->kernels.items[i]);
-        ProgramNote note = {.dtype = summary.dtype,
-                            .operators = {program->operators.count, summary.origins.count}};
-        note.kind = assembler_add_text(assembler, summary.kind);
-        note.shape = assembler_add_text(assembler, summary.shape);
-        note.code = assembler_add_text(assembler, code->kernels[i].text ? code->kernels[i].text->data : "");
-        note.flops = size_of(&costs, performed_flops(schedule->kernels.items[i], summary.flops));
-        note.traffic = size_of(&costs, summary.traffic);
-        FOR_EACH (origin, summary.origins) {
-            ProgramOperator entry = {(*origin)->call, assembler_add_text(assembler, (*origin)->name)};
-            PUSH(assembler->arena, program->operators, entry);
-        }
-        PUSH(assembler->arena, program->notes, note);
-    }
-    program->note_sizes.items = costs.program.sizes.items;
-    program->note_sizes.count = program->note_sizes.capacity = costs.program.sizes.count;
-}
-
-Program assemble_program(const Schedule *schedule, const Code *code, const Text *objects,
-                         const Target *target) {
+Program assemble_program(const Schedule *schedule, const Code *code, const Target *target) {
     const Graph *graph = schedule->graph;
     Assembler assembler = {.arena = graph->arena,
                            .schedule = schedule,
@@ -292,10 +240,13 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Text 
     if (target->id != TARGET_CUDA)
         mark_chains(program, schedule, assembler.kernels.items);
     add_shapes(&assembler, code, target);
-    add_notes(&assembler, code);
-    for (int i = 0; i < code->sources.count; i++) {
-        Span object = add_bytes(&assembler, objects[i].data, objects[i].length);
-        PUSH(graph->arena, program->objects, object);
-    }
+    assembler_add_notes(&assembler, code);
     return *program;
+}
+
+void assemble_objects(Arena *arena, Program *program, const Text *objects, int count) {
+    for (int i = 0; i < count; i++) {
+        Span object = add_bytes(arena, program, objects[i].data, objects[i].length);
+        PUSH(arena, program->objects, object);
+    }
 }

@@ -1,7 +1,8 @@
-// What assemble.c and assemble_flow.c share.
+// What the assemble*.c files share.
 #ifndef BRAZE_COMPILER_ASSEMBLER_H
 #define BRAZE_COMPILER_ASSEMBLER_H
 
+#include "codegen/generate.h"
 #include "ir/flow.h"
 #include "package/program.h"
 #include "schedule/schedule.h"
@@ -20,6 +21,8 @@ typedef struct Assembler {
     LIST(int) kernels;
 } Assembler;
 
+// Its position among the program's sizes, to which it is added once.
+int32_t assembler_size(Assembler *assembler, Expr *expr);
 ProgramLayout assembler_add_layout(Assembler *assembler, Dtype dtype, const Dims *sizes, const Dims *strides);
 // Equal texts are stored once, and a zero follows each.
 Span assembler_add_text(Assembler *assembler, const char *text);
@@ -28,5 +31,7 @@ void assembler_set_buffers(Assembler *assembler, ProgramStep *step, const Argume
 void assembler_add_step(Assembler *assembler, int kernel, ProgramStep step);
 // The steps of an extern that is no call into the host.
 void assembler_add_flow(Assembler *assembler, int kernel, const Node *node);
+// For all the steps.
+void assembler_add_notes(Assembler *assembler, const Code *code);
 
 #endif

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 // One of the things that a compilation produces.
@@ -114,6 +115,7 @@ void nvrtc_fingerprint(const Target *target, Text *text) {
 }
 
 typedef struct Job {
+    const Text *source;
     void *unit;
     int result;
 } Job;
@@ -134,7 +136,7 @@ static void *run_jobs(void *context) {
     const Compiler *compiler = &build->compiler;
     for (int i; (i = build->next++) < build->count;) {
         Job *job = &build->jobs[i];
-        job->result = compiler->nvrtc.create(&job->unit, build->sources[i].data, "kernel.cu", 0, NULL, NULL);
+        job->result = compiler->nvrtc.create(&job->unit, job->source->data, "kernel.cu", 0, NULL, NULL);
         if (!job->result)
             job->result = compiler->nvrtc.compile(job->unit, compiler->flags.count, compiler->flags.items);
         if (job->result)
@@ -158,10 +160,10 @@ static void collect_objects(void *context) {
     const Nvrtc *nvrtc = &compiler->nvrtc;
     for (int i = 0; i < build->count; i++) {
         const Job *job = &build->jobs[i];
+        Text *object = &build->objects[job->source - build->sources];
         if (!job->result)
-            build->objects[i] =
-                fetch(build->arena, compiler->makes_ptx ? &nvrtc->ptx : &nvrtc->cubin, job->unit);
-        if (!build->objects[i].length)
+            *object = fetch(build->arena, compiler->makes_ptx ? &nvrtc->ptx : &nvrtc->cubin, job->unit);
+        if (!object->length)
             arena_fail(build->arena, BRAZE_TOOLCHAIN_FAILED,
                        "NVRTC %d.%d failed with %s (%s). Its output was:\n%s", compiler->major,
                        compiler->minor, nvrtc->explain(job->result), compiler->flags.items[0],
@@ -169,7 +171,13 @@ static void collect_objects(void *context) {
     }
 }
 
-Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int count) {
+// NVRTC parses one source at a time, whatever the threads. A long job that came last would end far behind.
+static int compare_lengths(const void *left, const void *right) {
+    size_t a = ((const Job *)left)->source->length, b = ((const Job *)right)->source->length;
+    return (a < b) - (a > b);
+}
+
+Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int count, Errand errand) {
     Build build = {.arena = arena,
                    .compiler = open_compiler(arena, target),
                    .sources = sources,
@@ -177,12 +185,17 @@ Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int
                    .jobs = NEW_ARRAY(arena, Job, count),
                    .count = count};
     open_builtins(arena, &build.compiler);
+    for (int i = 0; i < count; i++)
+        build.jobs[i].source = &sources[i];
+    qsort(build.jobs, (size_t)count, sizeof(Job), compare_lengths);
 
     int processors = processor_count(), helpers = 0;
     pthread_t *threads = NEW_ARRAY(arena, pthread_t, processors);
-    while (helpers + 1 < processors && helpers + 1 < count &&
+    while (helpers + 1 < processors && helpers + !errand.run < count &&
            pthread_create(&threads[helpers], NULL, run_jobs, &build) == 0)
         helpers++;
+    if (errand.run)
+        errand.run(errand.context);
     run_jobs(&build);
     while (helpers)
         pthread_join(threads[--helpers], NULL);

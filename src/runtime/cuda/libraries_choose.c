@@ -11,7 +11,7 @@
 #include <string.h>
 
 enum {
-    MOST_THREADS = 4,
+    MOST_HELPERS = 4,
     // With less free than this, even the kernels that tuning loads could crowd out the program.
     SHORT_OF_MEMORY_BYTES = 256 << 20,
     FRUGAL_WORKSPACE_BYTES = 1 << 20,
@@ -37,7 +37,8 @@ typedef struct Batch {
     int count;
     atomic_int next;
     void *context;
-    void (*work)(void *task);
+    pthread_t helpers[MOST_HELPERS];
+    int helper_count;
 } Batch;
 
 // ---- one task ----
@@ -94,7 +95,7 @@ static void find(void *context) {
 static void save(void *context) {
     Task *task = context;
     Text saved = text_create(&task->arena);
-    if (task->worth_saving && task->routine->save(&task->need.choice->algorithm, &saved))
+    if (task->routine->save(&task->need.choice->algorithm, &saved))
         cache_write(&task->key, &saved);
 }
 
@@ -113,30 +114,30 @@ static void economize(Task *task) {
 
 // ---- all tasks ----
 
-static void *take_tasks(void *context) {
+static void *find_algorithms(void *context) {
     Batch *batch = context;
     driver.set_context(batch->context);
     // Libraries allocate when they start, which a capture anywhere in the process would otherwise forbid.
     int mode = DRIVER_CAPTURE_RELAXED;
     driver.exchange_capture_mode(&mode);
     for (int i; (i = atomic_fetch_add(&batch->next, 1)) < batch->count;)
-        arena_try(&batch->tasks[i].arena, &batch->tasks[i].status, batch->work, &batch->tasks[i]);
+        arena_try(&batch->tasks[i].arena, &batch->tasks[i].status, find, &batch->tasks[i]);
     driver.exchange_capture_mode(&mode);
     return NULL;
 }
 
 // Loading a library and compiling a kernel take a few tenths of a second each, and can overlap.
-static void for_each_task(Batch *batch, void (*work)(void *task), int thread_count) {
-    pthread_t threads[MOST_THREADS];
-    int started = 0;
-    batch->work = work;
-    batch->next = 0;
-    while (started + 1 < thread_count && started + 1 < batch->count &&
-           pthread_create(&threads[started], NULL, take_tasks, batch) == 0)
-        started++;
-    take_tasks(batch);
-    while (started)
-        pthread_join(threads[--started], NULL);
+static void start_finding(Batch *batch, int helpers) {
+    driver.get_context(&batch->context);
+    while (batch->helper_count < helpers && batch->helper_count < MOST_HELPERS &&
+           pthread_create(&batch->helpers[batch->helper_count], NULL, find_algorithms, batch) == 0)
+        batch->helper_count++;
+}
+
+static void finish_finding(Batch *batch) {
+    find_algorithms(batch);
+    while (batch->helper_count)
+        pthread_join(batch->helpers[--batch->helper_count], NULL);
 }
 
 static double cost_of(const Need *need) {
@@ -148,10 +149,10 @@ static double cost_of(const Need *need) {
     return cost * need->uses;
 }
 
-// Attention leads because its kernels are compiled, which takes longest.
+// Those that are tuned come first, the costliest foremost.
 static int compare_urgency(const void *left, const void *right) {
     const Task *a = left, *b = right;
-    int order = b->routine->optional - a->routine->optional;
+    int order = routine_is_tuned(b->routine) - routine_is_tuned(a->routine);
     return order ? order : (a->cost < b->cost) - (a->cost > b->cost);
 }
 
@@ -167,43 +168,53 @@ static bool may_tune(const Task *task) {
 }
 
 static void tune_tasks(const Batch *batch, double deadline) {
-    // Waiting for a stream would otherwise break a capture by another thread.
-    int mode = DRIVER_CAPTURE_RELAXED;
-    driver.exchange_capture_mode(&mode);
     for (Task *task = batch->tasks; task < batch->tasks + batch->count; task++) {
         Choice *choice = task->need.choice;
         if (clock_seconds() < deadline && may_tune(task) &&
             !tune(choice->problem, task->need.gpu, deadline, &choice->algorithm))
             economize(task);
     }
-    driver.exchange_capture_mode(&mode);
 }
 
 double choose_algorithms(Arena *arena, const Need *needs, int count, double budget) {
-    Batch batch = {.tasks = NEW_ARRAY(arena, Task, count), .count = count};
-    driver.get_context(&batch.context);
+    Task *tasks = NEW_ARRAY(arena, Task, count);
     bool short_of_memory = is_short_of_memory();
+    int tuned_count = 0;
     for (int i = 0; i < count; i++) {
-        Task *task = &batch.tasks[i];
+        Task *task = &tasks[i];
         task->need = needs[i];
         task->routine = problem_routine(needs[i].choice->problem);
         task->cost = cost_of(&needs[i]);
         // The same bits on every run need the same choice, however full the card is.
         task->frugal = short_of_memory && !needs[i].gpu->deterministic;
+        tuned_count += routine_is_tuned(task->routine);
     }
-    qsort(batch.tasks, (size_t)count, sizeof(Task), compare_urgency);
+    qsort(tasks, (size_t)count, sizeof(Task), compare_urgency);
 
-    for_each_task(&batch, find, MOST_THREADS);
+    // Waiting for a stream would otherwise break a capture by another thread.
+    int mode = DRIVER_CAPTURE_RELAXED;
+    driver.exchange_capture_mode(&mode);
+    // cuDNN compiles an attention's kernel on the host, while the other steps are timed on the GPU.
+    Batch tuned = {.tasks = tasks, .count = tuned_count};
+    Batch compiled = {.tasks = tasks + tuned_count, .count = count - tuned_count};
+    start_finding(&compiled, compiled.count);
+    start_finding(&tuned, tuned.count - 1);
+    finish_finding(&tuned);
     double start = clock_seconds();
-    tune_tasks(&batch, start + budget);
-    // What the budget did not reach is saved too, so that the next process starts quickly and agrees.
-    if (budget > 0)
-        for_each_task(&batch, save, 1);
+    tune_tasks(&tuned, start + budget);
+    double spent = clock_seconds() - start;
+    finish_finding(&compiled);
 
+    start = clock_seconds();
+    for (Task *task = tasks; task < tasks + count; task++) {
+        // What the budget did not reach is saved too, so that the next process starts quickly and agrees.
+        if (budget > 0 && task->worth_saving)
+            arena_try(&task->arena, &task->status, save, task);
+        arena_free(&task->arena);
+    }
+    driver.exchange_capture_mode(&mode);
     for (int i = 0; i < count; i++)
-        arena_free(&batch.tasks[i].arena);
-    for (int i = 0; i < count; i++)
-        if (batch.tasks[i].status.code != BRAZE_OK)
-            arena_rethrow(arena, &batch.tasks[i].status);
-    return clock_seconds() - start;
+        if (tasks[i].status.code != BRAZE_OK)
+            arena_rethrow(arena, &tasks[i].status);
+    return spent + clock_seconds() - start;
 }

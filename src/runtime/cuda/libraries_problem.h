@@ -79,6 +79,10 @@ typedef struct Routine {
     void (*destroy)(Algorithm *algorithm);
 } Routine;
 
+static inline bool routine_is_tuned(const Routine *routine) {
+    return routine->tuning.wanted > 1;
+}
+
 extern const Routine matmul_routine, convolution_routine, attention_routine, attention_gradient_routine,
     weight_gradient_routine;
 

@@ -82,8 +82,7 @@ bool tune(const Problem *problem, const braze_gpu *gpu, double deadline, Algorit
     Bench bench = {.problem = problem, .routine = routine, .algorithms = &algorithms};
     double work = routine->work(problem);
     braze_status ignored;
-    if (routine->tuning.wanted < 2 || work == 0 || work > MOST_WORK ||
-        lay_out(&bench, NULL) > MOST_SCRATCH_BYTES ||
+    if (work == 0 || work > MOST_WORK || lay_out(&bench, NULL) > MOST_SCRATCH_BYTES ||
         routine->propose(problem, routine->tuning, &algorithms, &ignored) != BRAZE_OK)
         return true;
     int best = algorithms.count > 1 ? measure(&bench, gpu, deadline) : 0;
