@@ -31,7 +31,7 @@ static Expr *relu(Call *call) {
 }
 
 static Expr *sigmoid(Call *call) {
-    return reciprocal(sigmoid_denominator(input(call)));
+    return logistic(input(call));
 }
 
 static Expr *silu(Call *call) {

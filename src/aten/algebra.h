@@ -62,6 +62,15 @@ static inline Expr *reciprocal_root(Expr *x) {
     return reciprocal(expr_unary(OP_SQRT, x));
 }
 
+static inline Expr *logistic(Expr *x) {
+    return reciprocal(plus(expr_unary(OP_EXP, negate(x)), 1));
+}
+
+// sin(x) / x, which is 1 at zero.
+static inline Expr *sine_over(Expr *x) {
+    return expr_select(equal(x, like(x, 0)), like(x, 1), divide(expr_unary(OP_SIN, x), x));
+}
+
 static inline Expr *clamp(Expr *x, Expr *low, Expr *high) {
     return minimum(maximum(x, low), high);
 }

@@ -37,20 +37,17 @@ typedef struct Survey {
     bool *written;
 } Survey;
 
-// The next four run under arena_try on `arena`, and leave the captured graph unchanged.
+// The next three run under arena_try on `arena`, and leave the captured graph unchanged.
 
 // Appends all that affects the compiled program, and nothing that does not (source lines, example values).
 void aten_fingerprint(const braze_graph *graph, Text *text);
 // A call that cannot be lowered becomes an extern node.
 Graph *aten_lower(const braze_graph *captured, Arena *arena);
 Survey aten_survey(const braze_graph *captured, Arena *arena);
+
 // The symbols as declared.
 const braze_symbol *aten_symbols(const braze_graph *graph, int *count);
-
 bool aten_releases_inputs(const braze_graph *graph);
 bool aten_keeps_sum_order(const braze_graph *graph);
-
-// The name and source line of a call.
-const Origin *aten_origin(const braze_graph *graph, int32_t call);
 
 #endif

@@ -172,8 +172,7 @@ static Node *saved_logsumexp(const Call *call) {
 static void return_summed_over_heads(Call *call, int number, Node *gradient) {
     Expr *heads = call->results[number].sizes.at[1];
     if (heads != gradient->sizes.at[1]) {
-        Dims sizes = dims_insert(&gradient->sizes, 1, heads);
-        sizes.at[2] = floor_divide(sizes.at[2], heads);
+        Dims sizes = shape_split(&gradient->sizes, 1, heads);
         gradient = shape_sum(shape_reshape(gradient, &sizes), 1U << 2);
     }
     call_return(call, number, gradient);

@@ -396,10 +396,6 @@ const braze_symbol *aten_symbols(const braze_graph *graph, int *count) {
     return graph->symbols.items;
 }
 
-const Origin *aten_origin(const braze_graph *graph, int32_t call) {
-    return graph->calls.items[call].origin;
-}
-
 bool aten_keeps_sum_order(const braze_graph *graph) {
     return graph->keeps_sum_order;
 }

@@ -39,6 +39,25 @@ void call_lower(Call *call) {
     }
 }
 
+Call call_with_sizes(const Call *call, const Dims *sizes) {
+    Call resized = *call;
+    resized.sizes = *sizes;
+    resized.index = dims_axes(sizes);
+    return resized;
+}
+
+Call call_part(const Call *call, const char *name, const braze_operation *operation, Tensor *result) {
+    Call part = call_with_sizes(call, &result->sizes);
+    part.operation = operation;
+    part.lowering = lowering_find(name);
+    part.variant = part.lowering->variant;
+    part.results = result;
+    part.result_count = 1;
+    part.dtype = result->dtype;
+    part.math = dtype_for_arithmetic(part.dtype);
+    return part;
+}
+
 void call_return(Call *call, int number, Node *node) {
     if (number >= call->result_count)
         return;
@@ -54,7 +73,7 @@ void call_return_element(Call *call, int number, Expr *element) {
 
 Expr *call_check(const Call *call, Expr *value, Expr *failed, braze_code code, const char *message) {
     Fault *fault = NEW(call->graph->arena, Fault);
-    *fault = (Fault){code, message, call->graph->origin, call->flow && call->flow->regions.count};
+    *fault = (Fault){code, message, call->graph->origin, call->flow->regions.count > 0};
     return expr_check(value, call->condition ? both(call->condition, failed) : failed, fault);
 }
 

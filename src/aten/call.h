@@ -118,6 +118,11 @@ bool lowering_writes(const char *name);
 // Gives each result its node.
 void call_lower(Call *call);
 
+// The call as if its first result had these sizes.
+Call call_with_sizes(const Call *call, const Dims *sizes);
+// A call of the operator `name`, such as "aten.add.Tensor", that does part of this one's work.
+Call call_part(const Call *call, const char *name, const braze_operation *operation, Tensor *result);
+
 // Leaves the call to the host.
 _Noreturn void call_decline(const Call *call, const char *reason);
 void call_require(const Call *call, bool condition, const char *reason);

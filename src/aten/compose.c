@@ -25,17 +25,10 @@ Node *compose(const Call *call, const char *name, const Dims *sizes, const Opera
     Tensor result;
     describe(&result, call->pool, call->dtype, sizes);
 
-    Call part = *call;
-    part.operation = &operation;
-    part.lowering = lowering_find(name);
-    part.variant = part.lowering->variant;
+    Call part = call_part(call, name, &operation, &result);
     part.operands = &tensors;
     part.size_table = NEW_ARRAY(arena, Expr *, count);
     part.tensor_table = NEW_ARRAY(arena, Tensor, count);
-    part.results = &result;
-    part.result_count = 1;
-    part.sizes = *sizes;
-    part.index = dims_axes(sizes);
     for (int i = 0; i < count; i++) {
         Node *node = operands[i].node;
         braze_argument_kind kind = node                 ? BRAZE_ARGUMENT_TENSOR

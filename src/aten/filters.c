@@ -24,8 +24,7 @@ static Filter interpolating_filter(const Resize *resize, const Taps *taps) {
 }
 
 static Expr *sinc(Expr *x) {
-    Expr *angle = times(x, M_PI);
-    return expr_select(is_zero(x), like(x, 1), divide(expr_unary(OP_SIN, angle), angle));
+    return sine_over(times(x, M_PI));
 }
 
 static int radius_of(Interpolation interpolation) {

@@ -59,16 +59,7 @@ static void lower_item(const Call *call, const Plain *plain, int item) {
     }
     operation->arguments = arguments;
 
-    Call one = *call;
-    one.operation = operation;
-    one.lowering = lowering_find(arena_format(arena, "aten.%s", name));
-    one.variant = one.lowering->variant;
-    one.results = &call->results[item];
-    one.result_count = 1;
-    one.dtype = one.results->dtype;
-    one.math = dtype_for_arithmetic(one.dtype);
-    one.sizes = one.results->sizes;
-    one.index = dims_axes(&one.sizes);
+    Call one = call_part(call, arena_format(arena, "aten.%s", name), operation, &call->results[item]);
     call_lower(&one);
 }
 

@@ -5,6 +5,7 @@
 #include "aten/convolution.h"
 #include "aten/indexing.h"
 #include "aten/losses.h"
+#include "aten/normalization.h"
 #include "aten/shapes.h"
 
 // Which result is the gradient at that position of "output_mask", or -1 for none. An unwanted one is None.
@@ -141,18 +142,16 @@ static void take_statistics(const Call *call, Norm *norm, const char *mean, cons
 
 // RMS norm is the same without a mean.
 static void layer_norm_backward(Call *call) {
-    const Dims *sizes = &call_node(call, "input")->sizes;
-    int first = sizes->rank - call_length(call, "normalized_shape");
-    call_require(call, first >= 0, "its input has too few dimensions");
-    Norm norm = norm_of(call, sizes, UINT32_MAX << first, UINT32_MAX << first);
+    const Node *input = call_node(call, "input");
+    uint32_t along = UINT32_MAX << first_normalized(call, input);
+    Norm norm = norm_of(call, &input->sizes, along, along);
     take_statistics(call, &norm, "mean", "rstd");
     return_norm_gradients(call, &norm);
 }
 
 static void group_norm_backward(Call *call) {
     Expr *groups = call_size(call, "group", 1);
-    Dims sizes = dims_insert(&call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK)->sizes, 1, groups);
-    sizes.at[2] = floor_divide(sizes.at[2], groups);
+    Dims sizes = shape_split(&call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK)->sizes, 1, groups);
     Norm norm = norm_of(call, &sizes, UINT32_MAX << 2, 1U << 1 | 1U << 2);
     take_statistics(call, &norm, "mean", "rstd");
     return_norm_gradients(call, &norm);

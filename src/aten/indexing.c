@@ -31,10 +31,6 @@ Expr *lookup_guard(const Call *call, const Lookup *lookup) {
                          : NULL;
 }
 
-static bool is_mask(const Node *indices) {
-    return indices && dtype_kind(indices->dtype) != KIND_SIGNED;
-}
-
 // A mask is listed for each of the dimensions that it covers.
 static void list_indices(const Call *call, int rank, Selection *selection) {
     for (int i = 0, dimension = 0; i < call_length(call, "indices"); i++) {

@@ -7,8 +7,7 @@
 #include <string.h>
 
 Node *late_scalar(const Call *call, Expr *value) {
-    const Dims scalar = {0};
-    return graph_pin(call->graph, graph_map(call->graph, &scalar, value), &scalar);
+    return shape_pin(graph_map(call->graph, &(Dims){0}, value));
 }
 
 Expr *late_only_element(const Call *call, const char *name) {
@@ -56,17 +55,15 @@ static const ValueList *own_symbols(const Call *call) {
 }
 
 bool late_sets_symbols(const Call *call) {
-    bool is_captured = call->flow && call->operation == &call->flow->call->operation;
+    bool is_captured = call->operation == &call->flow->call->operation;
     return is_captured && own_symbols(call)->count;
 }
 
 // NULL if there is none.
 static Expr *unset_symbol_in(const Call *call, Expr *declared) {
     const Flow *flow = call->flow;
-    ExprList parts = {0};
+    ExprList parts = declared->uses & USES_LATE_SYMBOL ? expr_parts(declared) : (ExprList){0};
     Expr *found = NULL;
-    if (declared->uses & USES_LATE_SYMBOL)
-        expr_collect(declared, &(Map){0}, &parts);
     FOR_EACH (at, parts) {
         Expr *part = *at;
         if (part->op != OP_SYMBOL ||

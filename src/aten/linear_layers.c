@@ -17,8 +17,7 @@ static Node *third(Node *node, int dimension, int which) {
 // [batch, tokens, features] to [batch, heads, tokens, depth].
 static Node *split_heads(const Call *call, Node *node) {
     Expr *heads = call_size(call, call_has(call, "num_head") ? "num_head" : "num_heads", 1);
-    Dims sizes = dims_insert(&node->sizes, 2, heads);
-    sizes.at[3] = floor_divide(sizes.at[3], heads);
+    Dims sizes = shape_split(&node->sizes, 2, heads);
     return shape_transpose(shape_reshape(node, &sizes), 1, 2);
 }
 

@@ -243,6 +243,7 @@ static void lower_call(Driver *driver, const CapturedCall *call) {
         if (driver->tensors[*operand].draw)
             driver->randomness->repeated = driver->tensors[*operand].draw;
     braze_status status;
+    // An unknown operator is an error only if it writes, since the host can run any other.
     braze_code code = driver->lowering ? arena_try(arena, &status, lower_natively, driver)
                                        : status_set(&status, BRAZE_UNSUPPORTED,
                                                     "%s changes its argument in place", call->operation.name);

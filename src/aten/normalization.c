@@ -68,7 +68,7 @@ static Moments standardize(Call *call, Node *input, const Rows *rows, int begin,
     return moments;
 }
 
-static int first_normalized(const Call *call, const Node *input) {
+int first_normalized(const Call *call, const Node *input) {
     int first = input->sizes.rank - call_length(call, "normalized_shape");
     call_require(call, first >= 0, "its input has too few dimensions");
     return first;
@@ -97,8 +97,7 @@ static void rms_norm(Call *call) {
 static void group_norm(Call *call) {
     Node *input = call_node_of_rank(call, "input", 2, BRAZE_MAX_RANK);
     Expr *groups = call_size(call, call_has(call, "group") ? "group" : "num_groups", 1);
-    Dims sizes = dims_insert(&input->sizes, 1, groups);
-    sizes.at[2] = floor_divide(sizes.at[2], groups);
+    Dims sizes = shape_split(&input->sizes, 1, groups);
     Rows rows = rows_along(call->graph, &sizes, UINT32_MAX << 2);
     standardize(call, shape_reshape(input, &sizes), &rows, 1, 3);
 }

@@ -154,9 +154,8 @@ static void differences(Call *call) {
             PUSH(call->graph->arena, pieces,
                  call_node_of_rank(call, names[i], call->sizes.rank, call->sizes.rank));
     call_require(call, pieces.count > 0, "it has nothing to join");
-    Call whole = *call;
-    whole.sizes.at[dimension] = plus(call->sizes.at[dimension], (double)order);
-    whole.index = dims_axes(&whole.sizes);
+    Dims joined = shape_replace(&call->sizes, dimension, plus(call->sizes.at[dimension], (double)order));
+    Call whole = call_with_sizes(call, &joined);
     Node *node = select_pieces(&whole, &pieces, dimension);
     while (order--) {
         Dims sizes = shape_replace(&call->sizes, dimension, plus(call->sizes.at[dimension], (double)order));

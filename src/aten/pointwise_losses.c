@@ -112,12 +112,11 @@ static Expr *ranking(const Call *call) {
 // The formula sees the call as an elementwise one, on the sizes that the operands broadcast to.
 static void apply(Call *call, Expr *(*formula)(const Call *call)) {
     call_require(call, dtype_is_float(call->dtype), "its result is not a float");
-    Call each = *call;
-    each.sizes = (Dims){0};
+    Dims sizes = {0};
     FOR_EACH (operand, *call->operands)
-        each.sizes = shape_common(&each.sizes, &call->tensor_table[*operand].sizes);
-    each.index = dims_axes(&each.sizes);
-    loss_return(call, &each.sizes, formula(&each));
+        sizes = shape_common(&sizes, &call->tensor_table[*operand].sizes);
+    Call each = call_with_sizes(call, &sizes);
+    loss_return(call, &sizes, formula(&each));
 }
 
 #define X(name, formula)           \

@@ -200,9 +200,7 @@ static Expr *max_pool_backward(Call *call) {
 
 static Expr *average_pool_backward(Call *call) {
     Node *gradient = pooled_gradient(call);
-    Call forward = *call;
-    forward.sizes = gradient->sizes;
-    forward.index = dims_axes(&gradient->sizes);
+    Call forward = call_with_sizes(call, &gradient->sizes);
     bool slides = call_has(call, "kernel_size");
     Pool pool = slides ? sliding_pool(&forward) : adaptive_pool(&forward);
     Expr *divisor = expr_cast(slides ? sliding_divisor(call, &pool) : pool.count, call->math);

@@ -87,9 +87,7 @@ static Expr *draw_64_bits(const Call *call) {
 }
 
 Node *call_random_bits(const Call *call, const Dims *sizes) {
-    Call shaped = *call;
-    shaped.sizes = *sizes;
-    shaped.index = dims_axes(sizes);
+    Call shaped = call_with_sizes(call, sizes);
     return graph_map(call->graph, sizes, expr_bitcast(draw_64_bits(&shaped), DTYPE_I64));
 }
 

@@ -18,8 +18,7 @@ bool clock_tick(Clock *clock) {
     if (!clock->remaining--)
         return false;
     Graph *graph = clock->count->graph;
-    Node *next = graph_map(graph, &(Dims){0}, plus(node_element(clock->count), 1));
-    clock->count = graph_pin(graph, next, &(Dims){0});
+    clock->count = shape_pin(graph_map(graph, &(Dims){0}, plus(node_element(clock->count), 1)));
     Expr *count = node_element(clock->count), *length = expr_cast(clock->length, DTYPE_I64);
     clock->position =
         expr_position(clock->reverse ? subtract(plus(length, -1), count) : count, clock->length);
@@ -32,17 +31,10 @@ Node *clock_read(const Clock *clock, Node *all) {
 }
 
 Node *clock_write(const Clock *clock, Node *all, Node *part) {
-    Dims axes = dims_axes(&part->sizes);
-    Loop loop = {part->sizes,    axes.rank,        node_element(part), dims_insert(&axes, 0, clock->position),
-                 clock->is_real, .overwrite = true};
-    return graph_scatter(part->graph, all, &loop);
+    return shape_with_part(all, clock->position, part, clock->is_real);
 }
 
 // ---- cells ----
-
-static Expr *sigmoid(Expr *x) {
-    return reciprocal(plus(expr_unary(OP_EXP, negate(x)), 1));
-}
 
 Gates gates_of(Cell cell, Node *inputs, Node *recalled) {
     int last = inputs->sizes.rank - 1;
@@ -59,15 +51,14 @@ Gates gates_of(Cell cell, Node *inputs, Node *recalled) {
         Expr *sum = add(widen(node_load(inputs, &index)), own);
         gates.at[i] = cell == CELL_RELU ? maximum(sum, like(sum, 0))
                       : is_candidate    ? expr_unary(OP_TANH, sum)
-                                        : sigmoid(sum);
+                                        : logistic(sum);
     }
     return gates;
 }
 
 // Pinned, so that nothing of one step is fused into the next and all steps stay alike.
 static Node *state_node(const Call *call, const Dims *sizes, Expr *element) {
-    Dims strides = dims_contiguous_strides(sizes);
-    return graph_pin(call->graph, graph_map(call->graph, sizes, expr_cast(element, call->dtype)), &strides);
+    return shape_pin(graph_map(call->graph, sizes, expr_cast(element, call->dtype)));
 }
 
 State recurrence_step(const Recurrence *recurrence, Node *inputs, State state) {

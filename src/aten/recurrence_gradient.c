@@ -51,9 +51,7 @@ static Node *for_each_gate(Graph *graph, const Gates *gates, Expr *const *values
     Expr *elements[MAX_GATES];
     for (int i = 0; i < gates->count; i++)
         elements[i] = node_load(graph_map(graph, &gates->sizes, values[i]), &index);
-    Dims strides = dims_contiguous_strides(&sizes);
-    return graph_pin(graph, graph_map(graph, &sizes, taps_choose(elements, gates->count, axes.at[2])),
-                     &strides);
+    return shape_pin(graph_map(graph, &sizes, taps_choose(elements, gates->count, axes.at[2])));
 }
 
 static Derivatives derivatives_of(const Recurrence *recurrence, State before, State after) {
@@ -110,8 +108,7 @@ static Node *add_product(Node *base, Node *left, Node *right) {
 }
 
 static Node *settled(Node *model, Expr *element) {
-    Dims strides = dims_contiguous_strides(&model->sizes);
-    return graph_pin(model->graph, graph_map(model->graph, &model->sizes, element), &strides);
+    return shape_pin(graph_map(model->graph, &model->sizes, element));
 }
 
 static State unproject(const Recurrence *recurrence, State slopes) {

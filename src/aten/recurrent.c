@@ -39,10 +39,7 @@ static Node *state_of_run(Node *all, int run) {
 }
 
 static Node *with_state_of_run(Node *all, int run, Node *state) {
-    Dims axes = dims_axes(&state->sizes);
-    Loop loop = {state->sizes, axes.rank, node_element(state),
-                 dims_insert(&axes, 0, expr_index(all->graph->pool, run)), .overwrite = true};
-    return graph_scatter(all->graph, all, &loop);
+    return shape_with_part(all, expr_index(all->graph->pool, run), state, NULL);
 }
 
 // Each run has a weight for its inputs and for its state, then any biases of those, then any projection.

@@ -14,6 +14,12 @@ Dims shape_remove(const Dims *dims, int position) {
     return result;
 }
 
+Dims shape_split(const Dims *sizes, int dimension, Expr *outer) {
+    Dims split = dims_insert(sizes, dimension, outer);
+    split.at[dimension + 1] = floor_divide(sizes->at[dimension], outer);
+    return split;
+}
+
 Expr *shape_from_front(Expr *position, Expr *size) {
     return expr_select(is_negative(position), add(position, size), position);
 }
@@ -148,6 +154,18 @@ Node *shape_part(Node *node, Expr *position) {
     Dims sizes = shape_remove(&node->sizes, 0), axes = dims_axes(&sizes);
     Dims index = dims_insert(&axes, 0, position);
     return graph_map(node->graph, &sizes, node_load_if(node, &index, is_positive(node->sizes.at[0])));
+}
+
+Node *shape_with_part(Node *node, Expr *position, Node *part, Expr *guard) {
+    Dims axes = dims_axes(&part->sizes);
+    Loop loop = {part->sizes, axes.rank,        node_element(part), dims_insert(&axes, 0, position),
+                 guard,       .overwrite = true};
+    return graph_scatter(node->graph, node, &loop);
+}
+
+Node *shape_pin(Node *node) {
+    Dims strides = dims_contiguous_strides(&node->sizes);
+    return graph_pin(node->graph, node, &strides);
 }
 
 Node *shape_sum(Node *node, uint32_t along) {

@@ -8,6 +8,8 @@
 // Copies with one dimension changed or left out.
 Dims shape_replace(const Dims *dims, int position, Expr *expr);
 Dims shape_remove(const Dims *dims, int position);
+// With one dimension as two, of which the first has size `outer`.
+Dims shape_split(const Dims *sizes, int dimension, Expr *outer);
 // A position that counts from the end when it is negative, as one from the front.
 Expr *shape_from_front(Expr *position, Expr *size);
 // The index of an element of a diagonal, which is the last dimension of `index`, in the whole tensor.
@@ -29,6 +31,10 @@ Node *shape_transpose(Node *node, int first, int second);
 Node *shape_cast(Node *node, Dtype dtype);
 // The part at `position` of the first dimension. It is unspecified if that dimension is empty.
 Node *shape_part(Node *node, Expr *position);
+// `node` with that part replaced, if `guard` is NULL or holds.
+Node *shape_with_part(Node *node, Expr *position, Node *part, Expr *guard);
+// A new contiguous copy, which nothing is fused across.
+Node *shape_pin(Node *node);
 // Over the dimensions whose bits are set. Narrow floats give float32.
 Node *shape_sum(Node *node, uint32_t along);
 

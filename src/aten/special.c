@@ -145,10 +145,6 @@ static Expr *bessel_k(Call *call) {
     return multiply(apply(call), expr_unary(OP_EXP, negate(wide_input(call))));
 }
 
-static Expr *sine_over(Expr *x) {
-    return expr_select(is_zero(x), like(x, 1), divide(expr_unary(OP_SIN, x), x));
-}
-
 static Expr *sinc(Call *call) {
     return sine_over(times(input(call), M_PI));
 }

@@ -110,8 +110,7 @@ static Node *add_result(const Call *call, Node *action, int number, const Tensor
 
 static void call_supplied(Call *call) {
     const Schema *schema = supplied_find(call->flow->captured, call->operation->name);
-    call_require(call, !call->flow->symbols[call->flow->call->origin->call].count,
-                 "the sizes of its results depend on data");
+    call_require(call, !late_sets_symbols(call), "the sizes of its results depend on data");
     Signature *signature = NEW(call->graph->arena, Signature);
     Request request = {call, .signature = signature};
     add_items(&request, ABSENT, 2);

@@ -1,5 +1,6 @@
 // Operators that give a tensor with some elements changed.
 #include "aten/indexing.h"
+#include "aten/masks.h"
 #include "aten/shapes.h"
 
 #include <string.h>
@@ -141,7 +142,7 @@ static void scatter_slices(Call *call) {
 static bool put_under_mask(Call *call) {
     int first = call_length(call, "indices") - 1;
     Node *mask = first < 0 ? NULL : call_node_at(call, "indices", first), *values = call_node(call, "values");
-    if (!mask || dtype_kind(mask->dtype) == KIND_SIGNED)
+    if (!is_mask(mask))
         return false;
     int end = first + mask->sizes.rank;
     bool same_values = end <= call->sizes.rank;
