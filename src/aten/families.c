@@ -91,13 +91,11 @@ static const Lowering *find_exactly(const char *name) {
 
 // NULL for an operator of another library.
 static const char *without_prefix(const char *name) {
-    static const char prefix[] = "aten.", own_prefix[] = "braze.";
     // Dynamo spells some of an optimizer's updates with it.
     if (strcmp(name, "prims.fma.default") == 0)
         return "fma.default";
-    if (strncmp(name, own_prefix, strlen(own_prefix)) == 0)
-        return name + strlen(own_prefix);
-    return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+    const char *own = after_prefix(name, "braze.");
+    return own ? own : after_prefix(name, "aten.");
 }
 
 // Where the name of an in-place operator has the character that its functional twin lacks: the last of

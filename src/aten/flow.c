@@ -35,10 +35,9 @@ Flow *flow_create(Arena *arena, const braze_graph *captured) {
 // ---- regions ----
 
 static bool is_mark(const CapturedCall *call, const char *ending) {
-    const char *name = call->operation.name;
-    size_t length = strlen("braze.cond.");
-    return (strncmp(name, "braze.cond.", length) == 0 || strncmp(name, "braze.loop.", length) == 0) &&
-           strcmp(name + length, ending) == 0;
+    const char *name = call->operation.name, *rest = after_prefix(name, "braze.cond.");
+    rest = rest ? rest : after_prefix(name, "braze.loop.");
+    return rest && strcmp(rest, ending) == 0;
 }
 
 static const CapturedCall *find_end(const Call *call) {

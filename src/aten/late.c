@@ -4,8 +4,6 @@
 #include "aten/shapes.h"
 
 #include <inttypes.h>
-#include <string.h>
-
 Node *late_scalar(const Call *call, Expr *value) {
     return shape_pin(graph_map(call->graph, &(Dims){0}, value));
 }
@@ -189,8 +187,7 @@ void late_begin_call(Call *call) {
         return;
     }
     for (int i = 0; i < COUNT_OF(rules); i++) {
-        if (call->result_count != 1 ||
-            strncmp(call->operation->name, rules[i].prefix, strlen(rules[i].prefix)) != 0)
+        if (call->result_count != 1 || !has_prefix(call->operation->name, rules[i].prefix))
             continue;
         const Tensor *self = call_tensor(call, "self");
         call_require(call, self->sizes.rank, "its operand has no dimensions");

@@ -5,10 +5,6 @@
 #include "aten/shapes.h"
 #include "aten/sorting.h"
 
-bool is_mask(const Node *indices) {
-    return indices && dtype_kind(indices->dtype) != KIND_SIGNED;
-}
-
 static Expr *is_set(Node *mask) {
     return expr_cast(node_element(mask), DTYPE_BOOL);
 }

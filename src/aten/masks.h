@@ -5,7 +5,10 @@
 #include "aten/call.h"
 
 // Whether an index tensor, which may be NULL, is one of bools or bytes.
-bool is_mask(const Node *indices);
+static inline bool is_mask(const Node *indices) {
+    return indices && dtype_kind(indices->dtype) != KIND_SIGNED;
+}
+
 // How many elements are not zero, as an int64.
 Expr *mask_count(const Call *call, Node *mask);
 // The row-major positions of the first `length` of those, as int64. If there are fewer, `filler` follows.

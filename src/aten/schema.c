@@ -3,7 +3,6 @@
 #include "aten/capture.h"
 #include "aten/supplied.h"
 
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,7 +25,7 @@ static void require_form(const Parser *parser, bool holds) {
 
 static bool accept(Parser *parser, const char *token) {
     parser->at += strspn(parser->at, " ");
-    bool found = strncmp(parser->at, token, strlen(token)) == 0;
+    bool found = has_prefix(parser->at, token);
     parser->at += found ? strlen(token) : 0;
     return found;
 }
@@ -52,12 +51,7 @@ static const char *read_until(Parser *parser, const char *end) {
 static braze_argument read_number(Parser *parser) {
     char *whole_end, *end;
     int64_t whole = strtoll(parser->at, &whole_end, 10);
-    // The process's locale may want a decimal comma.
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
-    if (!plain)
-        arena_fail(parser->arena, BRAZE_OUT_OF_MEMORY, "out of memory while reading a schema");
-    double real = strtod_l(parser->at, &end, plain);
-    freelocale(plain);
+    double real = parse_real(parser->arena, parser->at, &end);
     bool is_number = end > parser->at;
     parser->at = end;
     // The name of a dtype or the like, which the graph must then give.

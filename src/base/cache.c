@@ -112,8 +112,7 @@ static int compare_last_use(const void *left, const void *right) {
 
 // Whether the name is a key's hash, maybe more, and then `suffix`.
 static bool is_ours(const char *name, const char *suffix) {
-    if (strspn(name, "0123456789abcdef") != NAME_DIGITS ||
-        strncmp(name + NAME_DIGITS, ENTRY_SUFFIX, strlen(ENTRY_SUFFIX)) != 0)
+    if (strspn(name, "0123456789abcdef") != NAME_DIGITS || !has_prefix(name + NAME_DIGITS, ENTRY_SUFFIX))
         return false;
     return strcmp(strrchr(name, '.'), suffix) == 0;
 }

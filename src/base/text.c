@@ -1,6 +1,8 @@
 #include "base/text.h"
 
+#include <locale.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 Text text_create(Arena *arena) {
@@ -46,4 +48,13 @@ void text_line(Text *text, const char *format, ...) {
     va_end(arguments);
     text->indent += text->length && text->data[text->length - 1] == '{';
     text_append(text, "\n", 1);
+}
+
+double parse_real(Arena *arena, const char *string, char **end) {
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
+    if (!plain)
+        arena_fail(arena, BRAZE_OUT_OF_MEMORY, "out of memory while reading a number");
+    double real = strtod_l(string, end, plain);
+    freelocale(plain);
+    return real;
 }

@@ -3,6 +3,8 @@
 
 #include "base/arena.h"
 
+#include <string.h>
+
 // A growing run of bytes, always followed by a zero.
 typedef struct Text {
     Arena *arena;
@@ -16,5 +18,17 @@ void text_append(Text *text, const void *bytes, size_t length);
 void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);
 // Writes a whole line. Lines between one that ends in '{' and one that starts with '}' are indented.
 void text_line(Text *text, const char *format, ...) PRINTF_LIKE(2);
+
+static inline bool has_prefix(const char *string, const char *prefix) {
+    return strncmp(string, prefix, strlen(prefix)) == 0;
+}
+
+// NULL if it does not start that way.
+static inline const char *after_prefix(const char *string, const char *prefix) {
+    return has_prefix(string, prefix) ? string + strlen(prefix) : NULL;
+}
+
+// As strtod, but with a decimal point whatever the process's locale. Runs under arena_try.
+double parse_real(Arena *arena, const char *string, char **end);
 
 #endif

@@ -1,6 +1,7 @@
 // Interning nodes and reading them.
 #include "ir/graph.h"
 
+#include "base/text.h"
 #include "ir/expr_internal.h"
 
 #include <string.h>
@@ -111,8 +112,7 @@ bool node_is_mark(const Node *node) {
 }
 
 static bool calls_operator(const Node *node, const char *prefix) {
-    return node->kind == NODE_EXTERN && node->origin &&
-           strncmp(node->origin->name, prefix, strlen(prefix)) == 0;
+    return node->kind == NODE_EXTERN && node->origin && has_prefix(node->origin->name, prefix);
 }
 
 bool node_is_collective(const Node *node) {

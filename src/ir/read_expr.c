@@ -1,4 +1,5 @@
 // The tokens and expressions of the text form.
+#include "base/text.h"
 #include "ir/read_internal.h"
 
 #include <errno.h>
@@ -107,7 +108,7 @@ static Expr *read_constant(Scanner *scanner) {
     ExprPool *pool = scanner->graph->pool;
     const char *start = skip_blanks(scanner);
     char *end, *integer_end;
-    double real = strtod(start, &end);
+    double real = parse_real(pool->arena, start, &end);
     if (end == start)
         return NULL;
     scanner->next = end;
@@ -173,7 +174,7 @@ static Expr *read_operation(Scanner *scanner, Op op, int arity) {
 
 static Expr *read_call(Scanner *scanner) {
     static const char bits[] = "bits_as_";
-    if (strncmp(scanner->next, bits, strlen(bits)) == 0) {
+    if (has_prefix(scanner->next, bits)) {
         scanner->next += strlen(bits);
         Dtype dtype = read_element_dtype(scanner);
         Expr *value = read_arguments(scanner, 1).at[0];

@@ -7,7 +7,7 @@ enum { SCHEMA_MAJOR = 8, MOST_MARKER_BYTES = 64 };
 
 static bool has_entry_under(const ZipFile *zip, const char *prefix) {
     FOR_EACH (entry, zip->entries)
-        if (strncmp(entry->name, prefix, strlen(prefix)) == 0)
+        if (has_prefix(entry->name, prefix))
             return true;
     return false;
 }
@@ -50,7 +50,7 @@ Pt2Names pt2_programs(ZipFile *zip) {
     Pt2Names names = {0};
     FOR_EACH (entry, zip->entries) {
         int length = (int)strlen(entry->name) - (int)strlen(folder) - (int)strlen(suffix);
-        if (length <= 0 || strncmp(entry->name, folder, strlen(folder)) != 0)
+        if (length <= 0 || !has_prefix(entry->name, folder))
             continue;
         const char *name = entry->name + strlen(folder);
         if (strcmp(name + length, suffix) == 0)

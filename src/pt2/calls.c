@@ -81,10 +81,9 @@ void scope_refuse(Scope *scope, const Step *step, const char *reason) {
 }
 
 bool step_is_one_of(const Step *step, const char *packets) {
-    static const char prefix[] = "aten.";
-    if (strncmp(step->target, prefix, strlen(prefix)) != 0)
+    const char *name = after_prefix(step->target, "aten.");
+    if (!name)
         return false;
-    const char *name = step->target + strlen(prefix);
     for (size_t wanted = strcspn(name, "."), length; *packets; packets += length + (packets[length] == ' ')) {
         length = strcspn(packets, " ");
         if (length == wanted && strncmp(packets, name, length) == 0)
@@ -166,7 +165,7 @@ static const char *source_line(Arena *arena, const char *trace) {
     for (const char *at = trace, *quote; at && (at = strstr(at, opening)); at = quote) {
         at += strlen(opening);
         quote = strchr(at, '"');
-        if (quote && strncmp(quote, middle, strlen(middle)) == 0 &&
+        if (quote && has_prefix(quote, middle) &&
             (!file || !memmem(at, (size_t)(quote - at), "/torch/", strlen("/torch/")))) {
             file = at;
             end = quote;
@@ -179,14 +178,15 @@ static const char *source_line(Arena *arena, const char *trace) {
 }
 
 const char *step_target(const char *target) {
-    static const char prefix[] = "torch.ops.";
-    return target + (strncmp(target, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0);
+    const char *name = after_prefix(target, "torch.ops.");
+    return name ? name : target;
 }
 
 static void read_node(Scope *scope, json_t *node) {
     Reader *reader = scope->reader;
     Step step = {.target = step_target(field_string(reader, node, "target")),
                  .outputs = field_array(reader, node, "outputs")};
+    // Slow for many rows, but a package has no PyTorch to leave it to.
     if (strcmp(step.target, "aten._grouped_mm.default") == 0 ||
         strcmp(step.target, "transformers.grouped_mm_fallback.default") == 0)
         step.target = "aten._grouped_mm.by_rows";

@@ -4,7 +4,6 @@
 #include "pt2/reader.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,11 +69,7 @@ static Quantity read_number(Parser *parser) {
     parser->at = end;
     if (!is_real)
         return quantity_of(expr_index(pool, integer));
-    // The process's locale may want a decimal comma.
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
-    require(parser, plain);
-    double real = strtod_l(start, &end, plain);
-    freelocale(plain);
+    double real = parse_real(pool->arena, start, &end);
     parser->at = end;
     return quantity_of_real(pool, real);
 }

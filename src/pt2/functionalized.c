@@ -91,11 +91,10 @@ static Value views_of(const Argument *argument, const Value *bases, const Value 
 }
 
 void functionalized_unwrap(Scope *scope, Step *step, json_t *inputs) {
-    static const char wrapper[] = "higher_order.auto_functionalized";
     Reader *reader = scope->reader;
     const char *target =
         json_string_value(json_object_get(json_object_get(json_array_get(inputs, 0), "arg"), "as_operator"));
-    if (!target || strncmp(step->target, wrapper, strlen(wrapper)) != 0)
+    if (!target || !has_prefix(step->target, "higher_order.auto_functionalized"))
         return;
     step->target = step_target(target);
     const Schema *schema = supplied_find(reader->graph, step->target);

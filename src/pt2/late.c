@@ -22,8 +22,7 @@ static Expr *add_symbol(Reader *reader, const char *name) {
                                                      : TYPICAL_SIZE;
     PUSH(reader->arena, reader->pool->symbols, symbol);
     Expr *added = expr_symbol(reader->pool, reader->pool->symbols.count - 1);
-    braze_size handle = braze_graph_symbol(reader->graph, &symbol);
-    map_put(reader->arena, &reader->handles, added, arena_copy(reader->arena, &handle, sizeof handle));
+    size_share_symbol(reader, added);
     *map_intern(reader->arena, &reader->symbols, name, strlen(name)) = added;
     PUSH(reader->arena, reader->late_names, name);
     reader->parsed = (Map){0};
@@ -35,7 +34,7 @@ static const char *text_of(json_t *size) {
     return json_string_value(json_object_get(json_object_get(size, "as_expr"), "expr_str"));
 }
 
-bool late_declare(Reader *reader, json_t *size) {
+static bool declare_new(Reader *reader, json_t *size) {
     static const char opening[] = "Symbol('u";
     int known = reader->late_names.count;
     for (const char *at = text_of(size); reader->has_flow && at && (at = strstr(at, opening));) {
@@ -50,9 +49,9 @@ bool late_declare(Reader *reader, json_t *size) {
 bool late_declare_tensor(Scope *scope, const char *name) {
     json_t *meta = json_object_get(json_object_get(scope->graph, "tensor_values"), name);
     json_t *sizes = json_object_get(meta, "sizes");
-    bool any = late_declare(scope->reader, json_object_get(meta, "storage_offset"));
+    bool any = declare_new(scope->reader, json_object_get(meta, "storage_offset"));
     for (size_t i = 0; i < json_array_size(sizes); i++)
-        any |= late_declare(scope->reader, json_array_get(sizes, i));
+        any |= declare_new(scope->reader, json_array_get(sizes, i));
     return any;
 }
 
@@ -69,8 +68,8 @@ Value late_read(Scope *scope, const Place *place, Value source) {
     Reader *reader = scope->reader;
     json_t *entry = field_object(reader, field_object(reader, scope->graph, "sym_int_values"), place->name);
     const char *text = text_of(entry);
-    if (source.kind == VALUE_TENSOR || (text && strncmp(text, "Symbol(", strlen("Symbol(")) == 0))
-        late_declare(reader, entry);
+    if (source.kind == VALUE_TENSOR || (text && has_prefix(text, "Symbol(")))
+        declare_new(reader, entry);
     Value result = {VALUE_SIZE, .size = size_read(reader, entry), .follows_data = true};
     if (!result.size)
         result.size = add_symbol(reader, field_string(reader, json_object_get(entry, "as_expr"), "expr_str"));

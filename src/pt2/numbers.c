@@ -152,7 +152,7 @@ static bool read_assertion(Scope *scope, const Step *step) {
 
 bool number_step(Scope *scope, const Step *step) {
     Places places = scope_places(scope, step->outputs);
-    if (places.count != 1 || !places.items->name || strncmp(places.items->kind, "sym_", strlen("sym_")) != 0)
+    if (places.count != 1 || !places.items->name || !has_prefix(places.items->kind, "sym_"))
         return read_assertion(scope, step);
     const Arithmetic *rule = NULL;
     for (int i = 0; i < COUNT_OF(arithmetic); i++)

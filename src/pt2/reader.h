@@ -126,6 +126,8 @@ Expr *expression_parse(Reader *reader, const char *text, bool declares);
 // ---- sizes.c ----
 
 Expr *size_add_symbol(Reader *reader, const char *name, braze_symbol symbol);
+// Declares in the graph a symbol that the pool has.
+void size_share_symbol(Reader *reader, Expr *symbol);
 // Finds the symbols in the sizes of the user's inputs.
 void size_declare_symbols(Reader *reader, json_t *graph, json_t *specs);
 // A SymInt or a SymBool. NULL if it does not follow from the symbols.
@@ -221,11 +223,16 @@ void scope_refuse(Scope *scope, const Step *step, const char *reason);
 // Reads the graph's nodes, and returns the list of its outputs.
 Value scope_run(Scope *scope);
 
+// ---- signature.c ----
+
+// Both fill in the method's ports, which take their names from the leaves. `results` is the graph's list.
+void signature_read_inputs(Scope *scope, json_t *specs, const LeafNames *names);
+void signature_read_outputs(Scope *scope, json_t *specs, Value *results, const LeafNames *names);
+
 // ---- late.c ----
 
-// Declares the symbols for data in a SymInt, or in a tensor's sizes and offset, that are new. The next call
-// must set them. Both return whether there were any.
-bool late_declare(Reader *reader, json_t *size);
+// Declares the symbols for data in a tensor's sizes and offset that are new. The next call must set them.
+// Returns whether there were any.
 bool late_declare_tensor(Scope *scope, const char *name);
 // Forgets all but the first `kept`, as at the end of a branch.
 void late_forget(Reader *reader, int kept);

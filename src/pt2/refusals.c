@@ -5,15 +5,16 @@
 
 // Of a branch or a loop, which cannot be lowered without the calls in it.
 static bool is_mark(const Refusal *refusal) {
-    return strncmp(refusal->origin->name, "braze.", strlen("braze.")) == 0;
+    return has_prefix(refusal->origin->name, "braze.");
 }
 
 static bool lacks_custom_operator(const Reader *reader) {
     FOR_EACH (refusal, reader->refusals) {
         const char *name = refusal->origin->name;
-        if (!refusal->reason && strncmp(name, "aten.", strlen("aten.")) != 0 &&
-            strchr(name, '.') != strrchr(name, '.') && strncmp(name, "prims.", strlen("prims.")) != 0 &&
-            strncmp(name, "torch.", strlen("torch.")) != 0)
+        bool is_operator = strchr(name, '.') != strrchr(name, '.');
+        bool is_pytorchs =
+            has_prefix(name, "aten.") || has_prefix(name, "prims.") || has_prefix(name, "torch.");
+        if (!refusal->reason && is_operator && !is_pytorchs)
             return true;
     }
     return false;
@@ -35,7 +36,7 @@ static Text list_refusals(const Reader *reader, bool with_details) {
             continue;
         *seen = refusal;
         bool has_reason = with_details && refusal->reason;
-        if (has_reason && strncmp(refusal->reason, origin->name, strlen(origin->name)) == 0)
+        if (has_reason && has_prefix(refusal->reason, origin->name))
             text_print(&text, "\n  %s", refusal->reason);
         else
             text_print(&text, "\n  %s%s%s", origin->name, has_reason ? ": " : "",

@@ -19,6 +19,11 @@ Expr *size_add_symbol(Reader *reader, const char *name, braze_symbol symbol) {
     return expr;
 }
 
+void size_share_symbol(Reader *reader, Expr *symbol) {
+    braze_size handle = braze_graph_symbol(reader->graph, &reader->pool->symbols.items[symbol->integer]);
+    map_put(reader->arena, &reader->handles, symbol, arena_copy(reader->arena, &handle, sizeof handle));
+}
+
 // PyTorch traces as if sizes were at least 2, and then lets smaller ones run.
 static braze_symbol range_of(const Reader *reader, const char *name, int64_t example) {
     json_t *range = json_object_get(json_object_get(reader->program, "range_constraints"), name);
@@ -50,11 +55,7 @@ static void declare_from(Reader *reader, Reader *trial, json_t *size) {
     const char *name = trial->method->symbols.items[symbol->integer].name;
     if (map_find(&reader->symbols, name, strlen(name)))
         return;
-    braze_symbol declared = range_of(reader, name, scaled / scale);
-    Expr *added = size_add_symbol(reader, name, declared);
-    braze_size *handle = NEW(reader->arena, braze_size);
-    *handle = braze_graph_symbol(reader->graph, &declared);
-    map_put(reader->arena, &reader->handles, added, handle);
+    size_share_symbol(reader, size_add_symbol(reader, name, range_of(reader, name, scaled / scale)));
 }
 
 void size_declare_symbols(Reader *reader, json_t *graph, json_t *specs) {

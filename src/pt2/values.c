@@ -62,13 +62,13 @@ static braze_argument read_literal(const Reader *reader, const char *kind, json_
 
 // A union's key, without "as_".
 static const char *kind_of(const Reader *reader, json_t *choice, json_t **value) {
-    const char *key = field_choice(reader, choice, value);
-    return strncmp(key, "as_", 3) == 0 ? key + 3 : key;
+    const char *key = field_choice(reader, choice, value), *kind = after_prefix(key, "as_");
+    return kind ? kind : key;
 }
 
 // Whether a value of this kind is itself a union: of a name and a literal, or of a tensor and None.
 static bool is_choice(const char *kind) {
-    return strncmp(kind, "sym_", 4) == 0 || is(kind, "optional_tensor");
+    return has_prefix(kind, "sym_") || is(kind, "optional_tensor");
 }
 
 // NULL unless it refers to a value.
