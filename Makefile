@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
+# The workers share the cores, so their idle threads must sleep instead of spinning.
+PARALLEL_PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto
 SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc' \
     ! -path 'python/braze/*/*')
 C_FILES := $(shell find examples include src python/extension tests -name '*.[ch]')
@@ -23,19 +25,17 @@ test-c: build/develop/build.ninja
 	cmake --build build/develop
 	ctest --test-dir build/develop --output-on-failure --parallel $$(nproc)
 
-# The workers share the cores, so their idle threads must sleep instead of spinning. A test that hangs
-# fails, with its stack.
+# A test that hangs fails, with its stack.
 test-python: install .venv/test.group
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto \
-	    -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
+	$(PARALLEL_PYTEST) -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 
 test-sanitized: build/sanitize/build.ninja
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure --parallel $$(nproc)
 
 test-threads: build/threads/build.ninja
-	cmake --build build/threads --target test_threads test_model_calls
-	ctest --test-dir build/threads --output-on-failure -R '^test_(threads|model_calls)$$'
+	cmake --build build/threads --target test_threads
+	ctest --test-dir build/threads --output-on-failure -R '^test_threads$$'
 
 test-aarch64 test-avx512: test-%: install .venv/test.group
 	sh scripts/system-packages.sh libcmocka-dev $(if $(filter aarch64,$*),gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user,clang)
@@ -50,7 +50,7 @@ fuzz: install .venv/test.group build/fuzz/build.ninja
 	sh tests/fuzz/run.sh build/fuzz $(FUZZ_SECONDS) $(FUZZERS)
 
 test-slow: install .venv/test.group
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto -m "slow and not checkpoints"
+	$(PARALLEL_PYTEST) -m "slow and not checkpoints"
 
 test-operators: install .venv/test.group
 	cd tests && ../$(BIN)/python -m operator_sweep --report ../docs/operators.md
@@ -62,9 +62,10 @@ test-checkpoints: install .venv/test.group
 	$(BIN)/python -m pytest -m checkpoints
 
 test-cuda-compile: install .venv/test.group
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto --compile-cuda
+	$(PARALLEL_PYTEST) --compile-cuda
 
-# Without PyTorch's cache each tensor is an allocation of its own, whose bounds memcheck knows.
+# Without PyTorch's cache each tensor is an allocation of its own, whose bounds memcheck knows. The filter leaves out
+# the samples that a library runs.
 test-gpu: install .venv/test.group
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --device cuda
 	for tool in memcheck racecheck; do \

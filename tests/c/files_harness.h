@@ -2,16 +2,15 @@
 #ifndef BRAZE_TESTS_FILES_HARNESS_H
 #define BRAZE_TESTS_FILES_HARNESS_H
 
+#include "harness.h"
+
 #include "base/files.h"
 
 #include <glob.h>
-#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <cmocka.h>
 
 static Arena arena;
 static char *root;
@@ -37,6 +36,12 @@ static inline Text text_of(const char *string) {
     Text text = text_create(&arena);
     text_print(&text, "%s", string);
     return text;
+}
+
+static inline Text read_whole(const char *path) {
+    Text content;
+    assert_true(file_read(&arena, AT_FDCWD, path, &content));
+    return content;
 }
 
 static inline void put_file(const char *path, const char *content) {

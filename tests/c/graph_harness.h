@@ -2,13 +2,12 @@
 #ifndef BRAZE_TESTS_GRAPH_HARNESS_H
 #define BRAZE_TESTS_GRAPH_HARNESS_H
 
+#include "harness.h"
+
 #include "ir/graph.h"
 
-#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 static const Origin test_origin = {7, "aten.test.default", "model.py:12"};
 

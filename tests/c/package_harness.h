@@ -148,11 +148,10 @@ static inline void use_stand_in_compiler(void) {
             fail_msg("%s", status.message); \
     } while (0)
 
-#define FAILS(call, expected, words)                                 \
-    do {                                                             \
-        assert_int_equal(call, expected);                            \
-        if (!strstr(status.message, words))                          \
-            fail_msg("\"%s\" is not in: %s", words, status.message); \
+#define FAILS(call, expected, words)            \
+    do {                                        \
+        assert_int_equal(call, expected);       \
+        assert_contains(status.message, words); \
     } while (0)
 
 // Returns its path. `options` may be NULL.

@@ -3,6 +3,8 @@
 #ifndef BRAZE_TESTS_ROUTINES_HARNESS_H
 #define BRAZE_TESTS_ROUTINES_HARNESS_H
 
+#include "random.h"
+
 #include "runtime/cpu/routines.h"
 #include "runtime/cpu/tasks.h"
 
@@ -51,8 +53,7 @@ static inline void require(bool holds, const char *text, int line) {
 }
 
 static inline int64_t random_below(int64_t limit) {
-    current.random = current.random * 6364136223846793005U + 1442695040888963407U;
-    return (int64_t)((current.random >> 33) % (uint64_t)limit);
+    return random_draw(&current.random, limit);
 }
 
 static inline int element_bytes(void) {

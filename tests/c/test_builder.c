@@ -1,11 +1,10 @@
 // The graph builder's checks and its fingerprint.
+#include "harness.h"
+
 #include "aten/aten.h"
 #include "braze/training.h"
 
-#include <setjmp.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 static int create(void **state) {
     *state = braze_graph_create();
@@ -21,7 +20,7 @@ static void assert_refused(braze_graph *graph, int32_t handle, braze_code code, 
     braze_status status;
     assert_int_equal(handle, -1);
     assert_int_equal(aten_status(graph, &status), code);
-    assert_non_null(strstr(status.message, words));
+    assert_contains(status.message, words);
 }
 
 static int32_t call_with(braze_graph *graph, braze_argument argument) {

@@ -9,9 +9,8 @@ static void check(void *graph) {
 static void expect_problem(Graph *graph, const char *problem) {
     braze_status status;
     assert_int_equal(arena_try(graph->arena, &status, check, graph), BRAZE_INTERNAL_ERROR);
-    if (!strstr(status.message, problem))
-        fail_msg("\"%s\" does not say \"%s\"", status.message, problem);
-    assert_non_null(strstr(status.message, "aten.test.default at model.py:12"));
+    assert_contains(status.message, problem);
+    assert_contains(status.message, "aten.test.default at model.py:12");
     assert_int_equal(status.call, test_origin.call);
 }
 

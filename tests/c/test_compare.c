@@ -1,13 +1,11 @@
 // The accuracy rule at its edges. tests/test_verify.py holds it against PyTorch's on random cases.
+#include "harness.h"
+
 #include "braze/compare.h"
 #include "braze/model.h"
 
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 enum { MOST = 1000 };
 
@@ -40,7 +38,7 @@ static void smaller_tensors_may_have_more_error(void **state) {
         assert_true(passes(cases[i].rank, cases[i].sizes, 0.0099F * cases[i].times, 0.01F));
         assert_false(passes(cases[i].rank, cases[i].sizes, 0.0101F * cases[i].times, 0.01F));
     }
-    assert_non_null(strstr(status.message, "is 0.0303, more than 3 times the expected result's 0.01"));
+    assert_contains(status.message, "is 0.0303, more than 3 times the expected result's 0.01");
     assert_true(passes(2, (int64_t[]){3, 0}, 5, 0));
 }
 

@@ -70,10 +70,9 @@ static void it_lies_where_the_environment_says(void **state) {
 static void damage_is_a_miss(void **state) {
     (void)state;
     char *path = NULL;
-    Text entry;
     store(1);
     find_files(ENTRIES, &path);
-    assert_true(file_read(&arena, AT_FDCWD, path, &entry));
+    Text entry = read_whole(path);
     for (size_t i = 0; i < entry.length; i += 13) {
         entry.data[i] ^= 1;
         assert_true(file_write(AT_FDCWD, path, entry.data, entry.length));
@@ -193,7 +192,7 @@ static void a_size_that_is_no_number_is_an_error(void **state) {
     braze_status status;
     setenv("BRAZE_CACHE_SIZE", "2G", true);
     assert_int_equal(arena_try(&arena, &status, look_up, &(bool){false}), BRAZE_INVALID_ARGUMENT);
-    assert_non_null(strstr(status.message, "BRAZE_CACHE_SIZE"));
+    assert_contains(status.message, "BRAZE_CACHE_SIZE");
 }
 
 #define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, remove_root)

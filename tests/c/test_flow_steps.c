@@ -1,13 +1,12 @@
 // The steps that jump, read a size back and call a registered operator, in a program that has no kernels.
+#include "harness.h"
+
 #include "base/target.h"
 #include "braze/kernel.h"
 #include "runtime/loaded.h"
 
-#include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 enum { LIMIT, GOES_ON, COUNT, STACK, OUTPUT, MOST_TRIPS = 100 };
 enum { ZERO, ONE, EIGHT, TRIPS, STACK_BYTES };
@@ -122,7 +121,7 @@ static void a_loop_stacks_what_an_operator_gives(void **state) {
     braze_program *loaded;
     make_program(&trial);
     assert_int_equal(load(&trial, &loaded), BRAZE_UNSUPPORTED);
-    assert_non_null(strstr(trial.status.message, "not registered: test::count"));
+    assert_contains(trial.status.message, "not registered: test::count");
     assert_int_equal(
         braze_register_operators((braze_operator[]){{"test::count", NULL, NULL}, {0}}, &trial.status),
         BRAZE_INVALID_ARGUMENT);

@@ -1,13 +1,9 @@
 // The index simplifier against brute force: random formulas are built both as expressions and as plain
 // trees, and must agree at every point, for every value of the symbols.
+#include "harness.h"
+#include "random.h"
+
 #include "ir/expr.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 enum { SYMBOLS = 2, AXES = 3, LARGEST = 5, FORMULAS = 3000 };
 
@@ -28,8 +24,7 @@ typedef struct Fixture {
 } Fixture;
 
 static int draw(Fixture *fixture, int count) {
-    fixture->random = fixture->random * 6364136223846793005U + 1442695040888963407U;
-    return (int)((fixture->random >> 33) % (uint64_t)count);
+    return random_draw(&fixture->random, count);
 }
 
 static int64_t apply(Op op, int64_t a, int64_t b) {

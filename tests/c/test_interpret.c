@@ -75,7 +75,7 @@ static void only_live_unguarded_loads_must_be_in_bounds(void **state) {
 
     add_output(pin(overrun));
     assert_int_equal(run(&session), BRAZE_INTERNAL_ERROR);
-    assert_non_null(strstr(session.status.message, "out of bounds"));
+    assert_contains(session.status.message, "out of bounds");
 }
 
 static void a_failed_check_reports_its_fault(void **state) {
@@ -86,7 +86,7 @@ static void a_failed_check_reports_its_fault(void **state) {
     add_output(pin(graph_map(session.graph, &input->sizes, expr_check(element_of(input), failed, &fault))));
     assert_int_equal(run(&session), BRAZE_ASSERTION_FAILED);
     assert_int_equal(session.status.call, test_origin.call);
-    assert_non_null(strstr(session.status.message, "too large"));
+    assert_contains(session.status.message, "too large");
 }
 
 static void float_sums_are_kept_in_double(void **state) {

@@ -1,7 +1,5 @@
-// Calling a package's methods: the checks on inputs, layouts, state and threads.
+// Calling a package's methods: the checks on inputs, layouts and state.
 #include "package_harness.h"
-
-#include <pthread.h>
 
 static void any_size_in_range_runs(void **state) {
     (void)state;
@@ -145,61 +143,6 @@ static void methods_share_state_and_clones_do_not(void **state) {
     braze_model_destroy(clone);
 }
 
-enum { THREADS = 8, CALLS = 200 };
-
-typedef struct Caller {
-    pthread_t thread;
-    braze_model *model;
-    int64_t rows;
-    int right;
-} Caller;
-
-static void *keep_calling(void *context) {
-    Caller *caller = context;
-    braze_status own;
-    braze_method *method;
-    if (braze_model_method(caller->model, NULL, &method, &own) != BRAZE_OK)
-        return NULL;
-    const braze_weight same = {"weight", matrix(stored_weight, 3, 4), false};
-    for (int i = 0; i < CALLS; i++) {
-        Exchange exchange;
-        set_inputs(&exchange, caller->rows);
-        if (i % 50 == 49 &&
-            braze_method_set_weights(method, &same, 1, i % 100 == 49 ? BRAZE_WEIGHTS_BORROW : 0, &own))
-            return NULL;
-        caller->right += call_with(method, &exchange, &own) == BRAZE_OK && is_right(&exchange, as_stored);
-    }
-    return NULL;
-}
-
-// Returns how many answers came from the stored weights.
-static int call_from_threads(braze_model *model) {
-    Caller callers[THREADS];
-    for (int i = 0; i < THREADS; i++) {
-        callers[i] = (Caller){.model = model, .rows = 1 + i % 4};
-        assert_int_equal(pthread_create(&callers[i].thread, NULL, keep_calling, &callers[i]), 0);
-    }
-    int right = 0;
-    for (int i = 0; i < THREADS; i++) {
-        pthread_join(callers[i].thread, NULL);
-        right += callers[i].right;
-    }
-    return right;
-}
-
-static void threads_share_a_model(void **state) {
-    (void)state;
-    braze_model *model = open_model(make_package(ONLY_READS, NULL));
-    assert_int_equal(call_from_threads(model), THREADS * CALLS);
-    braze_model_destroy(model);
-
-    model = open_model(make_package(ADDS_TO_TOTAL, NULL));
-    assert_int_equal(call_from_threads(model), 0);
-    assert_true(answers_with(method_of(model, NULL),
-                             (Weights){stored_weight, stored_bias, stored_bias, THREADS * CALLS + 1}));
-    braze_model_destroy(model);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_size_in_range_runs),
@@ -208,7 +151,6 @@ int main(void) {
         cmocka_unit_test(any_strides_and_alignment_are_accepted),
         cmocka_unit_test(writes_reach_a_strided_input_and_outputs_outlive_the_model),
         cmocka_unit_test(methods_share_state_and_clones_do_not),
-        cmocka_unit_test(threads_share_a_model),
     };
     return cmocka_run_group_tests(tests, create_root_and_cache, remove_root);
 }

@@ -1,12 +1,7 @@
 // The minimum cut, against trying every cut.
+#include "harness.h"
+
 #include "training/network.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 enum { VERTICES = 9, NETWORKS = 300 };
 

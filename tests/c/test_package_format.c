@@ -2,12 +2,6 @@
 #include "package/zipfile_write.h"
 #include "package_harness.h"
 
-static Text read_whole(const char *path) {
-    Text bytes;
-    assert_true(file_read(&arena, AT_FDCWD, path, &bytes));
-    return bytes;
-}
-
 // Fails the test on a wrong answer.
 static braze_code load_and_call(const char *bytes, size_t length) {
     braze_model *model = NULL;

@@ -1,11 +1,7 @@
+#include "harness.h"
+#include "random.h"
+
 #include "runtime/plan.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 enum { BUFFERS = 60, TRIALS = 300 };
 
@@ -19,11 +15,6 @@ typedef struct Fixture {
 static Plan plan(Fixture *fixture) {
     Program program = {.buffers = {fixture->buffers, BUFFERS, BUFFERS}};
     return plan_memory(&program, fixture->sizes, fixture->placements);
-}
-
-static int draw(uint64_t *state, int count) {
-    *state = *state * 6364136223846793005U + 1442695040888963407U;
-    return (int)((*state >> 33) % (uint64_t)count);
 }
 
 static void check_buffer(const Fixture *fixture, const Plan *result, int i) {
@@ -46,11 +37,13 @@ static void live_buffers_never_overlap(void **state) {
     uint64_t random = 1;
     for (int trial = 0; trial < TRIALS; trial++) {
         Fixture fixture;
-        for (int i = 0, step = 0; i < BUFFERS; i++, step += draw(&random, 2)) {
-            Storage storage = draw(&random, 20) ? STORAGE_SCRATCH : STORAGE_HOSTED;
-            fixture.buffers[i] = (ProgramBuffer){
-                .storage = storage, .bytes = i, .first_step = step, .last_step = step + draw(&random, 8)};
-            fixture.sizes[i] = draw(&random, 6) ? draw(&random, 2000) : 0;
+        for (int i = 0, step = 0; i < BUFFERS; i++, step += random_draw(&random, 2)) {
+            Storage storage = random_draw(&random, 20) ? STORAGE_SCRATCH : STORAGE_HOSTED;
+            fixture.buffers[i] = (ProgramBuffer){.storage = storage,
+                                                 .bytes = i,
+                                                 .first_step = step,
+                                                 .last_step = step + random_draw(&random, 8)};
+            fixture.sizes[i] = random_draw(&random, 6) ? random_draw(&random, 2000) : 0;
         }
         Plan result = plan(&fixture);
         for (int i = 0; i < BUFFERS; i++)

@@ -12,12 +12,6 @@ enum { PROCESSES = 8 };
 static braze_source source;
 static Text expected;
 
-static Text read_whole(const char *path) {
-    Text content;
-    assert_true(file_read(&arena, AT_FDCWD, path, &content));
-    return content;
-}
-
 static void assert_is_the_package(const char *path) {
     Text made = read_whole(path);
     assert_int_equal(made.length, expected.length);

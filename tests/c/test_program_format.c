@@ -1,13 +1,12 @@
 // A stored program across releases: fields, tables and parameters come and go.
+#include "harness.h"
+
 #include "base/target.h"
 #include "braze/kernel.h"
 #include "package/gpu_steps.h"
 #include "package/program.h"
 
-#include <setjmp.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 typedef struct Trial {
     Arena arena;
@@ -60,7 +59,7 @@ static void only_a_kernel_has_other_shapes(void **state) {
     PUSH(&trial.arena, program.shapes, (ProgramShape){0});
     encode(&trial, program);
     assert_int_equal(load(&trial), BRAZE_INVALID_ARGUMENT);
-    assert_non_null(strstr(trial.status.message, "launch shape"));
+    assert_contains(trial.status.message, "launch shape");
     arena_free(&trial.arena);
 }
 
@@ -78,7 +77,7 @@ static void fields_and_tables_may_come_and_go(void **state) {
     header[COUNT_OF(header) - 1] = 1;
     add_section(&trial, "header", header, COUNT_OF(header));
     assert_int_equal(load(&trial), BRAZE_UNSUPPORTED);
-    assert_non_null(strstr(trial.status.message, "newer Braze"));
+    assert_contains(trial.status.message, "newer Braze");
     arena_free(&trial.arena);
 }
 

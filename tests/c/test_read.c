@@ -10,8 +10,7 @@ static void assert_refused(const char *text, const char *words) {
     Trip trip = {.given = text};
     assert_int_not_equal(arena_try(&trip.arena, &trip.status, read_and_print, &trip), BRAZE_OK);
     arena_free(&trip.arena);
-    if (!strstr(trip.status.message, words))
-        fail_msg("\"%s\" is not in: %s", words, trip.status.message);
+    assert_contains(trip.status.message, words);
 }
 
 static void loops_and_expressions_read_back(void **state) {

@@ -1,11 +1,10 @@
 // The expected values are eager PyTorch's, on x86.
+#include "harness.h"
+
 #include "base/arena.h"
 #include "ir/scalar.h"
 
 #include <math.h>
-#include <setjmp.h>
-
-#include <cmocka.h>
 
 static void narrow_floats_round_to_even(void **state) {
     (void)state;

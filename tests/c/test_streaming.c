@@ -1,16 +1,15 @@
 // Streams the weights of made-up step lists through a driver that copies nothing, and checks each copy and
 // each step as it is enqueued: no weight is overwritten before its last reader has ended, every reader waits
 // for its copy, and all memory is within the budget.
+#include "harness.h"
+#include "random.h"
+
 #include "braze/offload.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/stream/streamer.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 enum { CELL = 1 << 18, MOST_CELLS = 1 << 13, MOST_WEIGHTS = 400, MOST_PROGRAMS = 4, TRIALS = 150 };
 
@@ -146,8 +145,7 @@ static int64_t sizes[MOST_WEIGHTS];
 static char *sources[MOST_WEIGHTS];
 
 static int draw(int count) {
-    random_state = random_state * 6364136223846793005U + 1442695040888963407U;
-    return (int)((random_state >> 33) % (uint64_t)count);
+    return random_draw(&random_state, count);
 }
 
 static braze_program *create_program(int weights) {
@@ -281,7 +279,7 @@ static void the_smallest_budget_is_the_largest_step(void **state) {
                              budget < smallest ? BRAZE_INVALID_ARGUMENT : BRAZE_OK);
         streamer_destroy(streamer);
     }
-    assert_non_null(strstr(status.message, "the smallest that works is 3145728 bytes"));
+    assert_contains(status.message, "the smallest that works is 3145728 bytes");
     arena_free(&arena);
 }
 
@@ -336,7 +334,7 @@ static void a_failure_to_pin_is_an_error(void **state) {
     void *memory;
     assert_int_equal(braze_offload_create(0, 1, &offload, &status), BRAZE_OK);
     assert_int_equal(braze_offload_allocate(offload, 4096, &memory, &status), BRAZE_OUT_OF_MEMORY);
-    assert_non_null(strstr(status.message, "could not pin 4096"));
+    assert_contains(status.message, "could not pin 4096");
     braze_offload_destroy(offload);
 }
 

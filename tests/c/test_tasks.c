@@ -1,11 +1,6 @@
+#include "harness.h"
+
 #include "runtime/cpu/tasks.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 // A thread takes consecutive parts, so the longer ones must not all come together.
 static void equally_many_parts_differ_by_one_unit_at_most(void **state) {

@@ -37,8 +37,8 @@ static braze_tensor_file *open_file(const char *path) {
 static void assert_refused(const char *path, const char *cause) {
     braze_tensor_file *file;
     assert_int_not_equal(braze_tensor_file_open(path, &file, &status), BRAZE_OK);
-    if (!strstr(status.message, cause) || !strstr(status.message, root))
-        fail_msg("wanted '%s' in: %s", cause, status.message);
+    assert_contains(status.message, cause);
+    assert_contains(status.message, root);
 }
 
 static void npy_of_any_version_order_and_alignment(void **state) {
@@ -167,8 +167,7 @@ static void every_cut_and_flipped_bit_is_survived(void **state) {
     braze_npy_write(in_root("0"), &samples[1], &status);
     braze_safetensors_write(in_root("1"), names, samples, 3, &status);
     for (int format = 0; format < 2; format++) {
-        Text whole;
-        assert_true(file_read(&arena, AT_FDCWD, in_root(format ? "1" : "0"), &whole));
+        Text whole = read_whole(in_root(format ? "1" : "0"));
         for (size_t at = 0; at < whole.length; at++) {
             braze_tensor_file *file = NULL;
             assert_refused(put_bytes("cut", whole.data, at, "", "", 0), "");

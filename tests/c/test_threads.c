@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-enum { THREADS = 8, ROUNDS = 20 };
+enum { THREADS = 8, ROUNDS = 20, CALLS = 200 };
 
 typedef struct Worker {
     pthread_t thread;
@@ -34,19 +34,23 @@ static bool another_model_answers(const Worker *worker, bool clones) {
     return right;
 }
 
-static bool does_a_chore(const Worker *worker, int chore) {
+static bool replaces_a_weight(braze_model *model, bool borrows) {
     braze_status own;
     braze_method *method;
     const braze_weight same = {"weight", matrix(stored_weight, 3, 4), false};
+    return braze_model_method(model, NULL, &method, &own) == BRAZE_OK &&
+           braze_method_set_weights(method, &same, 1, borrows ? BRAZE_WEIGHTS_BORROW : 0, &own) == BRAZE_OK;
+}
+
+static bool does_a_chore(const Worker *worker, int chore) {
+    braze_status own;
     switch (chore % 6) {
     case 0:
     case 1:
         return another_model_answers(worker, chore % 2);
     case 2:
     case 3:
-        return braze_model_method(worker->model, NULL, &method, &own) == BRAZE_OK &&
-               braze_method_set_weights(method, &same, 1, chore % 2 ? BRAZE_WEIGHTS_BORROW : 0, &own) ==
-                   BRAZE_OK;
+        return replaces_a_weight(worker->model, chore % 2);
     case 4:
         return braze_model_verify(worker->model, &own) == BRAZE_OK;
     default:
@@ -90,6 +94,28 @@ static void threads_call_clone_load_replace_and_profile(void **state) {
     }
 }
 
+static void *keep_calling(void *context) {
+    Worker *worker = context;
+    for (int i = 0; i < CALLS; i++)
+        worker->right += (i % 50 != 49 || replaces_a_weight(worker->model, i % 100 == 49)) &&
+                         answers(worker->model, 1 + worker->number % 4);
+    return NULL;
+}
+
+static void threads_share_a_model_and_lose_no_update_of_its_state(void **state) {
+    (void)state;
+    braze_model *model = open_model(make_package(ONLY_READS, NULL));
+    run_workers(keep_calling, (Worker){.model = model}, CALLS);
+    braze_model_destroy(model);
+
+    // Each call moves the total away from the stored one, so none counts as right.
+    model = open_model(make_package(ADDS_TO_TOTAL, NULL));
+    run_workers(keep_calling, (Worker){.model = model}, 0);
+    assert_true(answers_with(method_of(model, NULL),
+                             (Weights){stored_weight, stored_bias, stored_bias, THREADS * CALLS + 1}));
+    braze_model_destroy(model);
+}
+
 static bool discard(void *context, const void *bytes, size_t length) {
     (void)context, (void)bytes;
     return length > 0;
@@ -113,6 +139,7 @@ static void threads_compile_into_one_cache(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_call_clone_load_replace_and_profile),
+        cmocka_unit_test(threads_share_a_model_and_lose_no_update_of_its_state),
         cmocka_unit_test(threads_compile_into_one_cache),
     };
     return cmocka_run_group_tests(tests, create_root_and_cache, remove_root);

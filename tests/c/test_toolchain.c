@@ -31,8 +31,7 @@ static Request request_for(const char *source) {
 
 static void expect_failure(Request *request, const char *words) {
     assert_int_equal(compile(request), BRAZE_TOOLCHAIN_FAILED);
-    if (!strstr(request->status.message, words))
-        fail_msg("\"%s\" does not say \"%s\"", request->status.message, words);
+    assert_contains(request->status.message, words);
 }
 
 static const char *fingerprint(TargetId id) {
@@ -83,7 +82,7 @@ static void a_failure_shows_the_command_and_output(void **state) {
     (void)state;
     Request request = {.sources = {text_of("#error the reason"), text_of("int x;")}, .count = 2};
     expect_failure(&request, "the reason");
-    assert_non_null(strstr(request.status.message, "cc -shared"));
+    assert_contains(request.status.message, "cc -shared");
     setenv("CC", put_script("dies", "kill -9 $$"), true);
     expect_failure(&request, "signal 9");
     setenv("CC", "true", true);

@@ -2,14 +2,13 @@
 #ifndef BRAZE_TESTS_TEXT_HARNESS_H
 #define BRAZE_TESTS_TEXT_HARNESS_H
 
+#include "harness.h"
+
 #include "ir/check.h"
 #include "ir/print.h"
 #include "ir/read.h"
 
-#include <setjmp.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 typedef Graph *Pass(const Graph *graph);
 

@@ -2,20 +2,20 @@
 #ifndef BRAZE_TESTS_VECTOR_HARNESS_H
 #define BRAZE_TESTS_VECTOR_HARNESS_H
 
+#include "harness.h"
+#include "random.h"
+
 #include "compiler/toolchain.h"
 #include "ir/scalar.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <math.h>
-#include <setjmp.h>
 #include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <cmocka.h>
 
 extern const char cpu_prelude[];
 
@@ -134,8 +134,8 @@ static inline bool same_value(Scalar a, Scalar b, Dtype dtype) {
 }
 
 static inline uint64_t random_bits(Harness *harness) {
-    harness->random = harness->random * 6364136223846793005U + 1442695040888963407U;
-    return harness->random ^ harness->random >> 32;
+    uint64_t bits = random_step(&harness->random);
+    return bits ^ bits >> 32;
 }
 
 enum { EDGE_COUNT = 64 };

@@ -1,5 +1,7 @@
 // Planning, tuning and the terms that a matmul is put in, against stand-ins for the driver and cuBLASLt
 // that work in host memory.
+#include "harness.h"
+
 #include "base/files.h"
 #include "compiler/plan_ahead.h"
 #include "runtime/cuda/driver.h"
@@ -7,11 +9,8 @@
 #include "runtime/cuda/nvidia.h"
 
 #include <math.h>
-#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 #define UNUSED __attribute__((unused))
 
