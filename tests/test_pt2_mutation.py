@@ -24,6 +24,7 @@ VIEWS = [
     lambda x: torch.broadcast_tensors(x[0, 0] + 1, x[1])[1],
     lambda x: torch.einsum("ijk->kij", x),
     lambda x: torch.einsum("...ii->...i", x[..., :4]),
+    lambda x: torch.cartesian_prod(x[1, 2]),
     # These are copies.
     lambda x: torch.einsum("ijk->kj", x[:1]),
     lambda x: x.mT.reshape(-1),

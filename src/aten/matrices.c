@@ -130,6 +130,7 @@ static Expr *cross_product(Call *call) {
 static Expr *cartesian_product(Call *call) {
     int count = call_length(call, "tensors");
     call_require(call, count > 0 && call->sizes.rank == 1 + (count > 1), "its result has an unexpected rank");
+    call->gives_view = count == 1;
     Expr *rest = call->index.at[0], *element = NULL;
     for (int i = count - 1; i >= 0; i--) {
         Node *vector = shape_flatten(call_node_in(call, "tensors", i));
