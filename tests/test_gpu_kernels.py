@@ -24,7 +24,7 @@ def test_compiles(name, dtype, dynamic, targets):
     with compiling_for(targets) as objects:
         torch.compile(fn, backend="braze", dynamic=dynamic)(*make(dtype))
     assert list(objects) == list(targets)
-    assert all(objects.values()) or name == "matmul"
+    assert all(objects.values())
 
 
 @needs_gpu

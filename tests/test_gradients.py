@@ -11,7 +11,8 @@ from operators import dtypes, static_paths
 from support import assert_close, check, compile_whole, needs_gpu
 
 aten = torch.ops.aten
-every_path = pytest.mark.parametrize(
+# The paths of operators.every_path, of which only the first runs in `make test`.
+one_quick_path = pytest.mark.parametrize(
     "path",
     [
         pytest.param({}, id="compiled"),
@@ -25,7 +26,7 @@ def leaves(*shapes, dtype=torch.float32, scale=1):
     return [(torch.randn(shape) * scale).to(dtype).requires_grad_() for shape in shapes]
 
 
-@every_path
+@one_quick_path
 def test_norms_and_softmax(path):
     def fn(x, w, b, channel, shift):
         return (
@@ -42,7 +43,7 @@ def test_norms_and_softmax(path):
     check(fn, *leaves((3, 6, 5, 19), (19,), (19,), (6,), (6,)), **path)
 
 
-@every_path
+@one_quick_path
 def test_cross_entropy(path):
     def fn(x, image, labels, weight):
         return (
@@ -62,7 +63,7 @@ def test_cross_entropy_makes_its_gradient_in_one_pass(graphs):
     assert graphs()[1].scratch_bytes < 3000 * 4
 
 
-@every_path
+@one_quick_path
 def test_pooling(path):
     def fn(x, volume):
         return (
@@ -96,7 +97,7 @@ CONVOLUTIONS = {
 }
 
 
-@every_path
+@one_quick_path
 def test_convolutions(path):
     def fn(tensors):
         return [
@@ -148,7 +149,7 @@ def assert_same_gradients(actual, expected, inputs):
         assert_close(a.double() / e.abs().max(), e.double() / e.abs().max(), limit)
 
 
-@every_path
+@one_quick_path
 def test_attention(path):
     def fn(q, k, v, mask):
         return (

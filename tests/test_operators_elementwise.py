@@ -54,11 +54,9 @@ def test_activations(dtype, path):
         return [f(x) for f in ACTIVATIONS] + [
             *(F.gelu(finite), F.gelu(finite, approximate="tanh"), F.glu(finite, 0), F.prelu(finite, slopes)),
             *(F.hardtanh(x, -0.3, 2), F.leaky_relu(x, 0.2), F.elu(x, 0.7), F.celu(x, 2), F.softplus(x, 3, 2)),
-            *(
-                F.threshold(x, 0.5, -4),
-                torch.native_dropout(-x, 0.5, False),
-                torch.native_dropout(-x, 0.0, True),
-            ),
+            F.threshold(x, 0.5, -4),
+            torch.native_dropout(-x, 0.5, False),
+            torch.native_dropout(-x, 0.0, True),
         ]
 
     check(fn, special(dtype), strided(4, 19, dtype=dtype), sample(19, dtype=dtype), **path)
@@ -98,28 +96,24 @@ def test_integer_arithmetic(dtype, path):
 
     def fn(a, b, n):
         return [f(a, b) for f in functions + COMPARISONS] + [
-            *(
-                torch.div(a, b, rounding_mode="trunc"),
-                a.add(b, alpha=3),
-                7 - a,
-                100 % b,
-                ~a,
-                -a,
-                a.abs(),
-                a.sign(),
-            ),
-            *(
-                a << n,
-                a >> n,
-                a << 2,
-                a >> 1,
-                1 << n,
-                a**3,
-                a**n,
-                2**n,
-                a.clamp(3, 50),
-                a.addcmul(a, b, value=2),
-            ),
+            torch.div(a, b, rounding_mode="trunc"),
+            a.add(b, alpha=3),
+            7 - a,
+            100 % b,
+            ~a,
+            -a,
+            a.abs(),
+            a.sign(),
+            a << n,
+            a >> n,
+            a << 2,
+            a >> 1,
+            1 << n,
+            a**3,
+            a**n,
+            2**n,
+            a.clamp(3, 50),
+            a.addcmul(a, b, value=2),
         ]
 
     check(
@@ -225,12 +219,10 @@ def test_comparisons_promote(path):
 def test_choices_and_combinations(shape, path):
     def fn(a, b, c, mask):
         return (
-            *(
-                torch.where(mask, a, b),
-                torch.where(mask, a, 2),
-                a.masked_fill(mask, -1e9),
-                a.masked_fill(mask, c),
-            ),
+            torch.where(mask, a, b),
+            torch.where(mask, a, 2),
+            a.masked_fill(mask, -1e9),
+            a.masked_fill(mask, c),
             *(a.clamp(-0.5, 0.5), a.clamp(1, -1), a.clamp(min=b), a.clamp_max(c), a.clamp_min(0), a.ldexp(b)),
             *(a.lerp(b, 0.3), a.lerp(b, c), a.addcmul(b, c, value=0.5), a.addcdiv(b, c), a.sub(b, alpha=0.3)),
             *(a * a.numel(), a.ldexp(mask.int() * 5), a.nextafter(b)),
@@ -271,37 +263,27 @@ def test_creation(path):
     def fn(x):
         rows, columns = x.shape
         return (
-            *(
-                torch.zeros(rows, 2),
-                torch.ones(columns, dtype=torch.bool),
-                torch.full((rows,), 2.5),
-                x.new_full((), columns),
-            ),
-            *(
-                torch.zeros_like(x),
-                torch.ones_like(x, dtype=torch.int8),
-                torch.full_like(x, -torch.inf),
-                x.new_ones(0),
-            ),
-            *(
-                torch.arange(columns),
-                torch.arange(rows, -9, -2),
-                torch.arange(0.5, 9, 0.3),
-                torch.arange(rows).half(),
-            ),
-            *(
-                torch.linspace(-1, 2, columns),
-                torch.linspace(3, 9, 1),
-                torch.linspace(0, 100, 7, dtype=torch.int32),
-            ),
-            *(
-                torch.eye(rows),
-                torch.eye(rows, columns),
-                x.tril(),
-                x.triu(2),
-                x.tril(-rows + 1),
-                x.clone().fill_(3),
-            ),
+            torch.zeros(rows, 2),
+            torch.ones(columns, dtype=torch.bool),
+            torch.full((rows,), 2.5),
+            x.new_full((), columns),
+            torch.zeros_like(x),
+            torch.ones_like(x, dtype=torch.int8),
+            torch.full_like(x, -torch.inf),
+            x.new_ones(0),
+            torch.arange(columns),
+            torch.arange(rows, -9, -2),
+            torch.arange(0.5, 9, 0.3),
+            torch.arange(rows).half(),
+            torch.linspace(-1, 2, columns),
+            torch.linspace(3, 9, 1),
+            torch.linspace(0, 100, 7, dtype=torch.int32),
+            torch.eye(rows),
+            torch.eye(rows, columns),
+            x.tril(),
+            x.triu(2),
+            x.tril(-rows + 1),
+            x.clone().fill_(3),
             *(torch.empty_like(x).copy_(x[0]), torch.tensor([1.5, 2]) * 2, torch.scalar_tensor(columns)),
         )
 

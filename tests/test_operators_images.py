@@ -123,11 +123,9 @@ def test_gradients_that_pytorch_traces_only_at_fixed_sizes(check):
 def test_max_pooling(path):
     def fn(x):
         return (
-            *(
-                F.max_pool1d(x[0, 0], 3, 2),
-                *F.max_pool2d(x[0], 3, 2, 1, return_indices=True),
-                F.max_pool2d(x[0], 2),
-            ),
+            F.max_pool1d(x[0, 0], 3, 2),
+            *F.max_pool2d(x[0], 3, 2, 1, return_indices=True),
+            F.max_pool2d(x[0], 2),
             *F.max_pool2d(x[0], (2, 3), (1, 2), 1, (2, 1), ceil_mode=True, return_indices=True),
             *F.max_pool3d(x, 2, padding=1, return_indices=True),
             *(*F.adaptive_max_pool2d(x[0], (3, 4), True), *F.adaptive_max_pool3d(x, (2, 7, 5), True)),
@@ -144,16 +142,12 @@ def test_average_pooling(path):
     def fn(x):
         return (
             [F.avg_pool2d(x[0], 3, 2, 1, ceil, padded) for ceil in (False, True) for padded in (False, True)],
-            *(
-                F.avg_pool1d(x[0, 0], 2),
-                F.avg_pool2d(x[0], (2, 3), divisor_override=5),
-                F.avg_pool3d(x, 3, ceil_mode=True),
-            ),
-            *(
-                F.adaptive_avg_pool2d(x[0], (3, 5)),
-                F.adaptive_avg_pool2d(x[0], 1),
-                F.adaptive_avg_pool3d(x, (5, 2, 3)),
-            ),
+            F.avg_pool1d(x[0, 0], 2),
+            F.avg_pool2d(x[0], (2, 3), divisor_override=5),
+            F.avg_pool3d(x, 3, ceil_mode=True),
+            F.adaptive_avg_pool2d(x[0], (3, 5)),
+            F.adaptive_avg_pool2d(x[0], 1),
+            F.adaptive_avg_pool3d(x, (5, 2, 3)),
         )
 
     check(fn, strided(2, 3, 4, 7, 10), **path)
@@ -170,10 +164,8 @@ def test_nearest_resizing(mode, path):
                 for y in (x[0, 0], x[0], x, wide)
                 for scale in (2.0, 1.07)
             ],
-            *(
-                F.interpolate(x[0], size=(3, 141), mode=mode),
-                F.interpolate(x[0], scale_factor=(1.07, 14.0), mode=mode),
-            ),
+            F.interpolate(x[0], size=(3, 141), mode=mode),
+            F.interpolate(x[0], scale_factor=(1.07, 14.0), mode=mode),
         )
 
     check(fn, sample(2, 3, 4, 7, 10), sample(2, 7, 130, 4).permute(0, 3, 1, 2), **path)

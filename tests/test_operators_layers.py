@@ -10,21 +10,17 @@ from support import check, default_device
 
 def products(a, b, v):
     return (
-        *(
-            a[0] @ b[0],
-            a @ b,
-            a @ b[0],
-            a[0] @ v,
-            v @ v,
-            v @ b,
-            a[0, :, :0] @ b[0, :0],
-            F.linear(a, b[0].t(), b[0, 0]),
-        ),
-        *(
-            torch.addmm(b[0, 0], a[0], b[0], beta=2, alpha=3),
-            torch.baddbmm(v[0], a, b),
-            torch.addmv(a[0, :, 0], a[0], v),
-        ),
+        a[0] @ b[0],
+        a @ b,
+        a @ b[0],
+        a[0] @ v,
+        v @ v,
+        v @ b,
+        a[0, :, :0] @ b[0, :0],
+        F.linear(a, b[0].t(), b[0, 0]),
+        torch.addmm(b[0, 0], a[0], b[0], beta=2, alpha=3),
+        torch.baddbmm(v[0], a, b),
+        torch.addmv(a[0, :, 0], a[0], v),
     )
 
 
@@ -110,12 +106,10 @@ def test_attention(dtype, path):
     def fn(q, k, v, bias):
         attend = F.scaled_dot_product_attention
         return (
-            *(
-                attend(q, k, v),
-                attend(q, k, v, is_causal=True, scale=0.3),
-                attend(q, k, v, bias),
-                attend(q, k, v, bias > 0),
-            ),
+            attend(q, k, v),
+            attend(q, k, v, is_causal=True, scale=0.3),
+            attend(q, k, v, bias),
+            attend(q, k, v, bias > 0),
             *(attend(q, k[:, :2], v[:, :2], enable_gqa=True), attend(q[0], k[0], v[0, ..., :3], bias > 1)),
             *torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q.cpu(), k.cpu(), v.cpu()),
         )

@@ -114,11 +114,9 @@ def test_likelihood_losses(path):
                 F.cross_entropy(scores[..., 0], labels[:, 0], weight, reduction=how)
                 for how in ("none", "mean", "sum")
             ],
-            *(
-                F.cross_entropy(scores, labels),
-                F.nll_loss(scores, labels, reduction="none"),
-                F.nll_loss(scores[0, :, 0], labels[0, 0]),
-            ),
+            F.cross_entropy(scores, labels),
+            F.nll_loss(scores, labels, reduction="none"),
+            F.nll_loss(scores[0, :, 0], labels[0, 0]),
             F.nll_loss(scores[..., 0], labels[:, 0] * 0, ignore_index=0),
         )
 

@@ -10,22 +10,18 @@ from support import assert_same, check, compile_whole
 
 def views(x):
     return (
-        *(
-            x.reshape(-1),
-            x.reshape(2, 3, -1),
-            x.flatten(1),
-            x.reshape(7, -1),
-            x[:, None].squeeze(1),
-            x[:1].squeeze(),
-        ),
+        x.reshape(-1),
+        x.reshape(2, 3, -1),
+        x.flatten(1),
+        x.reshape(7, -1),
+        x[:, None].squeeze(1),
+        x[:1].squeeze(),
         *(x.permute(2, 0, 1), x.mT, x[0].t(), x[-1, 2], x[..., -1], x[1:, ::2, -3:], x[:, -99:99], x[:, 4:2]),
-        *(
-            x[:, :1].expand(2, -1, 3, -1),
-            x.diagonal(1, 2, 0),
-            x.diagonal(-2, 1, 2),
-            x.unfold(2, 3, 2),
-            x[0, 0, 0],
-        ),
+        x[:, :1].expand(2, -1, 3, -1),
+        x.diagonal(1, 2, 0),
+        x.diagonal(-2, 1, 2),
+        x.unfold(2, 3, 2),
+        x[0, 0, 0],
         *(*x.split(4), *x.split([1, 4], 1), *x[:, :2].unbind(1), x[: x.shape[0] - 2], x.narrow(2, 1, 3)),
     )
 
@@ -44,25 +40,19 @@ def test_views_as_outputs(path):
 def test_rearranging(path):
     def fn(x):
         return (
-            *(
-                x.flip(0, 3),
-                x.roll(2, 1),
-                x.roll((-1, 9), (2, 3)),
-                x.roll(5),
-                x.repeat(2, 1, 2, 1, 3),
-                x[0, 0, 0, 0].flip(0),
-            ),
-            *(
-                F.pixel_shuffle(x, 2),
-                F.pixel_unshuffle(x, 2),
-                F.channel_shuffle(x, 4),
-                x.repeat_interleave(2, 1),
-            ),
-            *(
-                F.unfold(x, (2, 3), (2, 1), (1, 0), (1, 2)),
-                F.unfold(x[0], 2),
-                x.contiguous(memory_format=torch.channels_last),
-            ),
+            x.flip(0, 3),
+            x.roll(2, 1),
+            x.roll((-1, 9), (2, 3)),
+            x.roll(5),
+            x.repeat(2, 1, 2, 1, 3),
+            x[0, 0, 0, 0].flip(0),
+            F.pixel_shuffle(x, 2),
+            F.pixel_unshuffle(x, 2),
+            F.channel_shuffle(x, 4),
+            x.repeat_interleave(2, 1),
+            F.unfold(x, (2, 3), (2, 1), (1, 0), (1, 2)),
+            F.unfold(x[0], 2),
+            x.contiguous(memory_format=torch.channels_last),
         )
 
     check(fn, sample(3, 8, 4, 6), **path)
@@ -83,11 +73,9 @@ def test_as_strided_follows_the_storage(path):
     def fn(x):
         y = x.t() * 2
         return (
-            *(
-                y.as_strided((3, 4), (2, 5), 1) + 1,
-                y[1:, 2].as_strided((4, 2), (1, 7)) + 1,
-                y.as_strided((2,), (3,)),
-            ),
+            y.as_strided((3, 4), (2, 5), 1) + 1,
+            y[1:, 2].as_strided((4, 2), (1, 7)) + 1,
+            y.as_strided((2,), (3,)),
             torch.as_strided_scatter(y, x[:2, :3], (2, 3), (1, 4), 5),
         )
 
@@ -119,17 +107,13 @@ def test_as_strided_beyond_the_storage():
 def test_joining(path):
     def fn(a, b, n):
         return (
-            *(
-                torch.cat([a, b]),
-                torch.cat([a, b, a * 2], 1),
-                torch.cat([a, n, torch.empty(0), b[:0]]),
-                torch.cat([a]),
-            ),
-            *(
-                torch.cat([a, b[:, :1], n, a.exp(), b], -1),
-                torch.stack([a, b], 2),
-                torch.stack([a, b, b, a], 1),
-            ),
+            torch.cat([a, b]),
+            torch.cat([a, b, a * 2], 1),
+            torch.cat([a, n, torch.empty(0), b[:0]]),
+            torch.cat([a]),
+            torch.cat([a, b[:, :1], n, a.exp(), b], -1),
+            torch.stack([a, b], 2),
+            torch.stack([a, b, b, a], 1),
             torch.stack([a[0, 0], b[1, 1]]),
         )
 
@@ -142,11 +126,9 @@ def test_padding(path):
         pads = [(x[0, 0], (2, 3)), (x[0], (1, 0, 3, 2)), (x, (1, 2, 0, 1, 2, 2)), (x[0], (-1, 2, 1, -2))]
         return (
             [F.pad(y, pad, mode) for y, pad in pads for mode in ("constant", "reflect", "replicate")],
-            *(
-                F.pad(x[0], (1, 2, 2, 1), "circular"),
-                F.pad(x, (0, 0, 1, 1), value=-2.5),
-                F.pad(x[..., :0], (1, 1), value=3),
-            ),
+            F.pad(x[0], (1, 2, 2, 1), "circular"),
+            F.pad(x, (0, 0, 1, 1), value=-2.5),
+            F.pad(x[..., :0], (1, 1), value=3),
         )
 
     check(fn, sample(2, 3, 4, 5, 19), **path)
@@ -156,25 +138,21 @@ def test_padding(path):
 def test_gathers(path):
     def fn(x, i, j):
         return (
-            *(
-                x[i],
-                x[:, i],
-                x[i, j],
-                x[:, i, j],
-                x[i, :, j],
-                x[..., -j],
-                x[i[0, :1]],
-                x[i, 1, j],
-                x[:, j[:0]],
-                x[:, None, j],
-            ),
-            *(
-                x.index_select(2, j),
-                x.index_select(0, j[0]),
-                x.gather(1, i[..., None]),
-                x.take(-i),
-                F.embedding(i, x[0]),
-            ),
+            x[i],
+            x[:, i],
+            x[i, j],
+            x[:, i, j],
+            x[i, :, j],
+            x[..., -j],
+            x[i[0, :1]],
+            x[i, 1, j],
+            x[:, j[:0]],
+            x[:, None, j],
+            x.index_select(2, j),
+            x.index_select(0, j[0]),
+            x.gather(1, i[..., None]),
+            x.take(-i),
+            F.embedding(i, x[0]),
             *(x[0, 0, 0].gather(0, j * 0), x.masked_scatter(x > 0, x * 2)),
         )
 
@@ -200,22 +178,16 @@ def test_overwriting_scatters(path):
     def fn(x, y, i, mask):
         spread = i[:, None].expand(3, 4)
         return (
-            *(
-                x.scatter(0, spread, y),
-                x.scatter(1, spread.t(), 2.5),
-                x.index_copy(0, i, y),
-                x.index_fill(1, -i, 9),
-            ),
-            *(
-                x.index_put((i,), y),
-                x.index_put((i, -i), y[0, 0]),
-                x.index_put((mask,), y[0]),
-                x.put(-i, y[:, 0]),
-            ),
-            *(
-                x.index_put((x > 0,), y[0, 0], accumulate=True),
-                torch.ops.aten.index_put(x, [None, i], x[:, :3]),
-            ),
+            x.scatter(0, spread, y),
+            x.scatter(1, spread.t(), 2.5),
+            x.index_copy(0, i, y),
+            x.index_fill(1, -i, 9),
+            x.index_put((i,), y),
+            x.index_put((i, -i), y[0, 0]),
+            x.index_put((mask,), y[0]),
+            x.put(-i, y[:, 0]),
+            x.index_put((x > 0,), y[0, 0], accumulate=True),
+            torch.ops.aten.index_put(x, [None, i], x[:, :3]),
         )
 
     check(fn, sample(6, 19), strided(3, 19), torch.tensor([4, 0, 2]), sample(6, dtype=torch.bool), **path)
@@ -233,11 +205,9 @@ def test_combining_scatters(dtype, path):
                 for how in ("sum", "prod", "mean", "amax", "amin")
                 for own in (True, False)
             ],
-            *(
-                x.scatter_add(0, spread, y),
-                x.index_add(0, i, y, alpha=2),
-                x.index_put((i,), y, accumulate=True),
-            ),
+            x.scatter_add(0, spread, y),
+            x.index_add(0, i, y, alpha=2),
+            x.index_put((i,), y, accumulate=True),
             *(x.index_reduce(0, i, y, "amax"), x.scatter(0, spread, 2, reduce="multiply")),
         )
 

@@ -10,24 +10,20 @@ from support import check
 
 def reductions(x):
     return (
-        *(
-            x.sum(),
-            x.sum((0, 2)),
-            x.sum(1, keepdim=True),
-            x.sum(-1, dtype=torch.float64),
-            x[:, :3].prod(1),
-            x.max(),
-            x.min(),
-        ),
-        *(
-            x.amax((1, 2)),
-            x.amin(0),
-            *x.aminmax(dim=1),
-            x.any(),
-            x.any(1),
-            x.all((0, 2), keepdim=True),
-            x.count_nonzero(2),
-        ),
+        x.sum(),
+        x.sum((0, 2)),
+        x.sum(1, keepdim=True),
+        x.sum(-1, dtype=torch.float64),
+        x[:, :3].prod(1),
+        x.max(),
+        x.min(),
+        x.amax((1, 2)),
+        x.amin(0),
+        *x.aminmax(dim=1),
+        x.any(),
+        x.any(1),
+        x.all((0, 2), keepdim=True),
+        x.count_nonzero(2),
         *(*x.max(1), *x.min(2, keepdim=True), x.cumsum(2), x.cumprod(0), *x.cummax(2), *x.cummin(1)),
     )
 
@@ -45,14 +41,12 @@ def test_reductions_of_other_dtypes(dtype, path):
 
 def statistics(x):
     return (
-        *(
-            x.mean(),
-            x.mean((0, 2), keepdim=True),
-            x.var(),
-            x.var(1, correction=0),
-            x.std((1, 2)),
-            *torch.var_mean(x, 2),
-        ),
+        x.mean(),
+        x.mean((0, 2), keepdim=True),
+        x.var(),
+        x.var(1, correction=0),
+        x.std((1, 2)),
+        *torch.var_mean(x, 2),
         *(*torch.std_mean(x, 0, keepdim=True), x.logsumexp((0, 1)), x.norm(), x.argmax(), x.argmin(1)),
         [torch.linalg.vector_norm(x, order, 2) for order in (0, 1, 2, 3, -1, torch.inf, -torch.inf)],
     )
@@ -68,16 +62,14 @@ def test_statistics(dtype, path):
 def test_non_finite_rows(path):
     def fn(x):
         return (
-            *(
-                x.sum(1),
-                x.amax(1),
-                *x.min(1),
-                x.argmax(1),
-                *x.cummax(1),
-                x.logsumexp(1),
-                x.var(1),
-                x.norm(torch.inf, 1),
-            ),
+            x.sum(1),
+            x.amax(1),
+            *x.min(1),
+            x.argmax(1),
+            *x.cummax(1),
+            x.logsumexp(1),
+            x.var(1),
+            x.norm(torch.inf, 1),
             *(x.softmax(1), x.log_softmax(1), torch.ops.aten._safe_softmax(x, 1)),
         )
 
@@ -93,25 +85,21 @@ def test_non_finite_rows(path):
 def test_empty_and_zero_dimensional(path):
     def fn(empty, one):
         return (
-            *(
-                empty.sum(0),
-                empty.prod(),
-                empty.mean(0),
-                empty.var(0),
-                empty.any(0),
-                empty.all(),
-                empty.amax(1),
-                empty.norm(),
-            ),
-            *(
-                empty.logsumexp(0),
-                empty.softmax(0),
-                empty.cumsum(0),
-                one.sum(-1),
-                one.var(),
-                *one.max(0),
-                *one.sort(),
-            ),
+            empty.sum(0),
+            empty.prod(),
+            empty.mean(0),
+            empty.var(0),
+            empty.any(0),
+            empty.all(),
+            empty.amax(1),
+            empty.norm(),
+            empty.logsumexp(0),
+            empty.softmax(0),
+            empty.cumsum(0),
+            one.sum(-1),
+            one.var(),
+            *one.max(0),
+            *one.sort(),
             *(one.log_softmax(0), *one.cummin(0), *one.topk(1), torch.ops.aten.any.dims(one[None], [])),
         )
 
@@ -122,19 +110,15 @@ def test_empty_and_zero_dimensional(path):
 def test_sorting(path):
     def fn(x, edges):
         return (
-            *(
-                *x.sort(),
-                *x.sort(1, descending=True),
-                x.argsort(0),
-                *x.topk(3),
-                *x.topk(2, 1, largest=False),
-                *x.topk(0),
-            ),
-            *(
-                torch.bucketize(x, edges),
-                torch.bucketize(edges, edges, right=True),
-                torch.searchsorted(x.sort()[0], -x),
-            ),
+            *x.sort(),
+            *x.sort(1, descending=True),
+            x.argsort(0),
+            *x.topk(3),
+            *x.topk(2, 1, largest=False),
+            *x.topk(0),
+            torch.bucketize(x, edges),
+            torch.bucketize(edges, edges, right=True),
+            torch.searchsorted(x.sort()[0], -x),
         )
 
     check(fn, sample(3, 5, 19), torch.linspace(-2, 2, 9), **path)
@@ -152,24 +136,18 @@ def test_sorting_is_stable(dtype, path):
 def test_normalization(dtype, path):
     def fn(x, w, b, row):
         return (
-            *(
-                x.softmax(1),
-                x.log_softmax(-1),
-                x.softmax(-1, dtype=torch.float64),
-                F.normalize(x),
-                F.instance_norm(x, weight=w),
-            ),
-            *(
-                F.layer_norm(x, row.shape, row, -row),
-                F.layer_norm(x, x.shape[1:], eps=0.1),
-                F.rms_norm(x, row.shape, row),
-            ),
-            *(
-                F.group_norm(x, 2, w, b),
-                F.group_norm(x, 1),
-                F.batch_norm(x, b, w.exp(), w, b),
-                F.batch_norm(x, b, w.exp()),
-            ),
+            x.softmax(1),
+            x.log_softmax(-1),
+            x.softmax(-1, dtype=torch.float64),
+            F.normalize(x),
+            F.instance_norm(x, weight=w),
+            F.layer_norm(x, row.shape, row, -row),
+            F.layer_norm(x, x.shape[1:], eps=0.1),
+            F.rms_norm(x, row.shape, row),
+            F.group_norm(x, 2, w, b),
+            F.group_norm(x, 1),
+            F.batch_norm(x, b, w.exp(), w, b),
+            F.batch_norm(x, b, w.exp()),
             torch._weight_norm(x, b[:2, None, None, None], 0),
         )
 
@@ -180,10 +158,8 @@ def test_normalization(dtype, path):
 def test_normalization_statistics(path):
     def fn(x, w, b, mean, variance):
         return (
-            *(
-                F.batch_norm(x, mean, variance, w, b, training=True, momentum=0.3),
-                F.batch_norm(x, None, None, training=True),
-            ),
+            F.batch_norm(x, mean, variance, w, b, training=True, momentum=0.3),
+            F.batch_norm(x, None, None, training=True),
             *(*torch.native_layer_norm(x, x.shape[2:], None, None, 1e-5), F.group_norm(x, 3, w)),
         )
 
