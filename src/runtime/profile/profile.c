@@ -64,15 +64,15 @@ braze_code braze_profile_start(braze_status *status) {
 
 // ---- during the runs ----
 
-// Only a GPU's libraries use tensor cores. All else computes in float32 or float64.
-static Ceiling arithmetic_of(const Execution *execution, Ceiling device, int step) {
+// A GPU's libraries are held to the rate of their own dtype, and all else to float32's or float64's.
+static Ceiling arithmetic_of(const Execution *execution, Ceiling device, int index) {
     const braze_gpu *gpu = execution->run->gpu;
-    int32_t kind = execution->program->steps.items[step].kind;
-    int32_t dtype = execution->program->notes.items[step].dtype;
-    bool is_library = gpu && kind != STEP_KERNEL && kind != STEP_EXTERN;
+    const ProgramStep *step = &execution->program->steps.items[index];
+    int32_t dtype = execution->program->notes.items[index].dtype;
+    bool is_library = step_calls_library(step);
     device.dtype = is_library || dtype == BRAZE_FLOAT64 ? dtype : BRAZE_FLOAT32;
     device.tf32 = is_library && dtype == BRAZE_FLOAT32 &&
-                  (kind == STEP_CONVOLUTION ? gpu->tf32_convolution : gpu->tf32_matmul);
+                  (step->kind == STEP_MATMUL ? gpu->tf32_matmul : gpu->tf32_convolution);
     return device;
 }
 
@@ -104,7 +104,7 @@ static void add_run(void *context) {
     evaluate_note_sizes(program, execution->symbols, tally->costs);
     tally->runs++;
     for (int i = tally->first_step; i < tally->step_count; i++) {
-        double times = execution->loaded->has_flow ? (double)execution->watch->times[i] : 1;
+        double times = (double)execution->watch->times[i];
         tally->steps[i].seconds += execution->watch->seconds[i];
         tally->steps[i].flops += times * (double)tally->costs[program->notes.items[i].flops];
         tally->steps[i].bytes += times * (double)tally->costs[program->notes.items[i].traffic];

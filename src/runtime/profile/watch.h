@@ -11,7 +11,7 @@ typedef struct Watch {
     // The number of the profile that was being taken when the run began, or zero.
     int64_t profile;
     double step_start;
-    // By step, and over all the times that it ran. Those are counted only in a program with flow.
+    // By step: how many times it ran, and the seconds of them all.
     int64_t *times;
     double seconds[];
 } Watch;
