@@ -226,8 +226,18 @@ Carrier *carrier_for_cpu(const MappedFile *file) {
     CpuCarrier *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    self->carrier = (Carrier){begin,   reserve, send,  await,        release, settle,
-                              destroy, -1,      !file, {3e9, 20e-6}, 200e9,   20e9};
+    self->carrier = (Carrier){begin,
+                              reserve,
+                              send,
+                              await,
+                              release,
+                              settle,
+                              destroy,
+                              .gpu = -1,
+                              .sources_are_readable = !file,
+                              .link = {.bytes_per_second = 3e9, .latency = 20e-6},
+                              .flops_per_second = 200e9,
+                              .bytes_per_second = 20e9};
     if (file)
         self->file = *file;
     return &self->carrier;

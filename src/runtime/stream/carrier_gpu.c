@@ -148,8 +148,18 @@ Carrier *carrier_for_gpu(int32_t gpu, bool uses_allocator) {
     GpuCarrier *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    self->carrier = (Carrier){begin,   reserve, send, await,        release, settle,
-                              destroy, gpu,     true, {50e9, 5e-6}, 400e12,  2e12};
+    self->carrier = (Carrier){begin,
+                              reserve,
+                              send,
+                              await,
+                              release,
+                              settle,
+                              destroy,
+                              .gpu = gpu,
+                              .sources_are_readable = true,
+                              .link = {.bytes_per_second = 50e9, .latency = 5e-6},
+                              .flops_per_second = 400e12,
+                              .bytes_per_second = 2e12};
     self->uses_allocator = uses_allocator;
     return &self->carrier;
 }
