@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CACHE_LINE = 64, PAGE = 1 << 12, HUGE_PAGE = 1 << 21 };
+enum { PAGE = 1 << 12, HUGE_PAGE = 1 << 21 };
 
 void prefer_huge_pages(void *data, int64_t bytes) {
     int64_t skipped = (int64_t)(-(uintptr_t)data % HUGE_PAGE);
@@ -35,20 +35,8 @@ void block_free(Block *block) {
     *block = (Block){0};
 }
 
-static size_t whole_lines(size_t bytes) {
-    return (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-}
-
 bool block_divide(Block *block, const Piece *pieces, int count) {
-    size_t total = 0;
-    for (int i = 0; i < count; i++)
-        total += whole_lines(pieces[i].bytes);
-    char *next = block_reserve(block, (int64_t)total);
-    if (!next)
-        return false;
-    for (int i = 0; i < count; next += whole_lines(pieces[i++].bytes))
-        memcpy(pieces[i].pointer, &next, sizeof next);
-    return true;
+    return pieces_place(pieces, count, block_reserve(block, pieces_bytes(pieces, count)));
 }
 
 bool workspace_reserve_threads(braze_workspace *workspace, int threads) {

@@ -2,6 +2,7 @@
 #define BRAZE_RUNTIME_WORKSPACE_H
 
 #include "braze/runtime.h"
+#include "runtime/pieces.h"
 
 // Memory that only grows, aligned for any vector. All zeros is an empty block.
 typedef struct Block {
@@ -15,15 +16,7 @@ void block_free(Block *block);
 // Asks for huge pages, which spare a large, fresh range most of its page faults and TLB misses.
 void prefer_huge_pages(void *data, int64_t bytes);
 
-// Where to store the address of an array, and the array's size.
-typedef struct Piece {
-    void *pointer;
-    size_t bytes;
-} Piece;
-
-#define PIECE(pointer, count) ((Piece){&(pointer), (size_t)(count) * sizeof *(pointer)})
-
-// Gives each piece cache lines of its own in the block. Returns false when out of memory.
+// Places the pieces in the block. Returns false when out of memory.
 bool block_divide(Block *block, const Piece *pieces, int count);
 
 struct braze_workspace {

@@ -16,35 +16,17 @@ typedef struct Loops {
     void (*read)(const void *memory, int64_t bytes);
 } Loops;
 
-#define DEFINE_LOOPS(set)                                                                       \
-    DECLARE_PEAK(set##_f32);                                                                    \
-    DECLARE_PEAK(set##_f64);                                                                    \
-    static const Loops set##_loops = {peak_arithmetic_##set##_f32, peak_arithmetic_##set##_f64, \
-                                      peak_read_##set##_f32}
+#define DECLARE_LOOPS(set, target) \
+    DECLARE_PEAK(set##_f32);       \
+    DECLARE_PEAK(set##_f64);
+EACH_INSTRUCTION_SET(DECLARE_LOOPS)
 
-DEFINE_LOOPS(portable);
-#if defined(__x86_64__)
-DEFINE_LOOPS(x86_v3);
-DEFINE_LOOPS(x86_v4);
-#elif defined(__aarch64__)
-DEFINE_LOOPS(aarch64);
-#endif
-
-static const Loops *loops_for(int32_t target) {
-#if defined(__x86_64__)
-    return target == TARGET_PORTABLE ? &portable_loops
-           : target == TARGET_X86_V3 ? &x86_v3_loops
-                                     : &x86_v4_loops;
-#elif defined(__aarch64__)
-    return target == TARGET_PORTABLE ? &portable_loops : &aarch64_loops;
-#else
-    (void)target;
-    return &portable_loops;
-#endif
-}
+#define LIST_LOOPS(set, target) \
+    [target] = {peak_arithmetic_##set##_f32, peak_arithmetic_##set##_f64, peak_read_##set##_f32},
+static const Loops loops_by_target[TARGET_COUNT] = {EACH_INSTRUCTION_SET(LIST_LOOPS)};
 
 double cpu_flops_per_second(int32_t target, int32_t threads, braze_dtype dtype) {
-    const Loops *loops = loops_for(target);
+    const Loops *loops = &loops_by_target[target];
     double best = 0;
     for (int trial = 0; trial < TRIALS; trial++) {
         double flops = 0, start = clock_seconds();
@@ -78,10 +60,11 @@ double cpu_bytes_per_second(int32_t target, int32_t threads) {
     if (!block_reserve(&block, BLOCK_BYTES))
         return 0;
     // Each thread is the first to touch its share, which places it near that thread.
-    move_memory(loops_for(target), threads, block.data, FILL);
+    move_memory(&loops_by_target[target], threads, block.data, FILL);
     double best = 0;
     for (int trial = 0; trial < TRIALS; trial++)
-        best = fmax(best, move_memory(loops_for(target), threads, block.data, trial % 2 ? COPY : READ));
+        best =
+            fmax(best, move_memory(&loops_by_target[target], threads, block.data, trial % 2 ? COPY : READ));
     block_free(&block);
     return best;
 }

@@ -4,14 +4,13 @@
 #include "runtime/cpu/chain.h"
 
 #include "runtime/cpu/tasks.h"
+#include "runtime/cpu/variants.h"
 
 #include <string.h>
 
 enum {
     // Fewer rows would not pay for reading the weights again.
     LEAST_BAND_ROWS = 48,
-    // A matmul of so few rows may sum in another order, and bits would then depend on the threads.
-    THIN_ROWS = 12,
     // For the lines that two threads both compute, and for uneven shares.
     MOST_EXTRA_PERCENT = 25,
     ALIGNMENT = 64,
@@ -260,15 +259,17 @@ static Cut cut_bands(const Link *links, int count, int threads, int64_t window_b
     return (Cut){rows, line, smaller(round_up(wanted, threads), divide_up(rows, line))};
 }
 
+// No job may be thin, or bits would depend on the threads.
 static bool pays(const Link *links, int count, const Cut *bands, int threads) {
     for (int i = 0; i < count; i++)
-        if (links[i].convolves && smaller(links[i].line, links[i].convolution.input_size[2]) <= THIN_ROWS)
+        if (links[i].convolves &&
+            smaller(links[i].line, links[i].convolution.input_size[2]) <= MOST_THIN_ROWS)
             return false;
     int64_t unused[MOST_CHAIN_STEPS] = {0};
     Span first = cut_part(bands, 0), last = cut_part(bands, divide_up(bands->parts, threads) - 1);
     double share = work_for(links, count, (Span){first.start, end_of(last)}, unused);
     double whole = work_for(links, count, (Span){0, bands->size}, unused);
-    return cut_part(bands, bands->parts - 1).count > THIN_ROWS &&
+    return cut_part(bands, bands->parts - 1).count > MOST_THIN_ROWS &&
            100 * share * threads <= (100 + MOST_EXTRA_PERCENT) * whole;
 }
 

@@ -11,35 +11,21 @@
             routine##_run_##set##_f32(call, description);                                  \
     }
 
-#define DEFINE_ROUTINES(set)                                      \
-    DECLARE_VARIANT(set##_f32);                                   \
-    DECLARE_VARIANT(set##_f64);                                   \
-    DISPATCH_ON_TYPE(matmul, matmul, set)                         \
-    DISPATCH_ON_TYPE(convolution, convolution, set)               \
-    DISPATCH_ON_TYPE(attention, attention, set)                   \
-    DISPATCH_ON_TYPE(dropout_attention, training_attention, set)  \
-    DISPATCH_ON_TYPE(attention_gradient, training_attention, set) \
-    static const braze_routines set##_routines = {                \
-        matmul_##set, convolution_##set,       attention_##set,   \
-        sort_run,     dropout_attention_##set, attention_gradient_##set}
+#define DEFINE_ROUTINES(set, target)                             \
+    DECLARE_VARIANT(set##_f32);                                  \
+    DECLARE_VARIANT(set##_f64);                                  \
+    DISPATCH_ON_TYPE(matmul, matmul, set)                        \
+    DISPATCH_ON_TYPE(convolution, convolution, set)              \
+    DISPATCH_ON_TYPE(attention, attention, set)                  \
+    DISPATCH_ON_TYPE(dropout_attention, training_attention, set) \
+    DISPATCH_ON_TYPE(attention_gradient, training_attention, set)
+EACH_INSTRUCTION_SET(DEFINE_ROUTINES)
 
-DEFINE_ROUTINES(portable);
-#if defined(__x86_64__)
-DEFINE_ROUTINES(x86_v3);
-DEFINE_ROUTINES(x86_v4);
-#elif defined(__aarch64__)
-DEFINE_ROUTINES(aarch64);
-#endif
+#define LIST_ROUTINES(set, target)                                      \
+    [target] = {matmul_##set, convolution_##set,       attention_##set, \
+                sort_run,     dropout_attention_##set, attention_gradient_##set},
 
 const braze_routines *routines_for(const Target *target) {
-    static const braze_routines *const routines[TARGET_COUNT] = {
-        [TARGET_PORTABLE] = &portable_routines,
-#if defined(__x86_64__)
-        [TARGET_X86_V3] = &x86_v3_routines,
-        [TARGET_X86_V4] = &x86_v4_routines,
-#elif defined(__aarch64__)
-        [TARGET_AARCH64] = &aarch64_routines,
-#endif
-    };
-    return routines[target->id];
+    static const braze_routines routines[TARGET_COUNT] = {EACH_INSTRUCTION_SET(LIST_ROUTINES)};
+    return &routines[target->id];
 }

@@ -38,31 +38,12 @@ typedef struct Task {
     bool started;
 } Task;
 
-static bool all_hidden(Rows mask, int64_t rows, int64_t columns) {
-    // From the corner that a causal mask shows first.
-    for (int64_t i = rows - 1; i >= 0; i--) {
-        const real *row = mask.data + i * mask.stride;
-        if (row[0] != -INFINITY)
-            return false;
-        Bits shown = {0};
-        for (int64_t j = 0; j < columns; j += LANES)
-            shown |= first_lanes(columns - j) &
-                     (Bits)(load_first(row + j, smaller(columns - j, LANES)) != splat(-INFINITY));
-        real_bits any = 0;
-        for (int lane = 0; lane < LANES; lane++)
-            any |= shown[lane];
-        if (any)
-            return false;
-    }
-    return true;
-}
-
 // Puts the block's mask into `scores`, and leaves off the last keys if one mask hides them from all. False
 // if it hides every key from every query.
 static bool ready_mask(const Plan *plan, const Task *task, Span keys, Scores *scores) {
     Span rows = {task->queries.start, plan->mask_shared ? 1 : task->queries.count};
     Rows mask = matrix_rows(&task->mask, rows, keys, plan->mask, BLOCK_KEYS);
-    if (all_hidden(mask, rows.count, keys.count))
+    if (mask_hides_all(mask, rows.count, keys.count))
         return false;
     scores->mask_shared = plan->mask_shared;
     scores->mask = plan->mask_shared ? mask.data : plan->mask_columns;
@@ -86,14 +67,13 @@ static void compute_weights(const Plan *plan, Task *task, Span keys, const Score
     const braze_attention *attention = plan->attention;
     Rows key = matrix_rows(&task->key, keys, (Span){0, attention->depth}, plan->keys, plan->key_stride);
     if (plan->few) {
-        dot_run(&(Dot){task->query,
-                       scores->queries,
-                       rows_as_lines(key),
-                       {0, keys.count},
-                       {0, attention->depth},
-                       scores->data,
-                       scores->stride,
-                       false});
+        dot_run(&(Dot){.few = task->query,
+                       .few_count = scores->queries,
+                       .many = rows_as_lines(key),
+                       .which = {0, keys.count},
+                       .terms = {0, attention->depth},
+                       .sums = scores->data,
+                       .sums_stride = scores->stride});
         softmax_update_rows(&task->softmax, scores);
         return;
     }
@@ -228,14 +208,12 @@ static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Sp
     Cut blocks = cut_at_most(visible, plan->few ? LANES : TILE_ROWS, BLOCK_KEYS);
     for (int64_t block = hand; visible > 0 && block < blocks.parts; block += plan->hands) {
         Span keys = cut_part(&blocks, block);
-        Scores scores = {plan->scores,
-                         queries.count,
-                         keys.count,
-                         stride,
-                         (real)attention->scale,
-                         NULL,
-                         false,
-                         attention->causal ? queries.start - keys.start : keys.count};
+        Scores scores = {.data = plan->scores,
+                         .queries = queries.count,
+                         .keys = keys.count,
+                         .stride = stride,
+                         .scale = (real)attention->scale,
+                         .diagonal = attention->causal ? queries.start - keys.start : keys.count};
         if (plan->masked && !ready_mask(plan, &task, keys, &scores))
             continue;
         int64_t next = keys.start + keys.count;
@@ -284,17 +262,13 @@ void OWN_NAME(attention_run)(const braze_call *call, const braze_attention *atte
                  .hands = count_hands(attention),
                  .key_stride = round_up(attention->depth, LANES),
                  .value_stride = round_up(attention->value_depth, LANES)};
-    int64_t block = plan.masked ? BLOCK_KEYS * BLOCK_QUERIES : 0;
-    const int64_t sizes[] = {BLOCK_QUERIES * plan.key_stride,
-                             BLOCK_KEYS * plan.key_stride,
-                             BLOCK_KEYS * plan.value_stride,
-                             block,
-                             block,
-                             (int64_t)BLOCK_KEYS * BLOCK_QUERIES,
-                             BLOCK_QUERIES * plan.value_stride};
-    real **const buffers[] = {&plan.queries,      &plan.keys,   &plan.values, &plan.mask,
-                              &plan.mask_columns, &plan.scores, &plan.sums};
-    if (!scratch_split(call, 7, sizes, buffers))
+    const int64_t block = (int64_t)BLOCK_KEYS * BLOCK_QUERIES;
+    const Piece scratch[] = {
+        PIECE(plan.queries, BLOCK_QUERIES * plan.key_stride), PIECE(plan.keys, BLOCK_KEYS * plan.key_stride),
+        PIECE(plan.values, BLOCK_KEYS * plan.value_stride),   PIECE(plan.mask, plan.masked ? block : 0),
+        PIECE(plan.mask_columns, plan.masked ? block : 0),    PIECE(plan.scores, block),
+        PIECE(plan.sums, BLOCK_QUERIES * plan.value_stride)};
+    if (!scratch_divide(call, scratch, COUNT_OF(scratch)))
         return;
     if (plan.hands > 1) {
         run_hands(call, &plan);

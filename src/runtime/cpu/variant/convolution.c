@@ -13,10 +13,18 @@ enum {
     MOST_BLOCK_TAPS = 256,
     // Taps further apart than this share too little input to share a window.
     MOST_WINDOW_DILATION = 4,
+    // Blocks of channels are whole vectors on every target.
+    CHANNEL_UNIT = 16,
     TASK_PIXELS = 256,
+    TASK_COLUMNS = 1024,
     TASK_SUMS = 256 * 1024 / REAL_BYTES,
     WINDOW_ELEMENTS = 256 * 1024 / REAL_BYTES,
     FINISH_COLUMNS = 64,
+    // For cut_for_threads. A pixel's place in the window serves all the taps of a block, and Winograd's
+    // transform doubles the cost of a column of weights.
+    PIXEL_COST = 2,
+    WINDOW_COST = 64,
+    COLUMN_COST = 16,
 };
 
 typedef struct Plan {
@@ -34,6 +42,7 @@ typedef struct Plan {
 
 typedef struct Task {
     Box box;
+    Matrix image;
     int64_t group, blocks;
     Span columns;
     Cut taps[3];
@@ -58,17 +67,17 @@ static void plan_blocks(Plan *plan) {
         plan->panel_size *= convolution->taps[d];
     }
     if (plan->by_winograd) {
-        plan->channels = cut_at_most(inputs, 16, WINOGRAD_DEPTH);
+        plan->channels = cut_at_most(inputs, CHANNEL_UNIT, WINOGRAD_DEPTH);
         plan->boxes = boxes_of_tiles(convolution, WINOGRAD_TILES);
     } else {
-        plan->channels = cut_at_most(inputs, 16, larger(BLOCK_DEPTH / taps, LEAST_BLOCK_CHANNELS));
+        plan->channels = cut_at_most(inputs, CHANNEL_UNIT, larger(BLOCK_DEPTH / taps, LEAST_BLOCK_CHANNELS));
         plan->boxes = boxes_plan(convolution, plan->block_taps, 1, TASK_PIXELS,
                                  WINDOW_ELEMENTS / larger(cut_longest(&plan->channels), 1));
     }
     plan->columns = cut_at_most(convolution->group_outputs, convolution->panel,
-                                smaller(TASK_SUMS / plan->boxes.most_pixels, 1024));
+                                smaller(TASK_SUMS / plan->boxes.most_pixels, TASK_COLUMNS));
     boxes_share(&plan->boxes, &plan->columns, convolution->groups, plan->call->threads,
-                2 + 64.0 / (double)taps, plan->by_winograd ? 32 : 16);
+                PIXEL_COST + WINDOW_COST / (double)taps, plan->by_winograd ? 2 * COLUMN_COST : COLUMN_COST);
     // An odd number of vectors, so that the rows spread over the cache's sets.
     plan->sums_stride = (divide_up(cut_longest(&plan->columns), LANES) | 1) * LANES;
 }
@@ -80,8 +89,9 @@ static bool claim_task(const Plan *plan, Tasks *tasks, Task *task) {
             return false;
         task->columns = cut_part(&plan->columns, take_digit(&index, plan->columns.parts));
         task->group = take_digit(&index, plan->convolution->groups);
-        box_open(plan->call, &plan->boxes, index, &task->box);
+        box_open(&plan->boxes, index, &task->box);
     } while (task->box.pixels == 0);
+    task->image = matrix_open(plan->call, &plan->convolution->input, task->box.image);
     task->blocks = plan->channels.parts;
     for (int d = 0; d < 3; d++) {
         task->taps[d] = cut_at_most(task->box.axes[d].taps, 1, plan->block_taps[d]);
@@ -150,14 +160,15 @@ static Window fill_window(const Plan *plan, const Task *task, const Block *block
     const braze_convolution *convolution = plan->convolution;
     Span channels = {task->group * convolution->group_inputs + block->channels.start, block->channels.count};
     if (!plan->by_winograd)
-        return window_fill(convolution, &task->box, block->taps, channels, plan->window, channels.count);
+        return window_fill(convolution, &task->image, &task->box, block->taps, channels, plan->window,
+                           channels.count);
     Box tiles = task->box;
     winograd->height = tiles.outputs[1].count;
     winograd->width = tiles.outputs[2].count;
     winograd->channels = channels.count;
     for (int d = 1; d < 3; d++)
         tiles.outputs[d].count = round_up(tiles.outputs[d].count, 2);
-    Window window = window_fill(convolution, &tiles, block->taps, channels, plan->window,
+    Window window = window_fill(convolution, &task->image, &tiles, block->taps, channels, plan->window,
                                 round_up(channels.count, LANES));
     winograd_take_window(winograd, plan->window, &window);
     return window;
@@ -202,7 +213,7 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
     for (int64_t done = 0, finished = 0; done < task->columns.count; product.panels += plan->panel_size) {
         product.column_count = smaller(task->columns.count - done, convolution->panel);
         product.sums = plan->sums + done;
-        product.ending = ending_from(ending, task->box.input.batch, first_row,
+        product.ending = ending_from(ending, task->box.image, first_row,
                                      (Span){first_column + done, product.column_count});
         done += product.column_count;
         bool last = done == task->columns.count;
@@ -214,29 +225,29 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
         if (product.ending.result) {
             finished = done;
         } else if (is_whole && (last || done - finished >= FINISH_COLUMNS)) {
-            box_finish(convolution, &task->box, (Span){first_column + finished, done - finished},
+            box_finish(plan->call, convolution, &task->box, (Span){first_column + finished, done - finished},
                        plan->sums + finished, plan->sums_stride);
             finished = done;
         }
     }
 }
 
-static bool plan_scratch(Plan *plan) {
+static bool take_scratch(Plan *plan) {
     int64_t channels = cut_longest(&plan->channels), pixels = plan->boxes.most_pixels;
+    int64_t pitch = plan->by_winograd ? round_up(channels, LANES) : channels;
     int64_t tiles =
         divide_up(cut_longest(&plan->boxes.cuts[1]), 2) * divide_up(cut_longest(&plan->boxes.cuts[2]), 2);
     Winograd *winograd = &plan->winograd;
-    const int64_t sizes[] = {plan->boxes.most_window_pixels *
-                                 (plan->by_winograd ? round_up(channels, LANES) : channels),
-                             pixels * plan->sums_stride,
-                             WINOGRAD_POINTS * winograd_plane(tiles, channels),
-                             WINOGRAD_POINTS * winograd_plane(channels, plan->convolution->panel),
-                             WINOGRAD_POINTS * winograd_plane(tiles, TILE_COLUMNS),
-                             pixels * TILE_COLUMNS,
-                             pixels * TILE_COLUMNS};
-    real **const buffers[] = {&plan->window,       &plan->sums,        &winograd->inputs, &winograd->weights,
-                              &winograd->products, &winograd->outputs, &winograd->direct};
-    return scratch_split(plan->call, plan->by_winograd ? 7 : 2, sizes, buffers);
+    enum { WITHOUT_WINOGRAD = 2 };
+    const Piece scratch[] = {
+        PIECE(plan->window, plan->boxes.most_window_pixels * pitch),
+        PIECE(plan->sums, pixels * plan->sums_stride),
+        PIECE(winograd->inputs, WINOGRAD_POINTS * winograd_plane(tiles, channels)),
+        PIECE(winograd->weights, WINOGRAD_POINTS * winograd_plane(channels, plan->convolution->panel)),
+        PIECE(winograd->products, WINOGRAD_POINTS * winograd_plane(tiles, TILE_COLUMNS)),
+        PIECE(winograd->outputs, pixels * TILE_COLUMNS),
+        PIECE(winograd->direct, pixels * TILE_COLUMNS)};
+    return scratch_divide(plan->call, scratch, plan->by_winograd ? COUNT_OF(scratch) : WITHOUT_WINOGRAD);
 }
 
 static void run_windowed(const braze_call *call, const braze_convolution *convolution) {
@@ -246,7 +257,7 @@ static void run_windowed(const braze_call *call, const braze_convolution *convol
     plan_blocks(&plan);
     Tasks tasks = tasks_begin(call, plan.boxes.count * convolution->groups * plan.columns.parts);
     Task next;
-    if (!claim_task(&plan, &tasks, &next) || !plan_scratch(&plan))
+    if (!claim_task(&plan, &tasks, &next) || !take_scratch(&plan))
         return;
     Block coming = block_of(&plan, &next, 0);
     for (bool more = true; more;) {

@@ -220,6 +220,7 @@ typedef struct StripKind {
     StripFunction *function;
 } StripKind;
 
+// The first that fits. The general kind for narrow groups also serves whole ones.
 static const StripKind *strip_kind(int64_t taps, int64_t stride, int64_t dilation, int64_t group_size) {
 #define LIST_STRIP(taps, stride, grouping) {taps, stride, grouping, strip_##taps##_##stride##_##grouping},
     static const StripKind kinds[] = {EACH_FILTER(LIST_STRIP)};
@@ -230,6 +231,15 @@ static const StripKind *strip_kind(int64_t taps, int64_t stride, int64_t dilatio
                : (kind->grouping == SINGLE) != (grouping == SINGLE))
         kind++;
     return kind;
+}
+
+static StripFunction *strip_function(const Filter *filter) {
+    const Axis *axes = filter->axes;
+    const StripKind *kind = strip_kind(axes[2].taps, axes[2].stride, axes[2].dilation, filter->group_size);
+    if (REAL_BITS == 32 && kind->grouping == SINGLE && kind->taps == 3 && axes[1].taps == 3 &&
+        axes[0].taps == 1)
+        return kind->stride == 1 ? square_strip_1 : square_strip_2;
+    return kind->function;
 }
 
 static bool is_unrolled(const braze_convolution *c) {
@@ -273,10 +283,10 @@ static void point_at_weights(Filter *filter, const braze_convolution *convolutio
     }
 }
 
-static void read_in_place(Filter *filter, const braze_convolution *convolution, const Box *box,
-                          Span channels) {
-    int64_t pitch = box->input.row_stride;
-    filter->source = box->input.data + channels.start;
+static void read_in_place(Filter *filter, const braze_convolution *convolution, const Matrix *image,
+                          const Box *box, Span channels) {
+    int64_t pitch = image->row_stride;
+    filter->source = image->data + channels.start;
     for (int d = 2; d >= 0; d--) {
         Axis *axis = &filter->axes[d];
         axis->origin += box->outputs[d].start * axis->stride;
@@ -288,8 +298,8 @@ static void read_in_place(Filter *filter, const braze_convolution *convolution, 
     }
 }
 
-static void read_window(Filter *filter, const braze_convolution *convolution, const Box *box, Span channels,
-                        real *window) {
+static void read_window(Filter *filter, const braze_convolution *convolution, const Matrix *image,
+                        const Box *box, Span channels, real *window) {
     Span taps[3];
     for (int d = 0; d < 3; d++) {
         taps[d] = (Span){0, box->axes[d].taps};
@@ -298,21 +308,14 @@ static void read_window(Filter *filter, const braze_convolution *convolution, co
         filter->size[d] = INT64_MAX;
     }
     filter->source = window;
-    filter->window = window_fill(convolution, box, taps, channels, window, filter->vectors * LANES);
+    filter->window = window_fill(convolution, image, box, taps, channels, window, filter->vectors * LANES);
 }
 
 static void sum_box(const Filter *filter, const braze_convolution *convolution, const Box *box, real *sums) {
     const Axis *axes = filter->axes;
     const int64_t *pitch = filter->window.output_pitch, sums_pitch = filter->vectors * LANES;
     int64_t width = box->outputs[2].count, length = width < STRIP ? 1 : STRIP;
-    StripFunction *function =
-        width < STRIP
-            ? single_output
-            : strip_kind(axes[2].taps, axes[2].stride, axes[2].dilation, filter->group_size)->function;
-    if (REAL_BITS == 32 && axes[0].taps == 1 && axes[1].taps == 3)
-        function = function == strip_3_1_SINGLE   ? square_strip_1
-                   : function == strip_3_2_SINGLE ? square_strip_2
-                                                  : function;
+    StripFunction *function = width < STRIP ? single_output : strip_function(filter);
     for (int64_t z = 0; z < box->outputs[0].count; z++) {
         for (int64_t y = 0; y < box->outputs[1].count; y++, sums += width * sums_pitch) {
             int64_t pixel = box_result_row(convolution, box, z, y, 0);
@@ -344,14 +347,15 @@ void depthwise_run(const braze_call *call, const braze_convolution *convolution)
                                         WINDOW_ELEMENTS / pitch);
     boxes_share(&boxes, &channels, 1, call->threads, PIXEL_COST, (double)convolution->output_size[2]);
     real *window, *sums;
-    const int64_t sizes[] = {boxes.most_window_pixels * pitch, boxes.most_pixels * pitch};
-    if (!scratch_split(call, 2, sizes, (real * *const[]){&window, &sums}))
+    const Piece scratch[] = {PIECE(window, boxes.most_window_pixels * pitch),
+                             PIECE(sums, boxes.most_pixels * pitch)};
+    if (!scratch_divide(call, scratch, COUNT_OF(scratch)))
         return;
     Tasks tasks = tasks_begin(call, boxes.count * channels.parts);
     for (int64_t task; tasks_claim(&tasks, &task);) {
         Span span = cut_part(&channels, take_digit(&task, channels.parts));
         Box box;
-        box_open(call, &boxes, task, &box);
+        box_open(&boxes, task, &box);
         if (box.pixels == 0)
             continue;
         Filter filter = {.zeros = zeros,
@@ -359,15 +363,16 @@ void depthwise_run(const braze_call *call, const braze_convolution *convolution)
                          .vectors = divide_up(span.count, LANES),
                          .group_size = group_size};
         point_at_weights(&filter, convolution, span.start);
+        Matrix image = matrix_open(call, &convolution->input, box.image);
         if (in_place && box.outputs[2].count >= STRIP)
-            read_in_place(&filter, convolution, &box, span);
+            read_in_place(&filter, convolution, &image, &box, span);
         else
-            read_window(&filter, convolution, &box, span, window);
+            read_window(&filter, convolution, &image, &box, span, window);
         // Strips overlap, so they must not read what they write.
         if (!convolution->transposed && convolution->ending && !convolution->ending->addends)
-            filter.ending = ending_from(convolution->ending, box.input.batch, 0, span);
+            filter.ending = ending_from(convolution->ending, box.image, 0, span);
         sum_box(&filter, convolution, &box, sums);
         if (!filter.ending.result)
-            box_finish(convolution, &box, span, sums, filter.vectors * LANES);
+            box_finish(call, convolution, &box, span, sums, filter.vectors * LANES);
     }
 }

@@ -28,16 +28,16 @@ typedef struct Step {
 } Step;
 
 static bool take_scratch(Job *job) {
-    int64_t piece_sums = job->plan.most_rows * job->plan.piece_columns;
-    int64_t pieces =
-        job->plan.terms.parts > 1 ? divide_up(cut_longest(&job->plan.columns), job->plan.piece_columns) : 1;
-    int64_t left_rows =
-        job->plan.swapped ? round_up(job->plan.most_rows, job->plan.panel) : job->plan.most_rows;
-    const int64_t sizes[] = {left_rows * job->plan.most_terms,
-                             job->matmul->panel ? 0 : job->plan.piece_columns * job->plan.most_terms,
-                             pieces * piece_sums, job->plan.swapped ? piece_sums : 0};
-    return scratch_split(job->call, 4, sizes,
-                         (real * *const[]){&job->left, &job->right, &job->sums, &job->flipped});
+    const MatmulPlan *plan = &job->plan;
+    int64_t left_rows = plan->swapped ? round_up(plan->most_rows, plan->panel) : plan->most_rows;
+    int64_t kept_columns = plan->terms.parts > 1 ? round_up(cut_longest(&plan->columns), plan->piece_columns)
+                                                 : plan->piece_columns;
+    const Piece scratch[] = {
+        PIECE(job->left, left_rows * plan->most_terms),
+        PIECE(job->right, job->matmul->panel ? 0 : plan->piece_columns * plan->most_terms),
+        PIECE(job->sums, kept_columns * plan->most_rows),
+        PIECE(job->flipped, plan->swapped ? plan->piece_columns * plan->most_rows : 0)};
+    return scratch_divide(job->call, scratch, COUNT_OF(scratch));
 }
 
 static void step_at(const Job *job, Step *step, int64_t column) {
@@ -79,11 +79,12 @@ static const real *packed_weights(const Job *job, const Step *step) {
     return step->right.data + step->columns.start * job->matmul->k + step->terms.start * job->plan.panel;
 }
 
-// Nothing, unless the step is the first of its block.
+static bool begins_block(const Step *step) {
+    return step->columns.start == step->task_columns.start;
+}
+
 static Prefetch prefetch_new_left(const Step *step) {
-    return step->columns.start == step->task_columns.start
-               ? prefetch_rectangle(&step->left, step->rows, step->terms)
-               : (Prefetch){0};
+    return begins_block(step) ? prefetch_rectangle(&step->left, step->rows, step->terms) : (Prefetch){0};
 }
 
 static bool is_left_copied(const Job *job, const Step *step) {
@@ -102,6 +103,20 @@ static Prefetch prefetch_step(const Job *job, const Step *step, const Step *next
         return prefetch_rectangle(&next->right, next->terms, next->columns);
     return prefetch_runs(packed_weights(job, next), next->terms.count * job->plan.panel,
                          matmul->k * job->plan.panel, divide_up(next->columns.count, job->plan.panel));
+}
+
+static Prefetch prefetch_early(const Job *job, const Step *step, const Step *next, bool is_first) {
+    // Nothing has prefetched for the thread's first step.
+    if (is_first && !job->matmul->panel && job->matmul->k * job->matmul->n > SMALL_RIGHT)
+        return prefetch_rectangle(&step->right, step->terms, step->columns);
+    // A left operand that has to be copied is asked for during the step before.
+    if (next && is_left_copied(job, next))
+        return prefetch_new_left(next);
+    // One that is read in place is cold in a block's first step.
+    if (!begins_block(step) || is_left_copied(job, step) || step->rows.count <= TILE_ROWS)
+        return (Prefetch){0};
+    Span later = {step->rows.start + TILE_ROWS, step->rows.count - TILE_ROWS};
+    return prefetch_rectangle(&step->left, later, step->terms);
 }
 
 static void pack_panels(const Job *job, const Matrix *matrix, Span terms, Span columns, real *to) {
@@ -130,32 +145,30 @@ static bool reads_right_in_place(const Step *step) {
     return right->row_stride <= TILE_COLUMNS || step->rows.count <= (is_cheap ? SOME_ROWS : FEW_ROWS);
 }
 
-static void ready_right(const Job *job, const Step *step, const real **rows, Product *product) {
-    const Matrix *right = &step->right;
-    product->panel_step = job->plan.panel * step->terms.count;
-    product->vector_step = job->plan.panel;
+static void set_panels(Product *product, const real *panels, int64_t panel_step, int64_t vector_step) {
+    product->panels = panels;
+    product->panel_step = panel_step;
+    product->vector_step = vector_step;
+}
+
+// Gives a product that is not swapped its panels.
+static void ready_right(const Job *job, const Step *piece, Product *product) {
+    const Matrix *right = &piece->right;
+    const int64_t panel = job->plan.panel;
     product->unpacked = (Rows){0};
-    if (job->plan.swapped) {
-        Matrix transposed = matrix_transposed(*right);
-        point_at_rows(rows,
-                      matrix_rows(&transposed, step->columns, step->terms, job->right, job->plan.most_terms),
-                      step->columns.count);
-        product->panels = job->left;
-    } else if (step->terms.count == 0) {
-        product->panels = job->left;
+    if (piece->terms.count == 0) {
+        set_panels(product, job->left, 0, 0);
     } else if (job->matmul->panel) {
-        product->panels = packed_weights(job, step);
-        product->panel_step = job->plan.panel * job->matmul->k;
-    } else if (reads_right_in_place(step)) {
-        product->panels = right->data + step->terms.start * right->row_stride + step->columns.start;
-        product->panel_step = job->plan.panel;
-        product->vector_step = right->row_stride;
-    } else if (matrix_has_rows(right) && product_can_pack(product)) {
-        product->unpacked = matrix_rows(right, step->terms, step->columns, NULL, 0);
-        product->panels = job->right;
+        set_panels(product, packed_weights(job, piece), panel * job->matmul->k, panel);
+    } else if (reads_right_in_place(piece)) {
+        set_panels(product, right->data + piece->terms.start * right->row_stride + piece->columns.start,
+                   panel, right->row_stride);
     } else {
-        pack_panels(job, right, step->terms, step->columns, job->right);
-        product->panels = job->right;
+        set_panels(product, job->right, panel * piece->terms.count, panel);
+        if (matrix_has_rows(right) && product_can_pack(product))
+            product->unpacked = matrix_rows(right, piece->terms, piece->columns, NULL, 0);
+        else
+            pack_panels(job, right, piece->terms, piece->columns, job->right);
     }
 }
 
@@ -172,73 +185,75 @@ static void finish_rows(const void *receiver, Span rows, real *sums) {
                                                  job->plan.piece_columns});
 }
 
-// A block's first step meets the left operand cold, unless it has just been copied.
-static Prefetch prefetch_left(const Job *job, const Step *step) {
-    if (is_left_copied(job, step) || step->rows.count <= TILE_ROWS)
-        return (Prefetch){0};
-    Span later = {step->rows.start + TILE_ROWS, step->rows.count - TILE_ROWS};
-    return prefetch_rectangle(&step->left, later, step->terms);
+static bool ends_sum(const Job *job, const Step *piece) {
+    return piece->terms.start + piece->terms.count == job->matmul->k;
 }
 
-// `piece` is the step, cut down to some of its columns and terms.
-static void run_piece(const Job *job, const Step *step, const Step *piece, const real **rows,
-                      Product *product) {
-    int64_t done = piece->columns.start - step->task_columns.start,
-            skipped = piece->terms.start - step->terms.start;
-    bool is_last = piece->terms.start + piece->terms.count == job->matmul->k;
-    Receiver receiver = {job, piece};
-    Segment segment = {job->plan.swapped ? 0 : skipped, job->plan.swapped ? skipped * job->plan.panel : 0};
-    product->segments = &segment;
-    product->row_count = job->plan.swapped ? piece->columns.count : piece->rows.count;
-    product->column_count = job->plan.swapped ? piece->rows.count : piece->columns.count;
-    product->depth = piece->terms.count;
-    product->sums = job->sums + (job->plan.terms.parts > 1 ? done * job->plan.most_rows : 0);
-    product->accumulate = piece->terms.start > 0;
-    product->receiver = &receiver;
-    bool ends = is_last && !job->plan.swapped;
+// In these two `piece` is the step, cut down to some of its columns and terms. The left operand is ready for
+// all of the step's terms.
+static void run_plain_piece(const Job *job, const Step *step, const Step *piece, Product *product) {
+    bool ends = ends_sum(job, piece);
+    product->row_count = piece->rows.count;
+    product->column_count = piece->columns.count;
+    product->segments = &(Segment){.scalars = piece->terms.start - step->terms.start};
     product->ending =
-        ending_from(ends ? job->matmul->ending : NULL, step->batch, step->rows.start, piece->columns);
+        ending_from(ends ? job->matmul->ending : NULL, piece->batch, piece->rows.start, piece->columns);
     product->deliver = ends && !product->ending.result ? finish_rows : NULL;
-    ready_right(job, piece, rows, product);
-    if (job->plan.swapped)
-        product->panel_step = job->plan.panel * step->terms.count;
+    product->receiver = &(Receiver){job, piece};
+    ready_right(job, piece, product);
     product_run(product);
-    if (is_last && job->plan.swapped) {
-        copy_transposed((Rows){product->sums, job->plan.most_rows}, piece->columns.count,
-                        round_up(step->rows.count, LANES), job->flipped, job->plan.piece_columns);
-        finish_rows(&receiver, (Span){0, step->rows.count}, job->flipped);
-    }
 }
 
-// `next` is NULL for the thread's last step. Nothing has prefetched for its first.
+static void run_swapped_piece(const Job *job, const Step *step, const Step *piece, const real **rows,
+                              Product *product) {
+    const MatmulPlan *plan = &job->plan;
+    Matrix right = matrix_transposed(piece->right);
+    point_at_rows(rows, matrix_rows(&right, piece->columns, piece->terms, job->right, plan->most_terms),
+                  piece->columns.count);
+    product->row_count = piece->columns.count;
+    product->column_count = piece->rows.count;
+    product->segments = &(Segment){.vectors = (piece->terms.start - step->terms.start) * plan->panel};
+    set_panels(product, job->left, plan->panel * step->terms.count, plan->panel);
+    product_run(product);
+    if (!ends_sum(job, piece))
+        return;
+    copy_transposed((Rows){product->sums, plan->most_rows}, piece->columns.count,
+                    round_up(piece->rows.count, LANES), job->flipped, plan->piece_columns);
+    finish_rows(&(Receiver){job, piece}, (Span){0, piece->rows.count}, job->flipped);
+}
+
+// `next` is NULL for the thread's last step.
 static void run_step(const Job *job, const Step *step, const Step *next, bool is_first, const real **rows) {
-    Cut terms = cut_at_most(step->terms.count, 16, job->plan.piece_depth);
+    const MatmulPlan *plan = &job->plan;
+    Cut terms = cut_at_most(step->terms.count, TERM_UNIT, plan->piece_depth);
     Product product = {
         .rows = rows,
         .scalar_step = 1,
-        .panel = job->plan.panel,
+        .panel = plan->panel,
         .segment_count = 1,
-        .sums_stride = job->plan.swapped ? job->plan.most_rows : job->plan.piece_columns,
+        .sums_stride = plan->swapped ? plan->most_rows : plan->piece_columns,
         .prefetch = next ? prefetch_step(job, step, next) : (Prefetch){0},
-        .later_products = divide_up(step->columns.count, job->plan.piece_columns) * terms.parts - 1,
+        .early_prefetch = prefetch_early(job, step, next, is_first),
+        .later_products = divide_up(step->columns.count, plan->piece_columns) * terms.parts - 1,
     };
-    if (step->columns.start == step->task_columns.start) {
+    if (begins_block(step))
         ready_left(job, step, rows);
-        product.rows_prefetch = prefetch_left(job, step);
-    }
-    // A left operand that has to be copied is asked for during the step before.
-    if (next && is_left_copied(job, next))
-        product.rows_prefetch = prefetch_new_left(next);
-    if (is_first && !job->matmul->panel && job->matmul->k * job->matmul->n > SMALL_RIGHT)
-        product.rows_prefetch = prefetch_rectangle(&step->right, step->terms, step->columns);
     Step piece = *step;
-    for (int64_t done = 0; done < step->columns.count; done += job->plan.piece_columns) {
+    for (int64_t done = 0; done < step->columns.count; done += plan->piece_columns) {
         piece.columns =
-            (Span){step->columns.start + done, smaller(step->columns.count - done, job->plan.piece_columns)};
+            (Span){step->columns.start + done, smaller(step->columns.count - done, plan->piece_columns)};
+        // Between blocks a task keeps the sums of all its columns.
+        int64_t kept_columns = plan->terms.parts > 1 ? piece.columns.start - step->task_columns.start : 0;
+        product.sums = job->sums + kept_columns * plan->most_rows;
         for (int64_t part = 0; part < terms.parts; part++) {
             piece.terms = cut_part(&terms, part);
             piece.terms.start += step->terms.start;
-            run_piece(job, step, &piece, rows, &product);
+            product.depth = piece.terms.count;
+            product.accumulate = piece.terms.start > 0;
+            if (plan->swapped)
+                run_swapped_piece(job, step, &piece, rows, &product);
+            else
+                run_plain_piece(job, step, &piece, &product);
         }
     }
 }

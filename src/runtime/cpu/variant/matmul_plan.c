@@ -6,10 +6,15 @@ enum {
     BLOCK_DEPTH = 384,
     // Partial sums that a task keeps in the second-level cache.
     TASK_SUMS = 256 * 1024 / REAL_BYTES,
+    // Short blocks would leave a longer sum with too many partial sums to add up.
+    LONGEST_SUM_IN_SHORT_BLOCKS = 16384,
+    // A step's part of the right operand. A shallower one than LEAST_STEP_DEPTH gets no wider for it.
     STEP_ELEMENTS = 64 * 1024 / REAL_BYTES,
+    LEAST_STEP_DEPTH = 32,
     // Whole register tiles and whole vectors.
     SWAPPED_STEP = 48,
-    PIECE_COLUMNS = 256 / REAL_BYTES,
+    MOST_UNSCATTERED_COLUMNS = 256,
+    SCATTERED_PIECE = 256 / REAL_BYTES,
     // The processor's own prefetching gets ahead only in long runs, so a step is as wide as its task.
     SCATTERED_STEP = 4096 / REAL_BYTES,
     // The cost of moving a vector, in multiply-adds.
@@ -53,22 +58,23 @@ static bool is_large_and_live(const braze_matmul *matmul) {
 
 // Rows of a wide [k][n] operand lie far apart, often in the same cache sets: take few, and long pieces.
 static bool is_scattered(const braze_matmul *matmul) {
-    return is_large_and_live(matmul) && !operand_gives_columns(&matmul->right) && matmul->n > 256;
+    return is_large_and_live(matmul) && !operand_gives_columns(&matmul->right) &&
+           matmul->n > MOST_UNSCATTERED_COLUMNS;
 }
 
 // While live weights come from memory, few of the first-level cache's misses are left for anything else. So a
 // piece is as deep as lets the operand that is read by vectors stay there.
 static Depths depths_for(const braze_matmul *matmul) {
     static const Depths usual = {INT64_MAX, BLOCK_DEPTH, BLOCK_DEPTH};
-    static const Depths by_rows[] = {
+    static const Depths scattered[] = {
         {FEW_ROWS, 32, 32}, {SOME_ROWS, 128, 128}, {64, 96, 96}, {INT64_MAX, 128, 128}};
-    static const Depths by_columns[] = {{24, 768, 96}, {32, 768, 192}, {48, 768, 128}, {64, 768, 384}};
-    // Short blocks would leave a very long sum with too many partial sums to add up.
-    if (!is_large_and_live(matmul) || matmul->k > 16384)
+    static const Depths by_columns[] = {
+        {24, 768, 96}, {32, 768, 192}, {48, 768, 128}, {64, 768, 384}, {INT64_MAX, BLOCK_DEPTH, BLOCK_DEPTH}};
+    if (!is_large_and_live(matmul) || matmul->k > LONGEST_SUM_IN_SHORT_BLOCKS)
         return usual;
-    const Depths *depths = is_scattered(matmul)                                       ? by_rows
-                           : operand_gives_columns(&matmul->right) && matmul->m <= 64 ? by_columns
-                                                                                      : &usual;
+    const Depths *depths = is_scattered(matmul)                    ? scattered
+                           : operand_gives_columns(&matmul->right) ? by_columns
+                                                                   : &usual;
     while (depths->rows < matmul->m)
         depths++;
     return *depths;
@@ -77,28 +83,29 @@ static Depths depths_for(const braze_matmul *matmul) {
 MatmulPlan matmul_plan(const braze_matmul *matmul, int threads) {
     Depths depths = depths_for(matmul);
     MatmulPlan plan = {.swapped = better_swapped(matmul, threads),
-                       .terms = cut_at_most(matmul->k, 16, depths.block),
+                       .terms = cut_at_most(matmul->k, TERM_UNIT, depths.block),
                        .piece_depth = depths.piece};
     plan.most_terms = round_up(larger(cut_longest(&plan.terms), 1), LANES);
     plan.rows = cut_at_most(matmul->m, plan.swapped ? LANES : TILE_ROWS, TASK_ROWS);
+
+    int64_t unit = plan.swapped ? SWAPPED_STEP : matmul->panel ? matmul->panel : panel_width(matmul->n);
     int64_t widest = plan.terms.parts > 1 ? TASK_SUMS / cut_longest(&plan.rows) : matmul->n;
-    int64_t column_unit = plan.piece_columns = plan.step_columns = SWAPPED_STEP;
-    if (!plan.swapped) {
-        column_unit = plan.panel = matmul->panel ? matmul->panel : panel_width(matmul->n);
-        int64_t width = smaller(STEP_ELEMENTS / larger(plan.most_terms, 32), matmul->n);
-        plan.piece_columns = plan.step_columns = round_up(width, plan.panel);
-        if (is_scattered(matmul) && matmul->m > SOME_ROWS && depths.block < BLOCK_DEPTH) {
-            plan.piece_columns = round_up(PIECE_COLUMNS, plan.panel);
-            widest = plan.step_columns = smaller(widest, SCATTERED_STEP);
-        }
+    if (plan.swapped) {
+        plan.piece_columns = plan.step_columns = SWAPPED_STEP;
+    } else if (is_scattered(matmul) && matmul->m > SOME_ROWS && depths.block < BLOCK_DEPTH) {
+        plan.piece_columns = round_up(SCATTERED_PIECE, unit);
+        plan.step_columns = widest = smaller(widest, SCATTERED_STEP);
+    } else {
+        int64_t width = smaller(STEP_ELEMENTS / larger(plan.most_terms, LEAST_STEP_DEPTH), matmul->n);
+        plan.piece_columns = plan.step_columns = round_up(width, unit);
     }
-    plan.columns = cut_at_most(matmul->n, column_unit, widest);
+    plan.columns = cut_at_most(matmul->n, unit, widest);
+
     double row_cost = plan.swapped ? 2 * TRANSPOSE_COST : TRANSPOSE_COST;
     if (is_scattered(matmul))
         row_cost += SCATTERED_TASK_COST / (double)cut_longest(&plan.rows);
     cut_for_threads(&plan.rows, &plan.columns, matmul->batch, threads, row_cost, 2 * TRANSPOSE_COST);
     plan.most_rows = round_up(cut_longest(&plan.rows), LANES);
-    if (plan.swapped)
-        plan.panel = panel_width(plan.most_rows);
+    plan.panel = plan.swapped ? panel_width(plan.most_rows) : unit;
     return plan;
 }

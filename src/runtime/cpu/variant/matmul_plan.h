@@ -10,6 +10,8 @@
 
 enum {
     TASK_ROWS = 1024 / REAL_BYTES,
+    // The sum is cut at multiples of this, which are whole vectors on every target.
+    TERM_UNIT = 16,
     // With so few rows, packing the right operand costs more than it saves.
     FEW_ROWS = 2 * TILE_ROWS,
     // Likewise with these, if each vector is a whole cache line and the second-level cache holds the block.

@@ -4,7 +4,7 @@
 
 enum {
     // Twice, or three times, as many rows are thin if the sum is long enough to hide the adding up of lanes.
-    ALWAYS_THIN = 4,
+    ALWAYS_THIN = MOST_THIN_ROWS / 3,
     LONG_SUM = 8 * LANES,
     VERY_LONG_SUM = 32 * LANES,
     // The few rows stay in the second-level cache, and a linear layer's sum is still one block.
@@ -91,9 +91,11 @@ bool matmul_thin(const braze_call *call, const braze_matmul *matmul) {
     cut_for_threads(&few, &many, matmul->batch, call->threads, DOT_GROUP + START_BYTES / line_bytes, 0);
 
     Tasks tasks = tasks_begin(call, matmul->batch * many.parts);
-    const int64_t sizes[] = {thin.few_count * thin.block_depth, fetched ? FETCHED_ELEMENTS : 0,
-                             thin.few_count * TASK_ROWS, few_rows ? 0 : TASK_ROWS * COLUMN_UNIT};
-    if (!scratch_split(call, 4, sizes, (real * *const[]){&thin.few, &thin.many, &thin.sums, &thin.flipped}))
+    const Piece scratch[] = {PIECE(thin.few, thin.few_count * thin.block_depth),
+                             PIECE(thin.many, fetched ? FETCHED_ELEMENTS : 0),
+                             PIECE(thin.sums, thin.few_count * TASK_ROWS),
+                             PIECE(thin.flipped, few_rows ? 0 : TASK_ROWS * COLUMN_UNIT)};
+    if (!scratch_divide(call, scratch, COUNT_OF(scratch)))
         return true;
     for (int64_t task; tasks_claim(&tasks, &task);) {
         Span span = cut_part(&many, take_digit(&task, many.parts));

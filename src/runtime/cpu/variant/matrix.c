@@ -56,8 +56,8 @@ static void transpose_edge(Rows from, int64_t rows, int64_t columns, real *to, i
             store_first(to + j * stride, v[j], rows);
 }
 
-// Transposes an image's planes into dense pixels. Returns how many it has done.
-static int64_t interleave_colours(Rows from, int64_t columns, real *to) {
+// An image's planes are too few to transpose in squares, and a network's first layer reads them all.
+static void interleave_colours(Rows from, int64_t columns, real *to) {
     int64_t j = 0;
     for (; j + LANES <= columns; j += LANES) {
         FOR_UNROLLED (int part = 0; part < COLOURS; part++, to += LANES) {
@@ -70,15 +70,13 @@ static int64_t interleave_colours(Rows from, int64_t columns, real *to) {
             store(to, pixels);
         }
     }
-    return j;
+    copy_elements(from.data + j, 1, from.stride, columns - j, COLOURS, to, COLOURS);
 }
 
 void copy_transposed(Rows from, int64_t rows, int64_t columns, real *to, int64_t stride) {
     if (REAL_BITS == 32 && LANES >= 8 && rows == COLOURS && stride == COLOURS) {
-        int64_t done = interleave_colours(from, columns, to);
-        from.data += done;
-        columns -= done;
-        to += COLOURS * done;
+        interleave_colours(from, columns, to);
+        return;
     }
     if (smaller(rows, columns) < smaller(LANES, 5)) {
         copy_elements(from.data, 1, from.stride, columns, rows, to, stride);

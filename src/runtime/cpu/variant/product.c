@@ -5,7 +5,7 @@
 // Steps of the sum between two rounds of prefetching.
 enum { STRETCH = 32 / TILE_VECTORS };
 
-// The code of lower tiles is kept small.
+// Lower tiles are rare, so their code is kept small: no unrolling, no early prefetch and no ending.
 enum { USUAL_HEIGHT = BY_TYPE(4, TILE_ROWS) };
 
 typedef struct Tile {
@@ -55,7 +55,7 @@ INLINE void multiply_tile(Product *product, int64_t row, int64_t column, const r
         for (int64_t left = product->depth; left > 0; left -= STRETCH) {
             prefetch_some(&product->prefetch);
             if (is_usual)
-                prefetch_some(&product->rows_prefetch);
+                prefetch_some(&product->early_prefetch);
             if (is_usual && __builtin_expect(left >= STRETCH, 1)) {
                 UNROLL(8 / TILE_VECTORS)
                 for (int term = 0; term < STRETCH; term++)
@@ -125,7 +125,7 @@ void product_run(Product *product) {
                         divide_up(product->depth, STRETCH);
     if (!product->prefetch.pace)
         prefetch_spread(&product->prefetch, (1 + product->later_products) * tiles * stretches);
-    prefetch_spread(&product->rows_prefetch, (tiles - 1) * stretches);
+    prefetch_spread(&product->early_prefetch, (tiles - 1) * stretches);
     int64_t kept_stride =
         (product->deliver || product->ending.result) && !product->accumulate ? 0 : product->sums_stride;
     // A tile's few rows stay in the first-level cache while the panels stream past in order.

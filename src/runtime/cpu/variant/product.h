@@ -16,8 +16,8 @@ typedef struct Segment {
 } Segment;
 
 // sums[i * sums_stride + j] is the sum, over the segments s and then k < depth in order, of
-//   rows[i][s.scalars + k * scalar_step] * panels[s.vectors + j / panel * panel_step + k * vector_step + j %
-//   panel]
+//   rows[i][s.scalars + k * scalar_step] *
+//   panels[s.vectors + j / panel * panel_step + k * vector_step + j % panel]
 // Columns are read and written up to the end of their last vector.
 typedef struct Product {
     int64_t row_count, column_count, depth;
@@ -36,8 +36,8 @@ typedef struct Product {
     int64_t sums_stride;
     // Whether the finished sum is added to what `sums` holds.
     bool accumulate;
-    // What the next product reads, and this one's rows after the first tile's.
-    Prefetch prefetch, rows_prefetch;
+    // What the next product reads; and more, which is asked for before the last tile's rows begin.
+    Prefetch prefetch, early_prefetch;
     // How many more products of this size will go on with `prefetch`.
     int64_t later_products;
     // If it has a result, that is where the sums go, and `deliver` must be NULL.

@@ -2,18 +2,11 @@
 
 #include "runtime/cpu/variant/exponential.h"
 
-#define HIDDEN splat(-(real)__builtin_inf())
-
 void softmax_begin(Softmax *softmax) {
     for (int query = 0; query < BLOCK_QUERIES; query += LANES) {
         store(softmax->highest + query, HIDDEN);
         store(softmax->total + query, splat(0));
     }
-}
-
-// What to subtract from scores. While all are hidden, subtracting the highest would give NaN.
-INLINE Vector reference(Vector highest) {
-    return choose((Bits)(highest == HIDDEN), splat(0), highest);
 }
 
 // Scales and masks the scores of the queries in one vector, and returns their highest.
@@ -44,7 +37,7 @@ void softmax_update_columns(Softmax *softmax, const Scores *scores) {
                                  : masked ? adjust_column(scores, query, true, false)
                                           : adjust_column(scores, query, false, false),
                                  before);
-        Vector base = reference(highest), total = splat(0), shrink = exponential(before - base);
+        Vector base = score_base(highest), total = splat(0), shrink = exponential(before - base);
         real *at = scores->data + query;
         UNROLL(2)
         for (int64_t key = 0; key < keys; key++, at += stride) {
@@ -76,7 +69,7 @@ void softmax_update_rows(Softmax *softmax, const Scores *scores) {
         for (int lane = 0; lane < LANES; lane++)
             if (highest[lane] > softmax->highest[query])
                 softmax->highest[query] = highest[lane];
-        Vector base = reference(splat(softmax->highest[query])), total = splat(0);
+        Vector base = score_base(splat(softmax->highest[query])), total = splat(0);
         for (int64_t key = 0; key < scores->keys; key += LANES) {
             Vector weight = exponential(load(row + key) - base);
             store(row + key, weight);
@@ -88,4 +81,23 @@ void softmax_update_rows(Softmax *softmax, const Scores *scores) {
         softmax->shrink[query] = exponential(before - base)[0];
         softmax->total[query] = softmax->total[query] * softmax->shrink[query] + sum;
     }
+}
+
+bool mask_hides_all(Rows mask, int64_t rows, int64_t columns) {
+    // From the corner that a causal mask shows first.
+    for (int64_t i = rows - 1; i >= 0; i--) {
+        const real *row = mask.data + i * mask.stride;
+        if (row[0] != HIDDEN[0])
+            return false;
+        Bits shown = {0};
+        for (int64_t j = 0; j < columns; j += LANES)
+            shown |=
+                first_lanes(columns - j) & (Bits)(load_first(row + j, smaller(columns - j, LANES)) != HIDDEN);
+        real_bits any = 0;
+        for (int lane = 0; lane < LANES; lane++)
+            any |= shown[lane];
+        if (any)
+            return false;
+    }
+    return true;
 }

@@ -2,14 +2,13 @@
 #include "base/dropout.h"
 #include "runtime/cpu/variant/exponential.h"
 #include "runtime/cpu/variant/product.h"
+#include "runtime/cpu/variant/softmax.h"
 
 #include <math.h>
 #include <string.h>
 
 // Blocks start at multiples of BLOCK_UNIT, so none divides a block of dropout.
 enum { BLOCK_UNIT = 16, QUERIES = 64, KEYS = 96 };
-
-#define HIDDEN splat(-(real)__builtin_inf())
 
 typedef struct Plan {
     const braze_training_attention *attention;
@@ -91,12 +90,10 @@ static void add_to_keys(const Plan *plan, const real *weights, Span keys, const 
              sums + keys.start * stride, true);
 }
 
-static bool hides_all(const Plan *plan, Span keys) {
-    for (int64_t i = plan->queries.count - 1; i >= 0; i--)
-        for (int64_t j = 0; j < keys.count; j++)
-            if (row_of(plan->at.mask, plan->queries.start + i)[keys.start + j] != -INFINITY)
-                return false;
-    return true;
+static bool is_masked_out(const Plan *plan, Span keys) {
+    braze_matrix mask = plan->at.mask;
+    return mask.data && mask_hides_all((Rows){row_of(mask, plan->queries.start) + keys.start, mask.stride},
+                                       plan->queries.count, keys.count);
 }
 
 static Cut visible_keys(const Plan *plan) {
@@ -150,7 +147,7 @@ static void softmax(const Plan *plan, int64_t keys) {
         Vector highest = HIDDEN, total = splat(0);
         for (int64_t key = 0; key < keys; key++)
             highest = maximum(load(column + key * QUERIES), highest);
-        highest = choose((Bits)(highest == HIDDEN), splat(0), highest);
+        highest = score_base(highest);
         for (int64_t key = 0; key < keys; key++) {
             Vector weight = exponential(load(column + key * QUERIES) - highest);
             store(column + key * QUERIES, weight);
@@ -198,11 +195,11 @@ static Plan plan_of(const braze_training_attention *attention) {
 
 void OWN_NAME(dropout_attention_run)(const braze_call *call, const braze_training_attention *attention) {
     Plan plan = plan_of(attention);
-    const int64_t sizes[] = {attention->depth * QUERIES, QUERIES * plan.value_stride,
-                             attention->keys * QUERIES, (int64_t)KEYS * QUERIES,
-                             attention->keys * plan.value_stride};
-    real **const buffers[] = {&plan.query_columns, &plan.sums, &plan.scores, &plan.extra, &plan.packed};
-    if (attention->queries == 0 || !scratch_split(call, 5, sizes, buffers))
+    const Piece scratch[] = {PIECE(plan.query_columns, attention->depth * QUERIES),
+                             PIECE(plan.sums, QUERIES * plan.value_stride),
+                             PIECE(plan.scores, attention->keys * QUERIES), PIECE(plan.extra, KEYS * QUERIES),
+                             PIECE(plan.packed, attention->keys * plan.value_stride)};
+    if (attention->queries == 0 || !scratch_divide(call, scratch, COUNT_OF(scratch)))
         return;
     Cut queries = cut_at_most(attention->queries, BLOCK_UNIT, QUERIES);
     Tasks tasks = tasks_begin(call, attention->batch * queries.parts);
@@ -290,7 +287,7 @@ static void differentiate(Plan *plan) {
         Cut blocks = visible_keys(plan);
         for (int64_t block = 0; blocks.size > 0 && block < blocks.parts; block++) {
             Span keys = cut_part(&blocks, block);
-            if (!plan->at.mask.data || !hides_all(plan, keys))
+            if (!is_masked_out(plan, keys))
                 differentiate_block(plan, &totals, keys);
         }
         store_rows(plan->at.query_gradient, plan->queries, attention->depth, plan->sums,
@@ -302,24 +299,18 @@ static void differentiate(Plan *plan) {
 
 void OWN_NAME(attention_gradient_run)(const braze_call *call, const braze_training_attention *attention) {
     Plan plan = plan_of(attention);
-    const int64_t narrow = QUERIES * plan.key_stride, wide = QUERIES * plan.value_stride;
-    const int64_t block = (int64_t)KEYS * QUERIES, keys = attention->keys * plan.key_stride;
-    const int64_t sizes[] = {narrow,
-                             wide,
-                             narrow,
-                             wide,
-                             narrow,
-                             block,
-                             block,
-                             block,
-                             keys,
-                             keys,
-                             attention->keys * plan.value_stride};
-    real **const buffers[] = {
-        &plan.query_columns, &plan.gradient_columns, &plan.query_rows, &plan.gradient_rows,
-        &plan.sums,          &plan.scores,           &plan.slopes,     &plan.extra,
-        &plan.packed,        &plan.key_sums,         &plan.value_sums};
-    if (!scratch_split(call, 11, sizes, buffers))
+    const Piece scratch[] = {PIECE(plan.query_columns, QUERIES * plan.key_stride),
+                             PIECE(plan.gradient_columns, QUERIES * plan.value_stride),
+                             PIECE(plan.query_rows, QUERIES * plan.key_stride),
+                             PIECE(plan.gradient_rows, QUERIES * plan.value_stride),
+                             PIECE(plan.sums, QUERIES * plan.key_stride),
+                             PIECE(plan.scores, KEYS * QUERIES),
+                             PIECE(plan.slopes, KEYS * QUERIES),
+                             PIECE(plan.extra, KEYS * QUERIES),
+                             PIECE(plan.packed, attention->keys * plan.key_stride),
+                             PIECE(plan.key_sums, attention->keys * plan.key_stride),
+                             PIECE(plan.value_sums, attention->keys * plan.value_stride)};
+    if (!scratch_divide(call, scratch, COUNT_OF(scratch)))
         return;
     Tasks tasks = tasks_begin(call, attention->batch);
     while (tasks_claim(&tasks, &plan.batch)) {

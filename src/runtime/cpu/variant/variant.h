@@ -3,9 +3,11 @@
 #ifndef BRAZE_RUNTIME_CPU_VARIANT_VARIANT_H
 #define BRAZE_RUNTIME_CPU_VARIANT_VARIANT_H
 
+#include "base/arena.h"
 #include "base/target.h"
 #include "runtime/cpu/tasks.h"
 #include "runtime/cpu/variants.h"
+#include "runtime/pieces.h"
 
 #include <stddef.h>
 
@@ -39,7 +41,6 @@ typedef uint32_t real_bits;
 
 enum {
     REAL_BYTES = REAL_BITS / 8,
-    CACHE_LINE = 64,
     // Finished tiles start at multiples of this column.
     COLUMN_UNIT = VECTOR_BYTES / 4,
 };
@@ -68,21 +69,9 @@ enum {
 
 DECLARE_VARIANT(VARIANT);
 
-// Takes this thread's scratch memory as `count` buffers, of the given numbers of elements and each
-// aligned to a cache line. False if there is none.
-static inline bool scratch_split(const braze_call *call, int count, const int64_t *sizes,
-                                 real **const *buffers) {
-    int64_t total = 0;
-    for (int i = 0; i < count; i++)
-        total += round_up(sizes[i], CACHE_LINE / REAL_BYTES);
-    real *memory = call->scratch(call, total * REAL_BYTES);
-    if (!memory)
-        return false;
-    for (int i = 0; i < count; i++) {
-        *buffers[i] = memory;
-        memory += round_up(sizes[i], CACHE_LINE / REAL_BYTES);
-    }
-    return true;
+// Places the pieces in this thread's scratch memory. False if there is none.
+static inline bool scratch_divide(const braze_call *call, const Piece *pieces, int count) {
+    return pieces_place(pieces, count, call->scratch(call, pieces_bytes(pieces, count)));
 }
 
 #endif

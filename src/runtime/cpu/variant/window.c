@@ -2,147 +2,6 @@
 
 #include <string.h>
 
-// The input positions first, first + step, ... that a window holds along one dimension.
-typedef struct Samples {
-    int64_t first, step, count;
-} Samples;
-
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b != 0) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
-static int64_t phase_count(const braze_convolution *convolution, int dimension) {
-    return convolution->transposed ? convolution->stride[dimension] : 1;
-}
-
-static Axis axis_of(const braze_convolution *convolution, int dimension, int64_t phase) {
-    int64_t outputs = convolution->output_size[dimension], taps = convolution->taps[dimension];
-    int64_t stride = convolution->stride[dimension], dilation = convolution->dilation[dimension];
-    int64_t padding = convolution->padding[dimension];
-    if (!convolution->transposed)
-        return (Axis){outputs, taps, -padding, stride, dilation, 0, 1, 0, 1};
-    // Taps are taken from the last to the first, so that input positions rise with them.
-    int64_t shared = common_divisor(stride, dilation), period = stride / shared, last = taps - 1;
-    while (last >= 0 && (phase + padding - last * dilation) % stride != 0)
-        last--;
-    return (Axis){.outputs = divide_up(outputs - phase, stride),
-                  .taps = last < 0 ? 0 : last / period + 1,
-                  .origin = (phase + padding - last * dilation) / stride,
-                  .stride = 1,
-                  .dilation = dilation / shared,
-                  .first_output = phase,
-                  .output_step = stride,
-                  .first_tap = larger(last, 0),
-                  .tap_step = -period};
-}
-
-// Positions that no tap of any output reads are left out where they recur evenly.
-static Samples samples_of(const Axis *axis, Span outputs, Span taps) {
-    int64_t step =
-        larger(common_divisor(outputs.count > 1 ? axis->stride : 0, taps.count > 1 ? axis->dilation : 0), 1);
-    int64_t reach = (outputs.count - 1) * axis->stride + (taps.count - 1) * axis->dilation;
-    return (Samples){axis->origin + outputs.start * axis->stride + taps.start * axis->dilation, step,
-                     reach / step + 1};
-}
-
-static void count_boxes(Boxes *boxes) {
-    boxes->count = boxes->convolution->images;
-    boxes->most_pixels = 1;
-    for (int d = 0; d < 3; d++) {
-        boxes->count *= phase_count(boxes->convolution, d) * boxes->cuts[d].parts;
-        boxes->most_pixels *= cut_longest(&boxes->cuts[d]);
-    }
-}
-
-Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int64_t unit, int64_t pixels,
-                 int64_t window_pixels) {
-    Boxes boxes = {.convolution = convolution};
-    Axis axes[3];
-    int64_t sizes[3];
-    for (int d = 2; d >= 0; d--) {
-        axes[d] = axis_of(convolution, d, 0);
-        sizes[d] = smaller(axes[d].outputs, pixels);
-        pixels /= sizes[d];
-    }
-    while (true) {
-        boxes.most_window_pixels = 1;
-        for (int d = 0; d < 3; d++)
-            boxes.most_window_pixels *= samples_of(&axes[d], (Span){0, sizes[d]}, (Span){0, taps[d]}).count;
-        // Long lines copy and finish best, but a flat box has the widest border for its area.
-        int d = sizes[0] > 1 ? 0 : sizes[1] * 4 > sizes[2] && sizes[1] > 1 ? 1 : 2;
-        if (boxes.most_window_pixels <= window_pixels || sizes[d] == 1)
-            break;
-        sizes[d] = divide_up(sizes[d], 2);
-    }
-    for (int d = 0; d < 3; d++)
-        boxes.cuts[d] = cut_at_most(axes[d].outputs, d == 2 && sizes[d] >= unit ? unit : 1, sizes[d]);
-    count_boxes(&boxes);
-    return boxes;
-}
-
-Boxes boxes_of_tiles(const braze_convolution *convolution, int64_t tiles) {
-    const int64_t *size = convolution->output_size;
-    Cut across = cut_at_most(size[2], 2, tiles);
-    int64_t width = round_up(cut_longest(&across), 2);
-    Cut down = cut_at_most(size[1], 2, tiles * 2 / width * 2);
-    Boxes boxes = {convolution,
-                   {cut_at_most(size[0], 1, 1), down, across},
-                   .most_window_pixels = (round_up(cut_longest(&down), 2) + 2) * (width + 2)};
-    count_boxes(&boxes);
-    return boxes;
-}
-
-void boxes_share(Boxes *boxes, Cut *columns, int64_t copies, int threads, double pixel_cost,
-                 double column_cost) {
-    Cut *lines = &boxes->cuts[boxes->cuts[1].size > 1 ? 1 : 2];
-    double line_pixels = (double)boxes->most_pixels / (double)cut_longest(lines);
-    cut_for_threads(lines, columns, copies * (boxes->count / lines->parts), threads, pixel_cost,
-                    column_cost / line_pixels);
-    count_boxes(boxes);
-}
-
-void box_open(const braze_call *call, const Boxes *boxes, int64_t index, Box *box) {
-    const braze_convolution *convolution = boxes->convolution;
-    for (int d = 2; d >= 0; d--)
-        box->axes[d] = axis_of(convolution, d, take_digit(&index, phase_count(convolution, d)));
-    box->pixels = 1;
-    for (int d = 2; d >= 0; d--) {
-        Span span = cut_part(&boxes->cuts[d], take_digit(&index, boxes->cuts[d].parts));
-        span.count = larger(smaller(span.count, box->axes[d].outputs - span.start), 0);
-        box->outputs[d] = span;
-        box->pixels *= span.count;
-    }
-    box->input = matrix_open(call, &convolution->input, index);
-}
-
-int64_t box_run(const braze_convolution *convolution, const Box *box) {
-    int64_t run = 1;
-    for (int d = 2; d >= 0 && box->axes[d].output_step == 1; d--) {
-        run *= box->outputs[d].count;
-        if (box->outputs[d].count < convolution->output_size[d])
-            break;
-    }
-    return run;
-}
-
-void box_finish(const braze_convolution *convolution, const Box *box, Span columns, real *sums,
-                int64_t stride) {
-    int64_t run = box_run(convolution, box);
-    for (int64_t pixel = 0; pixel < box->pixels; pixel += run) {
-        int64_t z = pixel, x = take_digit(&z, box->outputs[2].count),
-                y = take_digit(&z, box->outputs[1].count);
-        int64_t row = box_result_row(convolution, box, z, y, x);
-        braze_tile tile = {box->input.batch,      row,   run, columns.start, columns.count,
-                           sums + pixel * stride, stride};
-        convolution->finish(box->input.call, &tile);
-    }
-}
-
 // Which of the samples lie inside an input of this size.
 static Span samples_inside(Samples samples, int64_t size) {
     int64_t start = smaller(divide_up(larger(-samples.first, 0), samples.step), samples.count);
@@ -166,8 +25,8 @@ static void fill_line(const Matrix *input, int64_t line_start, Samples samples, 
     clear(to + end * pitch, (samples.count - end) * pitch);
 }
 
-Window window_fill(const braze_convolution *convolution, const Box *box, const Span *taps, Span channels,
-                   real *to, int64_t pitch) {
+Window window_fill(const braze_convolution *convolution, const Matrix *image, const Box *box,
+                   const Span *taps, Span channels, real *to, int64_t pitch) {
     Window window = {0};
     if (taps[0].count * taps[1].count * taps[2].count * channels.count == 0)
         return window;
@@ -187,8 +46,20 @@ Window window_fill(const braze_convolution *convolution, const Box *box, const S
             if (z < 0 || z >= size[0] || y < 0 || y >= size[1])
                 clear(to, samples[2].count * pitch);
             else
-                fill_line(&box->input, (z * size[1] + y) * size[2], samples[2], inside, channels, to, pitch);
+                fill_line(image, (z * size[1] + y) * size[2], samples[2], inside, channels, to, pitch);
         }
     }
     return window;
+}
+
+void box_finish(const braze_call *call, const braze_convolution *convolution, const Box *box, Span columns,
+                real *sums, int64_t stride) {
+    int64_t run = box_run(convolution, box);
+    for (int64_t pixel = 0; pixel < box->pixels; pixel += run) {
+        int64_t z = pixel, x = take_digit(&z, box->outputs[2].count),
+                y = take_digit(&z, box->outputs[1].count);
+        int64_t row = box_result_row(convolution, box, z, y, x);
+        braze_tile tile = {box->image, row, run, columns.start, columns.count, sums + pixel * stride, stride};
+        convolution->finish(call, &tile);
+    }
 }
