@@ -79,6 +79,13 @@ def test_python_numbers_that_change(graphs, reference):
     assert len(graphs()) == 2
 
 
+def test_python_integers_may_pass_64_bits_on_the_way(reference):
+    def fn(x, seed):
+        return x + (seed * 6364136223846793005 + 1) % 1000, x * (seed**3 // 10**30)
+
+    check_calls(fn, [(torch.randn(5), n) for n in (3, 2**40 + 7)], dynamic=True, reference=reference)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
 def test_interpolation(mode):
     def fn(x):

@@ -106,9 +106,15 @@ class Sizes:
         self._handles: dict[tuple[sympy.Basic, bool], int] = {}
         self._stages: dict[sympy.Symbol, Stage] = {}
         self._examples: Values = {}
+        # Arguments that are no tensor's size, and so may be of any magnitude.
+        self._numbers: set[sympy.Symbol] = set()
 
     def bind_arguments(self, arguments: Sequence[object]) -> None:
         self._bind(self.arguments, list(_readings(arguments)))
+        tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+        self._numbers = set(self._stages).difference(
+            *(_torch.expression(number).free_symbols for _, number in _readings(tensors))
+        )
 
     def bind_results(self, results: Sequence[object]) -> Stage | None:
         """The stage to run after a call, unless its results hold no news."""
@@ -232,7 +238,8 @@ class Sizes:
         head, operands = type(expression).__name__, expression.args
         if head in ("Pow", "PowByNatural") and operands[1].is_Integer and 0 < operands[1] < 64:
             head, operands = "Mul", operands[:1] * int(operands[1])
-        if real or head not in _OPERATORS or not all(operand.is_integer for operand in operands):
+        is_native = head in _OPERATORS and all(operand.is_integer for operand in operands)
+        if real or not is_native or (head not in ("Add", "Mul") and self._may_overflow(expression)):
             return (self._compute if self._is_read_back(expression) else self._derive)(
                 expression, owner, real
             )
@@ -240,6 +247,15 @@ class Sizes:
         handle: int = functools.reduce(combine, (self._translate(operand, owner) for operand in operands))
         self._handles[expression, real] = handle
         return handle
+
+    def _may_overflow(self, expression: sympy.Basic) -> bool:
+        """Braze's sizes wrap at 64 bits, which a quotient, a remainder or a comparison would show."""
+        return any(
+            type(part).__name__ in ("Mul", "Pow", "PowByNatural")
+            and not (-part).is_Symbol
+            and part.free_symbols & self._numbers
+            for part in sympy.preorder_traversal(expression)
+        )
 
     def _operand(self, expression: sympy.Basic, owner: Symbolic) -> int:
         if expression in (sympy.true, sympy.false):
