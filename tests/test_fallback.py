@@ -180,3 +180,11 @@ def test_jagged_tensor(returns_size):
         torch.testing.assert_close(actual.values(), expected.values())
         gradients = (torch.autograd.grad(y.values().sum(), x)[0].values() for y in (actual, expected))
         torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_a_graph_that_makes_a_quantized_tensor_runs_in_pytorch():
+    def fn(x):
+        return torch.quantize_per_tensor(x, 0.1, 3, torch.quint8).dequantize() + 1
+
+    assert check(fn, torch.randn(4), fallback=True).fallback_ops == ["a quantized tensor"]

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -34,6 +34,8 @@ from braze._traced_writes import keep_written_strides, misread_write
 
 __all__ = ["compile_graph"]
 
+_QUANTIZERS = (torch.quantize_per_tensor, torch.quantize_per_channel, torch.quantize_per_tensor_dynamic)
+
 
 def compile_graph(
     module: GraphModule,
@@ -61,6 +63,9 @@ def _compile(
         return _torch.flatten_lists(
             module, inputs, functools.partial(_compile, options=options, record=record)
         )
+    if any(node.target in _QUANTIZERS for node in _calls(module)):
+        # PyTorch traces it as a float tensor.
+        return _uncompiled(module, "a quantized tensor", options, record)
     mend_strides(module)
     mend_calls(module, options.fallback)
     compilers = _Compilers(inputs, options, record)
@@ -204,14 +209,17 @@ def _first_order(backward: _torch.Boxed) -> _torch.Boxed:
     return run
 
 
+def _calls(module: GraphModule) -> Iterator[Node]:
+    for part in _torch.graph_modules(module):
+        yield from (node for node in part.graph.nodes if node.op in ("call_function", "call_method"))
+
+
 def _names_storage_offset(module: GraphModule) -> bool:
     """Such a graph is right only while its inputs start where they did, which Dynamo does not guard."""
     return any(
         "as_strided" in getattr(node.target, "__name__", str(node.target))
         and (len(node.args) > 3 or node.kwargs.get("storage_offset") is not None)
-        for part in _torch.graph_modules(module)
-        for node in part.graph.nodes
-        if node.op in ("call_function", "call_method")
+        for node in _calls(module)
     )
 
 
