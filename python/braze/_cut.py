@@ -78,7 +78,7 @@ class _Cut:
     def __init__(self, joint: Joint, options: Options, quantization: Quantization | None) -> None:
         self._joint, self._quantization = joint, quantization
         joint.prepare()
-        device = _layout.CPU if options.reference else find_device(joint.module)
+        device = find_device(joint.module, options)
         if makes_random_numbers(device, options.fallback):
             _make_draws_repeatable(joint.module)
         with _torch.real_tensors():

@@ -28,7 +28,7 @@ class EarlyCompilation:
     def start(cls, backward: GraphModule, options: Options) -> "EarlyCompilation | None":
         # Any failure is left for the backward pass to report, if there ever is one.
         with contextlib.suppress(UnsupportedError, RuntimeError):
-            device = _layout.CPU if options.reference else find_device(backward)
+            device = find_device(backward, options)
             if device != _layout.CPU:
                 with _torch.real_tensors():
                     graph = Graph(backward, device, (), options.fallback, False)

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node
 
 from braze import _flow, _layout, _native, _torch
 from braze._errors import Origins, UnsupportedError
+from braze._options import Options
 from braze._sizes import ReadBack, Sizes, Stage, simplify
 from braze._torch import Symbolic
 
@@ -80,8 +81,11 @@ def _own_call() -> None:
     raise UnsupportedError("PyTorch has no operator for this part of a branch or a loop")
 
 
-def find_device(module: GraphModule) -> torch.device:
+def find_device(module: GraphModule, options: Options) -> torch.device:
     """The first GPU that has one of the graph's tensors, or else the CPU."""
+    if options.reference:
+        # The interpreter leaves GPU tensors to PyTorch.
+        return _layout.CPU
     fakes = (fake for node in module.graph.nodes for _, fake in _leaves(node.meta.get("val")))
     gpus = (x.device for x in fakes if isinstance(x, torch.Tensor) and x.is_cuda and _layout.is_plain(x))
     return next(gpus, _layout.CPU)

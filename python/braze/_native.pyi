@@ -93,6 +93,8 @@ INPUT_OPAQUE: int
 INPUT_MUTATED: int
 INPUT_FROZEN: int
 INPUT_VERSIONED: int
+EXTENT_SYMBOLIC: int
+EXTENT_UNGUARDED: int
 
 def operator_is_native(name: str, /) -> bool: ...
 def profile_start() -> None: ...
@@ -164,7 +166,7 @@ def plan_create(
     fallback: bool,
     /,
 ) -> Plan:
-    """A graph is interpreted. Each input is its INPUT_... flags and its bytes, -1 if they vary."""
+    """A graph is interpreted. Each input is its INPUT_... flags and its bytes or an EXTENT_... value."""
 
 def plan_run(
     plan: Plan, host: Host, inputs: list[object], values: dict[str, object], gpu: GpuSettings = ..., /

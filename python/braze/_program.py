@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +83,10 @@ def _publish(
 
 
 def _compile(module: GraphModule, arguments: Arguments, options: Options, record: Metrics) -> _torch.Boxed:
-    # The interpreter runs on the CPU, and leaves GPU tensors to PyTorch.
-    device = _layout.CPU if options.reference else find_device(module)
+    device = find_device(module, options)
+    # A tensor that is uploaded on each call has no lasting address to know it by.
+    devices = [getattr(x.meta.get("val"), "device", None) for x in module.graph.find_nodes(op="placeholder")]
+    arguments = replace(arguments, frozen={i: x for i, x in arguments.frozen.items() if devices[i] == device})
     if device == _layout.CPU or not options.fallback or _flow.waits_for_gpu(module):
         try:
             return _compile_for(device, True, module, arguments, options, record)
@@ -105,13 +107,6 @@ def _compile_for(
     on_gpu = device != _layout.CPU
     target = _gpu.target(device) if on_gpu else options.target
     deterministic = on_gpu and torch.are_deterministic_algorithms_enabled()
-    # A tensor that is uploaded on each call has no lasting address to know it by.
-    fakes = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-    arguments.frozen = {
-        i: versioned
-        for i, versioned in arguments.frozen.items()
-        if getattr(fakes[i], "device", None) == device
-    }
     with _torch.real_tensors():
         graph = Graph(module, device, arguments.frozen, options.fallback, flow)
         if on_gpu:
@@ -191,11 +186,11 @@ def _declare(position: int, value: Value, arguments: Arguments) -> tuple[int, in
     if value.storage is None:
         # An opaque tensor that has an address can still overlap another.
         if arguments.mutated and _layout.is_strided(value.fake):
-            return flags, -2
+            return flags, _native.EXTENT_UNGUARDED
         return _native.INPUT_OPAQUE, 0
     if position in arguments.frozen:
         flags |= _native.INPUT_FROZEN | (_native.INPUT_VERSIONED if arguments.frozen[position] else 0)
-    return flags, _layout.extent(value.fake) if is_static(value.fake) else -1
+    return flags, _layout.extent(value.fake) if is_static(value.fake) else _native.EXTENT_SYMBOLIC
 
 
 def _is_number(value: Value) -> bool:

@@ -137,7 +137,7 @@ class _Dynamo:
                 records.append(record)
 
     def _is_in_use(self) -> bool:
-        return self.backend is not None and _torch_observe.is_in_use(self.backend)
+        return any(x is self.backend for x in _torch_observe.backends_in_use())
 
 
 _dynamo = _Dynamo()

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._dynamo import eval_frame
 from torch._dynamo.callback import callback_handler
+
+from braze._torch_observe import backends_in_use
 
 
 @contextlib.contextmanager
@@ -38,9 +39,8 @@ class FramePause:
             callback_handler.register_end_callback(self._on_end)
 
     def _begin(self, _arguments: object) -> None:
-        # torch.compiler.disable lists None.
-        backends = list(filter(callable, list(eval_frame.cached_backends.values())))
-        if backends and all(getattr(x, "compiler_fn", x) is self._backend for x in backends):
+        backends = backends_in_use()
+        if backends and all(x is self._backend for x in backends):
             self._pause.enter_context(paused())
 
     def _end(self, _arguments: object) -> None:

@@ -54,9 +54,10 @@ def graph_breaks() -> list[Any]:
     return utils.graph_break_reasons
 
 
-def is_in_use(backend: Callable[..., Any]) -> bool:
-    """Whether something has been given to torch.compile with this backend since Dynamo's last reset."""
-    return any(getattr(x, "compiler_fn", x) is backend for x in list(eval_frame.cached_backends.values()))
+def backends_in_use() -> list[Callable[..., Any]]:
+    """Those that torch.compile has been given since Dynamo's last reset."""
+    # torch.compiler.disable lists None.
+    return [getattr(x, "compiler_fn", x) for x in list(eval_frame.cached_backends.values()) if callable(x)]
 
 
 def add_compile_time(name: str, seconds: float) -> None:

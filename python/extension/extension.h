@@ -36,10 +36,12 @@ enum InputFlag {
     INPUT_VERSIONED = 8, // and has a version counter
 };
 
+// An extent that varies with the symbols, and one that may vary without them.
+enum { EXTENT_SYMBOLIC = -1, EXTENT_UNGUARDED = -2 };
+
 typedef struct Input {
     int flags;
-    // Bytes from its first element to the end of its last, or -1 if that varies with the symbols, or -2 if
-    // it may vary without them.
+    // Bytes from its first element to the end of its last, or one of the above.
     int64_t extent;
 } Input;
 

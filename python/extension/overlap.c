@@ -70,7 +70,7 @@ bool check_overlap(const Frame *frame, PyObject *inputs, void *const *addresses,
     if (!check_all(frame, inputs, addresses))
         return false;
     for (int32_t i = 0; i < plan->input_count; i++)
-        if (plan->inputs[i].extent < -1)
+        if (plan->inputs[i].extent == EXTENT_UNGUARDED)
             return true;
     if (plan->disjoint_call || (plan->disjoint_call = PyMem_Malloc(first + rest))) {
         memcpy(plan->disjoint_call, addresses, first);
