@@ -64,13 +64,18 @@ braze_code braze_profile_start(braze_status *status) {
 
 // ---- during the runs ----
 
-// A GPU's libraries are held to the rate of their own dtype, and all else to float32's or float64's.
+// A GPU's libraries and 16-bit routines are held to the rate of their own dtype, and all else to float32's or
+// float64's.
 static Ceiling arithmetic_of(const Execution *execution, Ceiling device, int index) {
     const braze_gpu *gpu = execution->run->gpu;
     const ProgramStep *step = &execution->program->steps.items[index];
-    int32_t dtype = execution->program->notes.items[index].dtype;
+    const ProgramNote *note = &execution->program->notes.items[index];
+    int32_t dtype = note->dtype;
+    bool suits_tensor_cores =
+        device.gpu != NO_GPU && (dtype == BRAZE_FLOAT16 || dtype == BRAZE_BFLOAT16) &&
+        strncmp(execution->program->bytes.items + note->kind.first, "loop", (size_t)note->kind.count) != 0;
     bool is_library = step_calls_library(step);
-    device.dtype = is_library || dtype == BRAZE_FLOAT64 ? dtype : BRAZE_FLOAT32;
+    device.dtype = is_library || suits_tensor_cores || dtype == BRAZE_FLOAT64 ? dtype : BRAZE_FLOAT32;
     device.tf32 = is_library && dtype == BRAZE_FLOAT32 &&
                   (step->kind == STEP_MATMUL ? gpu->tf32_matmul : gpu->tf32_convolution);
     return device;
