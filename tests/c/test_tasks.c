@@ -11,7 +11,7 @@ static void equally_many_parts_differ_by_one_unit_at_most(void **state) {
             Cut cut = {units * UNIT, UNIT, parts};
             int64_t shares[THREADS] = {0};
             for (int64_t part = 0; part < parts; part++) {
-                Span span = cut_part(&cut, part);
+                Slice span = cut_part(&cut, part);
                 assert_int_equal(span.start, shares[0] + shares[1]);
                 assert_in_range(span.count, UNIT, cut_longest(&cut));
                 shares[part * THREADS / parts] += span.count;

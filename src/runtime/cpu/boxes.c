@@ -34,7 +34,7 @@ static Axis axis_of(const braze_convolution *convolution, int dimension, int64_t
                   .tap_step = -period};
 }
 
-Samples samples_of(const Axis *axis, Span outputs, Span taps) {
+Samples samples_of(const Axis *axis, Slice outputs, Slice taps) {
     int64_t step =
         larger(common_divisor(outputs.count > 1 ? axis->stride : 0, taps.count > 1 ? axis->dilation : 0), 1);
     int64_t reach = (outputs.count - 1) * axis->stride + (taps.count - 1) * axis->dilation;
@@ -64,7 +64,7 @@ Boxes boxes_plan(const braze_convolution *convolution, const int64_t *taps, int6
     while (true) {
         boxes.most_window_pixels = 1;
         for (int d = 0; d < 3; d++)
-            boxes.most_window_pixels *= samples_of(&axes[d], (Span){0, sizes[d]}, (Span){0, taps[d]}).count;
+            boxes.most_window_pixels *= samples_of(&axes[d], (Slice){0, sizes[d]}, (Slice){0, taps[d]}).count;
         // Long lines copy and finish best, but a flat box has the widest border for its area.
         int d = sizes[0] > 1 ? 0 : sizes[1] * 4 > sizes[2] && sizes[1] > 1 ? 1 : 2;
         if (boxes.most_window_pixels <= window_pixels || sizes[d] == 1)
@@ -104,10 +104,10 @@ void box_open(const Boxes *boxes, int64_t index, Box *box) {
         box->axes[d] = axis_of(convolution, d, take_digit(&index, phase_count(convolution, d)));
     box->pixels = 1;
     for (int d = 2; d >= 0; d--) {
-        Span span = cut_part(&boxes->cuts[d], take_digit(&index, boxes->cuts[d].parts));
-        span.count = larger(smaller(span.count, box->axes[d].outputs - span.start), 0);
-        box->outputs[d] = span;
-        box->pixels *= span.count;
+        Slice slice = cut_part(&boxes->cuts[d], take_digit(&index, boxes->cuts[d].parts));
+        slice.count = larger(smaller(slice.count, box->axes[d].outputs - slice.start), 0);
+        box->outputs[d] = slice;
+        box->pixels *= slice.count;
     }
     box->image = index;
 }

@@ -27,7 +27,7 @@ typedef struct Boxes {
 typedef struct Box {
     int64_t image;
     Axis axes[3];
-    Span outputs[3];
+    Slice outputs[3];
     int64_t pixels;
 } Box;
 
@@ -37,7 +37,7 @@ typedef struct Samples {
 } Samples;
 
 // What these outputs read with these taps. Positions that none reads are left out where they recur evenly.
-Samples samples_of(const Axis *axis, Span outputs, Span taps);
+Samples samples_of(const Axis *axis, Slice outputs, Slice taps);
 
 // Boxes of at most `pixels` outputs whose windows, for `taps` taps at a time, have at most `window_pixels`
 // pixels, or else boxes of one output. Lines are cut at multiples of `unit` where that much fits.

@@ -36,14 +36,14 @@ typedef struct Link {
 
     // NULL in the last link.
     char *window;
-    Span held;
+    Slice held;
     // The job in hand: its input, if the link before made it, and where it starts in the whole step.
     const char *input;
     int64_t image, first_input, first_output;
 } Link;
 
-static int64_t end_of(Span span) {
-    return span.start + span.count;
+static int64_t end_of(Slice slice) {
+    return slice.start + slice.count;
 }
 
 static int64_t row_bytes(const Link *link) {
@@ -108,27 +108,27 @@ static bool link_open(Link *link, const braze_call *call, const ChainStep *step)
 
 // ---- which rows a link needs ----
 
-static Span whole_lines(const Link *link, Span rows) {
+static Slice whole_lines(const Link *link, Slice rows) {
     int64_t start = rows.start / link->line * link->line;
-    return (Span){start, round_up(end_of(rows), link->line) - start};
+    return (Slice){start, round_up(end_of(rows), link->line) - start};
 }
 
 // The lines of an image that these of its output lines read. They may be none.
-static Span lines_read(const braze_convolution *c, Span lines) {
+static Slice lines_read(const braze_convolution *c, Slice lines) {
     int64_t first = lines.start * c->stride[1] - c->padding[1];
     int64_t end = first + (lines.count - 1) * c->stride[1] + (c->taps[1] - 1) * c->dilation[1] + 1;
     first = smaller(larger(first, 0), c->input_size[1]);
-    return (Span){first, smaller(larger(end, 0), c->input_size[1]) - first};
+    return (Slice){first, smaller(larger(end, 0), c->input_size[1]) - first};
 }
 
-static Span rows_read(const Link *link, Span rows) {
+static Slice rows_read(const Link *link, Slice rows) {
     if (!link->convolves || rows.count == 0)
         return rows;
     const braze_convolution *c = &link->convolution;
     int64_t height = c->output_size[1], first = rows.start / link->line, last = end_of(rows) / link->line - 1;
-    int64_t start = first / height * c->input_size[1] + lines_read(c, (Span){first % height, 1}).start;
-    int64_t end = last / height * c->input_size[1] + end_of(lines_read(c, (Span){last % height, 1}));
-    return (Span){start * c->input_size[2], (end - start) * c->input_size[2]};
+    int64_t start = first / height * c->input_size[1] + lines_read(c, (Slice){first % height, 1}).start;
+    int64_t end = last / height * c->input_size[1] + end_of(lines_read(c, (Slice){last % height, 1}));
+    return (Slice){start * c->input_size[2], (end - start) * c->input_size[2]};
 }
 
 // ---- running a link for some rows ----
@@ -177,7 +177,7 @@ static const braze_ending *piece_ending(Link *link) {
     return piece;
 }
 
-static void multiply_rows(Link *link, const Link *before, Span rows) {
+static void multiply_rows(Link *link, const Link *before, Slice rows) {
     braze_matmul piece = link->matmul;
     piece.m = rows.count;
     piece.left = piece_operand(link, before, rows.start);
@@ -187,15 +187,15 @@ static void multiply_rows(Link *link, const Link *before, Span rows) {
     link->call.routines->matmul(&link->call, &piece);
 }
 
-static void convolve_rows(Link *link, const Link *before, Span rows) {
+static void convolve_rows(Link *link, const Link *before, Slice rows) {
     const braze_convolution *c = &link->convolution;
     braze_convolution piece = *c;
     piece.images = 1;
     piece.finish = finish_piece;
     int64_t height = c->output_size[1], end = end_of(rows) / link->line;
     for (int64_t line = rows.start / link->line; line < end; line += piece.output_size[1]) {
-        Span lines = {line % height, smaller(end - line, height - line % height)},
-             read = lines_read(c, lines);
+        Slice lines = {line % height, smaller(end - line, height - line % height)},
+              read = lines_read(c, lines);
         link->image = line / height;
         link->first_input = read.start * c->input_size[2];
         link->first_output = lines.start * link->line;
@@ -210,7 +210,7 @@ static void convolve_rows(Link *link, const Link *before, Span rows) {
 }
 
 // Moves the window to these rows, and returns those that it still lacks.
-static Span slide_window(Link *link, Span rows) {
+static Slice slide_window(Link *link, Slice rows) {
     int64_t kept = rows.start < link->held.start ? 0 : smaller(end_of(link->held), end_of(rows)) - rows.start;
     if (kept > 0)
         memmove(link->window, link->window + (rows.start - link->held.start) * row_bytes(link),
@@ -220,10 +220,10 @@ static Span slide_window(Link *link, Span rows) {
     // The epilogue goes on addressing rows by their place in the whole result.
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     link->buffers[0] = (void *)((uintptr_t)link->window - (uintptr_t)(rows.start * row_bytes(link)));
-    return (Span){rows.start + kept, rows.count - kept};
+    return (Slice){rows.start + kept, rows.count - kept};
 }
 
-static void make_rows(Link *links, int index, Span rows) {
+static void make_rows(Link *links, int index, Slice rows) {
     Link *link = &links[index];
     rows = whole_lines(link, rows);
     if (link->window)
@@ -238,7 +238,7 @@ static void make_rows(Link *links, int index, Span rows) {
 // ---- bands ----
 
 // The work of making these rows with empty windows. Raises `most_rows` to what each link then holds.
-static double work_for(const Link *links, int count, Span rows, int64_t *most_rows) {
+static double work_for(const Link *links, int count, Slice rows, int64_t *most_rows) {
     double work = 0;
     for (int i = count - 1; i >= 0; i--) {
         rows = whole_lines(&links[i], rows);
@@ -266,9 +266,9 @@ static bool pays(const Link *links, int count, const Cut *bands, int threads) {
             smaller(links[i].line, links[i].convolution.input_size[2]) <= MOST_THIN_ROWS)
             return false;
     int64_t unused[MOST_CHAIN_STEPS] = {0};
-    Span first = cut_part(bands, 0), last = cut_part(bands, divide_up(bands->parts, threads) - 1);
-    double share = work_for(links, count, (Span){first.start, end_of(last)}, unused);
-    double whole = work_for(links, count, (Span){0, bands->size}, unused);
+    Slice first = cut_part(bands, 0), last = cut_part(bands, divide_up(bands->parts, threads) - 1);
+    double share = work_for(links, count, (Slice){first.start, end_of(last)}, unused);
+    double whole = work_for(links, count, (Slice){0, bands->size}, unused);
     return cut_part(bands, bands->parts - 1).count > MOST_THIN_ROWS &&
            100 * share * threads <= (100 + MOST_EXTRA_PERCENT) * whole;
 }

@@ -5,14 +5,14 @@ enum { TASKS_PER_THREAD = 8 };
 // Looking into a share costs a cache miss.
 enum { MOST_SHARES_VISITED = 8 };
 
-Span cut_part(const Cut *cut, int64_t index) {
+Slice cut_part(const Cut *cut, int64_t index) {
     if (cut->parts == 1)
-        return (Span){0, cut->size};
+        return (Slice){0, cut->size};
     int64_t units = divide_up(cut->size, cut->unit);
     // The longer parts lie among the shorter, so that every thread's share of them is about as large.
     int64_t start = index * units / cut->parts * cut->unit;
     int64_t end = (index + 1) * units / cut->parts * cut->unit;
-    return (Span){start, smaller(end, cut->size) - start};
+    return (Slice){start, smaller(end, cut->size) - start};
 }
 
 void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, double row_cost,
@@ -42,7 +42,7 @@ void cut_for_threads(Cut *rows, Cut *columns, int64_t copies, int threads, doubl
 }
 
 // In grains.
-static Span share_of(const Tasks *tasks, int thread) {
+static Slice share_of(const Tasks *tasks, int thread) {
     return cut_part(&(Cut){divide_up(tasks->total, tasks->grain), 1, tasks->call->threads}, thread);
 }
 
@@ -57,7 +57,7 @@ Tasks tasks_begin(const braze_call *call, int64_t total) {
     if (call->threads == 1)
         return (Tasks){call, total, total, 0, total, .emptied = 1};
     Tasks tasks = {call, total, .grain = larger(total / call->threads / TASKS_PER_THREAD / 2, 1)};
-    Span share = share_of(&tasks, call->thread);
+    Slice share = share_of(&tasks, call->thread);
     if (share.count > 0)
         take_grain(&tasks, share.start);
     return tasks;
@@ -68,7 +68,7 @@ static bool claim_grain(Tasks *tasks) {
     const braze_call *call = tasks->call;
     for (; tasks->emptied < smaller(call->threads, MOST_SHARES_VISITED); tasks->emptied++) {
         int owner = (call->thread + tasks->emptied) % call->threads;
-        Span share = share_of(tasks, owner);
+        Slice share = share_of(tasks, owner);
         if (share.count <= 1)
             continue;
         bool own = tasks->emptied == 0;

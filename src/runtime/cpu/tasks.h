@@ -32,9 +32,9 @@ static inline int64_t take_digit(int64_t *number, int64_t radix) {
     return digit;
 }
 
-typedef struct Span {
+typedef struct Slice {
     int64_t start, count;
-} Span;
+} Slice;
 
 // A length in nearly equal parts, each of which starts at a multiple of `unit`.
 typedef struct Cut {
@@ -50,7 +50,7 @@ static inline int64_t cut_longest(const Cut *cut) {
     return cut->parts == 1 ? cut->size : divide_up(divide_up(cut->size, cut->unit), cut->parts) * cut->unit;
 }
 
-Span cut_part(const Cut *cut, int64_t index);
+Slice cut_part(const Cut *cut, int64_t index);
 
 // Cuts `copies` equal rectangles finer, so that the threads finish soonest. A task is taken to cost
 // rows * columns + row_cost * rows + column_cost * columns.

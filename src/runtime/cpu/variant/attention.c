@@ -32,7 +32,7 @@ typedef struct Plan {
 typedef struct Task {
     Softmax softmax;
     Matrix key, value, mask;
-    Span queries;
+    Slice queries;
     // [query][depth] if they are few, and otherwise [depth][query].
     Rows query;
     bool started;
@@ -40,8 +40,8 @@ typedef struct Task {
 
 // Puts the block's mask into `scores`, and leaves off the last keys if one mask hides them from all. False
 // if it hides every key from every query.
-static bool ready_mask(const Plan *plan, const Task *task, Span keys, Scores *scores) {
-    Span rows = {task->queries.start, plan->mask_shared ? 1 : task->queries.count};
+static bool ready_mask(const Plan *plan, const Task *task, Slice keys, Scores *scores) {
+    Slice rows = {task->queries.start, plan->mask_shared ? 1 : task->queries.count};
     Rows mask = matrix_rows(&task->mask, rows, keys, plan->mask, BLOCK_KEYS);
     if (mask_hides_all(mask, rows.count, keys.count))
         return false;
@@ -53,7 +53,7 @@ static bool ready_mask(const Plan *plan, const Task *task, Span keys, Scores *sc
         return true;
     }
     Matrix block = {.data = mask.data, .row_stride = mask.stride, .column_stride = 1};
-    Span all_queries = {0, rows.count}, all_keys = {0, keys.count};
+    Slice all_queries = {0, rows.count}, all_keys = {0, keys.count};
     if (plan->few) {
         matrix_copy(&block, all_queries, all_keys, plan->mask_columns, scores->stride);
     } else {
@@ -63,9 +63,9 @@ static bool ready_mask(const Plan *plan, const Task *task, Span keys, Scores *sc
     return true;
 }
 
-static void compute_weights(const Plan *plan, Task *task, Span keys, const Scores *scores) {
+static void compute_weights(const Plan *plan, Task *task, Slice keys, const Scores *scores) {
     const braze_attention *attention = plan->attention;
-    Rows key = matrix_rows(&task->key, keys, (Span){0, attention->depth}, plan->keys, plan->key_stride);
+    Rows key = matrix_rows(&task->key, keys, (Slice){0, attention->depth}, plan->keys, plan->key_stride);
     if (plan->few) {
         dot_run(&(Dot){.few = task->query,
                        .few_count = scores->queries,
@@ -91,13 +91,13 @@ static void compute_weights(const Plan *plan, Task *task, Span keys, const Score
                    .vector_step = task->query.stride,
                    .sums = scores->data,
                    .sums_stride = scores->stride,
-                   .prefetch = prefetch_rectangle(&task->value, keys, (Span){0, attention->value_depth})});
+                   .prefetch = prefetch_rectangle(&task->value, keys, (Slice){0, attention->value_depth})});
     softmax_update_columns(&task->softmax, scores);
 }
 
-static void add_values(const Plan *plan, Task *task, Span keys, Span coming, const Scores *scores) {
+static void add_values(const Plan *plan, Task *task, Slice keys, Slice coming, const Scores *scores) {
     const braze_attention *attention = plan->attention;
-    Span depth = {0, attention->value_depth};
+    Slice depth = {0, attention->value_depth};
     Rows value = {plan->values, plan->value_stride};
     if (matrix_has_rows(&task->value) && depth.count == plan->value_stride &&
         (plan->few || task->value.row_stride == depth.count))
@@ -123,7 +123,7 @@ static void add_values(const Plan *plan, Task *task, Span keys, Span coming, con
                            .sums = plan->sums,
                            .sums_stride = plan->value_stride,
                            .accumulate = task->started,
-                           .prefetch = prefetch_rectangle(&task->key, coming, (Span){0, attention->depth})});
+                           .prefetch = prefetch_rectangle(&task->key, coming, (Slice){0, attention->depth})});
     task->started = true;
 }
 
@@ -184,10 +184,10 @@ static void join_hands(const braze_call *call, const Plan *plan, int64_t batch) 
     finish_task(call, plan, &task, batch);
 }
 
-static Rows ready_queries(const braze_call *call, const Plan *plan, int64_t batch, Span queries,
+static Rows ready_queries(const braze_call *call, const Plan *plan, int64_t batch, Slice queries,
                           int64_t stride) {
     Matrix query = matrix_open(call, &plan->attention->query, batch);
-    Span depth = {0, plan->attention->depth};
+    Slice depth = {0, plan->attention->depth};
     if (plan->few)
         return matrix_rows(&query, queries, depth, plan->queries, plan->key_stride);
     query = matrix_transposed(query);
@@ -195,7 +195,7 @@ static Rows ready_queries(const braze_call *call, const Plan *plan, int64_t batc
     return (Rows){plan->queries, stride};
 }
 
-static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Span queries, int64_t hand) {
+static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Slice queries, int64_t hand) {
     const braze_attention *attention = plan->attention;
     Task task = {.key = matrix_open(call, &attention->key, batch),
                  .value = matrix_open(call, &attention->value, batch),
@@ -207,7 +207,7 @@ static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Sp
         attention->causal ? smaller(attention->keys, queries.start + queries.count) : attention->keys;
     Cut blocks = cut_at_most(visible, plan->few ? LANES : TILE_ROWS, BLOCK_KEYS);
     for (int64_t block = hand; visible > 0 && block < blocks.parts; block += plan->hands) {
-        Span keys = cut_part(&blocks, block);
+        Slice keys = cut_part(&blocks, block);
         Scores scores = {.data = plan->scores,
                          .queries = queries.count,
                          .keys = keys.count,
@@ -218,7 +218,7 @@ static void run_task(const braze_call *call, const Plan *plan, int64_t batch, Sp
             continue;
         int64_t next = keys.start + keys.count;
         bool goes_on = !plan->few && plan->hands == 1 && scores.keys == keys.count;
-        Span coming = {next, goes_on ? smaller(attention->keys - next, BLOCK_KEYS) : 0};
+        Slice coming = {next, goes_on ? smaller(attention->keys - next, BLOCK_KEYS) : 0};
         keys.count = scores.keys;
         if (!task.started)
             task.query = ready_queries(call, plan, batch, queries, stride);
@@ -246,7 +246,8 @@ static void run_hands(const braze_call *call, Plan *plan) {
         return;
     Tasks tasks = tasks_begin(call, count);
     for (int64_t task; tasks_claim(&tasks, &task); done++)
-        run_task(call, plan, task % attention->batch, (Span){0, attention->queries}, task / attention->batch);
+        run_task(call, plan, task % attention->batch, (Slice){0, attention->queries},
+                 task / attention->batch);
     if (done > 0 && __atomic_add_fetch(call->finished, done, __ATOMIC_ACQ_REL) == count)
         for (int64_t batch = 0; batch < attention->batch; batch++)
             join_hands(call, plan, batch);
@@ -278,7 +279,7 @@ void OWN_NAME(attention_run)(const braze_call *call, const braze_attention *atte
     Tasks tasks = tasks_begin(call, attention->batch * queries.parts);
     for (int64_t task; tasks_claim(&tasks, &task);) {
         // Under a causal mask the last queries have the most to do, so they go first.
-        Span span = cut_part(&queries, queries.parts - 1 - take_digit(&task, queries.parts));
-        run_task(call, &plan, task, span, 0);
+        Slice slice = cut_part(&queries, queries.parts - 1 - take_digit(&task, queries.parts));
+        run_task(call, &plan, task, slice, 0);
     }
 }

@@ -41,7 +41,7 @@ typedef struct Stretch {
     int64_t group, start, end, last_end, length;
 } Stretch;
 
-INLINE Stretch stretch_first(const Lines *lines, Span positions, const Coding coding) {
+INLINE Stretch stretch_first(const Lines *lines, Slice positions, const Coding coding) {
     int64_t end = positions.start + positions.count,
             length = coding >= CODING_SCALED ? lines->scaling->group : 0;
     return (Stretch){0, positions.start, length ? smaller(end, (positions.start / length + 1) * length) : end,

@@ -44,12 +44,12 @@ typedef struct Task {
     Box box;
     Matrix image;
     int64_t group, blocks;
-    Span columns;
+    Slice columns;
     Cut taps[3];
 } Task;
 
 typedef struct Block {
-    Span taps[3], channels;
+    Slice taps[3], channels;
     // For the task's first panel.
     const real *weights;
 } Block;
@@ -158,7 +158,7 @@ static void list_segments(const Plan *plan, const Box *box, const Block *block, 
 
 static Window fill_window(const Plan *plan, const Task *task, const Block *block, Winograd *winograd) {
     const braze_convolution *convolution = plan->convolution;
-    Span channels = {task->group * convolution->group_inputs + block->channels.start, block->channels.count};
+    Slice channels = {task->group * convolution->group_inputs + block->channels.start, block->channels.count};
     if (!plan->by_winograd)
         return window_fill(convolution, &task->image, &task->box, block->taps, channels, plan->window,
                            channels.count);
@@ -214,7 +214,7 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
         product.column_count = smaller(task->columns.count - done, convolution->panel);
         product.sums = plan->sums + done;
         product.ending = ending_from(ending, task->box.image, first_row,
-                                     (Span){first_column + done, product.column_count});
+                                     (Slice){first_column + done, product.column_count});
         done += product.column_count;
         bool last = done == task->columns.count;
         product.prefetch = last ? after : prefetch_block(plan, block, product.panels + plan->panel_size);
@@ -225,7 +225,7 @@ static void run_block(const Plan *plan, const Task *task, int64_t index, const B
         if (product.ending.result) {
             finished = done;
         } else if (is_whole && (last || done - finished >= FINISH_COLUMNS)) {
-            box_finish(plan->call, convolution, &task->box, (Span){first_column + finished, done - finished},
+            box_finish(plan->call, convolution, &task->box, (Slice){first_column + finished, done - finished},
                        plan->sums + finished, plan->sums_stride);
             finished = done;
         }

@@ -284,7 +284,7 @@ static void point_at_weights(Filter *filter, const braze_convolution *convolutio
 }
 
 static void read_in_place(Filter *filter, const braze_convolution *convolution, const Matrix *image,
-                          const Box *box, Span channels) {
+                          const Box *box, Slice channels) {
     int64_t pitch = image->row_stride;
     filter->source = image->data + channels.start;
     for (int d = 2; d >= 0; d--) {
@@ -299,10 +299,10 @@ static void read_in_place(Filter *filter, const braze_convolution *convolution, 
 }
 
 static void read_window(Filter *filter, const braze_convolution *convolution, const Matrix *image,
-                        const Box *box, Span channels, real *window) {
-    Span taps[3];
+                        const Box *box, Slice channels, real *window) {
+    Slice taps[3];
     for (int d = 0; d < 3; d++) {
-        taps[d] = (Span){0, box->axes[d].taps};
+        taps[d] = (Slice){0, box->axes[d].taps};
         // The window holds its padding, so no position is outside it.
         filter->axes[d].origin = 0;
         filter->size[d] = INT64_MAX;
@@ -353,26 +353,26 @@ void depthwise_run(const braze_call *call, const braze_convolution *convolution)
         return;
     Tasks tasks = tasks_begin(call, boxes.count * channels.parts);
     for (int64_t task; tasks_claim(&tasks, &task);) {
-        Span span = cut_part(&channels, take_digit(&task, channels.parts));
+        Slice slice = cut_part(&channels, take_digit(&task, channels.parts));
         Box box;
         box_open(&boxes, task, &box);
         if (box.pixels == 0)
             continue;
         Filter filter = {.zeros = zeros,
                          .axes = {box.axes[0], box.axes[1], box.axes[2]},
-                         .vectors = divide_up(span.count, LANES),
+                         .vectors = divide_up(slice.count, LANES),
                          .group_size = group_size};
-        point_at_weights(&filter, convolution, span.start);
+        point_at_weights(&filter, convolution, slice.start);
         Matrix image = matrix_open(call, &convolution->input, box.image);
         if (in_place && box.outputs[2].count >= STRIP)
-            read_in_place(&filter, convolution, &image, &box, span);
+            read_in_place(&filter, convolution, &image, &box, slice);
         else
-            read_window(&filter, convolution, &image, &box, span, window);
+            read_window(&filter, convolution, &image, &box, slice, window);
         // Strips overlap, so they must not read what they write.
         if (!convolution->transposed && convolution->ending && !convolution->ending->addends)
-            filter.ending = ending_from(convolution->ending, box.image, 0, span);
+            filter.ending = ending_from(convolution->ending, box.image, 0, slice);
         sum_box(&filter, convolution, &box, sums);
         if (!filter.ending.result)
-            box_finish(call, convolution, &box, span, sums, filter.vectors * LANES);
+            box_finish(call, convolution, &box, slice, sums, filter.vectors * LANES);
     }
 }

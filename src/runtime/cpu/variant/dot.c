@@ -138,9 +138,9 @@ EACH_CODING(DEFINE_TILES)
 #define LIST_TILES(coding) EACH_HEIGHT(LIST_TILE, coding)
 static TileFunction *const tile_functions[][MOST_FEW] = {EACH_CODING(LIST_TILES)};
 
-static void ready_group(const Dot *dot, const Lines *many, int64_t first, Span terms, Group *group) {
+static void ready_group(const Dot *dot, const Lines *many, int64_t first, Slice terms, Group *group) {
     bool scaled = many->coding >= CODING_SCALED;
-    Span groups = scaled ? lines_groups(many, terms) : (Span){0};
+    Slice groups = scaled ? lines_groups(many, terms) : (Slice){0};
     group->stretch = stretch_first(many, terms, many->coding);
     group->accumulate = dot->accumulate || terms.start > dot->terms.start;
     FOR_UNROLLED (int j = 0; j < DOT_GROUP; j++) {
@@ -160,7 +160,7 @@ void dot_run(const Dot *dot) {
     group.quarter = divide_up(dot->which.count, DOT_GROUP);
     for (int64_t first = 0; first < group.quarter; first++) {
         for (int64_t done = 0; done == 0 || done < dot->terms.count; done += BLOCK_DEPTH) {
-            Span terms = {dot->terms.start + done, smaller(dot->terms.count - done, BLOCK_DEPTH)};
+            Slice terms = {dot->terms.start + done, smaller(dot->terms.count - done, BLOCK_DEPTH)};
             ready_group(dot, &many, first, terms, &group);
             for (int64_t i = 0; i < dot->few_count; i += MOST_FEW)
                 tiles[smaller(dot->few_count - i, MOST_FEW) - 1](dot, &group,

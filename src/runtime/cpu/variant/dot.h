@@ -15,7 +15,7 @@ typedef struct Dot {
     Rows few;
     int64_t few_count;
     Lines many;
-    Span which, terms;
+    Slice which, terms;
     real *sums;
     int64_t sums_stride;
     bool accumulate;

@@ -13,7 +13,7 @@ enum { HAS_ENDINGS = false };
 #endif
 
 // The ending from this corner on. It has no result unless it can serve for these columns.
-static inline braze_ending ending_from(const braze_ending *whole, int64_t batch, int64_t row, Span columns) {
+static inline braze_ending ending_from(const braze_ending *whole, int64_t batch, int64_t row, Slice columns) {
     if (!HAS_ENDINGS || !whole || columns.count % LANES != 0)
         return (braze_ending){0};
     return ending_at(*whole, batch, row, columns.start);

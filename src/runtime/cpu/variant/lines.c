@@ -6,11 +6,11 @@ INLINE Vector scaled(Vector value, const Factors *factors, int64_t group, const 
     return coding >= CODING_SCALED ? value * factors->scales[group] : value;
 }
 
-INLINE void expand(const Lines *lines, Span which, Span positions, real *to, int64_t stride,
+INLINE void expand(const Lines *lines, Slice which, Slice positions, real *to, int64_t stride,
                    const Coding coding) {
     const int64_t bytes = coding_bytes(coding);
     const Stretch first = stretch_first(lines, positions, coding);
-    const Span groups = coding >= CODING_SCALED ? lines_groups(lines, positions) : (Span){0};
+    const Slice groups = coding >= CODING_SCALED ? lines_groups(lines, positions) : (Slice){0};
     Factors factors;
     for (int64_t line = which.start; line < which.start + which.count; line++, to += stride) {
         const char *from = lines->data + line * lines->stride;
@@ -32,24 +32,25 @@ INLINE void expand(const Lines *lines, Span which, Span positions, real *to, int
     }
 }
 
-typedef void ExpandFunction(const Lines *lines, Span which, Span positions, real *to, int64_t stride);
+typedef void ExpandFunction(const Lines *lines, Slice which, Slice positions, real *to, int64_t stride);
 
-#define DEFINE_EXPAND(coding)                                                                               \
-    static void expand_##coding(const Lines *lines, Span which, Span positions, real *to, int64_t stride) { \
-        expand(lines, which, positions, to, stride, coding);                                                \
+#define DEFINE_EXPAND(coding)                                                               \
+    static void expand_##coding(const Lines *lines, Slice which, Slice positions, real *to, \
+                                int64_t stride) {                                           \
+        expand(lines, which, positions, to, stride, coding);                                \
     }
 EACH_CODING(DEFINE_EXPAND)
 
 #define LIST_EXPAND(coding) [coding] = expand_##coding,
 static ExpandFunction *const expand_functions[] = {EACH_CODING(LIST_EXPAND)};
 
-void lines_expand(const Lines *lines, Span which, Span positions, real *to, int64_t stride) {
+void lines_expand(const Lines *lines, Slice which, Slice positions, real *to, int64_t stride) {
     Lines simplified = lines_simplified(*lines, which, positions);
     for (int64_t done = 0; done < positions.count; done += MOST_POSITIONS)
         // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): float64 routines meet no narrow weights.
         expand_functions[simplified.coding](
             &simplified, which,
-            (Span){positions.start + done, smaller(positions.count - done, MOST_POSITIONS)}, to + done,
+            (Slice){positions.start + done, smaller(positions.count - done, MOST_POSITIONS)}, to + done,
             stride);
 }
 
@@ -64,10 +65,10 @@ static bool all_zero(const int8_t *bytes, int64_t count) {
     return !any;
 }
 
-Lines lines_simplified(Lines lines, Span which, Span positions) {
+Lines lines_simplified(Lines lines, Slice which, Slice positions) {
     if (lines.coding != CODING_SHIFTED)
         return lines;
-    Span groups = lines_groups(&lines, positions);
+    Slice groups = lines_groups(&lines, positions);
     int64_t stride = lines.scaling->zero_stride;
     const int8_t *zeros = lines.scaling->zeros + which.start * stride + groups.start;
     bool adjoining = stride == groups.count;
@@ -78,14 +79,14 @@ Lines lines_simplified(Lines lines, Span which, Span positions) {
     return lines;
 }
 
-void lines_factors(const Lines *lines, int64_t line, Span groups, Factors *factors) {
+void lines_factors(const Lines *lines, int64_t line, Slice groups, Factors *factors) {
     const braze_scaling *scaling = lines->scaling;
     Coding coding = (Coding)scaling->scale_element;
     if (coding == CODING_REAL) {
         factors->scales = (const real *)scaling->scales + line * scaling->scale_stride + groups.start;
     } else {
         Lines scales = {scaling->scales, scaling->scale_stride * coding_bytes(coding), coding, NULL};
-        expand_functions[coding](&scales, (Span){line, 1}, groups, factors->expanded, 0);
+        expand_functions[coding](&scales, (Slice){line, 1}, groups, factors->expanded, 0);
         factors->scales = factors->expanded;
     }
     for (int64_t i = 0; lines->coding == CODING_SHIFTED && i < groups.count; i++)

@@ -42,16 +42,16 @@ static inline int64_t coding_bytes(Coding coding) {
     return coding == CODING_REAL ? REAL_BYTES : coding >= CODING_I8 ? 1 : 2;
 }
 
-static inline Span lines_groups(const Lines *lines, Span positions) {
+static inline Slice lines_groups(const Lines *lines, Slice positions) {
     int64_t first = positions.start / lines->scaling->group;
-    return (Span){first, divide_up(positions.start + positions.count, lines->scaling->group) - first};
+    return (Slice){first, divide_up(positions.start + positions.count, lines->scaling->group) - first};
 }
 
 // Writes a rectangle as rows of `real`. With scales, `positions` starts at a multiple of LANES.
-void lines_expand(const Lines *lines, Span which, Span positions, real *to, int64_t stride);
+void lines_expand(const Lines *lines, Slice which, Slice positions, real *to, int64_t stride);
 // Symmetric quantization still has a tensor of zeros. This leaves them out if they are all 0 in the
 // rectangle.
-Lines lines_simplified(Lines lines, Span which, Span positions);
-void lines_factors(const Lines *lines, int64_t line, Span groups, Factors *factors);
+Lines lines_simplified(Lines lines, Slice which, Slice positions);
+void lines_factors(const Lines *lines, int64_t line, Slice groups, Factors *factors);
 
 #endif

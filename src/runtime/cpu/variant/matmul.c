@@ -22,7 +22,7 @@ typedef struct Job {
 
 typedef struct Step {
     int64_t batch, block;
-    Span rows, task_columns, columns, terms;
+    Slice rows, task_columns, columns, terms;
     // With packed weights, only `right.data` has meaning.
     Matrix left, right;
 } Step;
@@ -42,7 +42,7 @@ static bool take_scratch(Job *job) {
 
 static void step_at(const Job *job, Step *step, int64_t column) {
     int64_t end = step->task_columns.start + step->task_columns.count;
-    step->columns = (Span){column, smaller(end - column, job->plan.step_columns)};
+    step->columns = (Slice){column, smaller(end - column, job->plan.step_columns)};
 }
 
 static bool first_step(const Job *job, Tasks *tasks, Step *step) {
@@ -115,13 +115,13 @@ static Prefetch prefetch_early(const Job *job, const Step *step, const Step *nex
     // One that is read in place is cold in a block's first step.
     if (!begins_block(step) || is_left_copied(job, step) || step->rows.count <= TILE_ROWS)
         return (Prefetch){0};
-    Span later = {step->rows.start + TILE_ROWS, step->rows.count - TILE_ROWS};
+    Slice later = {step->rows.start + TILE_ROWS, step->rows.count - TILE_ROWS};
     return prefetch_rectangle(&step->left, later, step->terms);
 }
 
-static void pack_panels(const Job *job, const Matrix *matrix, Span terms, Span columns, real *to) {
+static void pack_panels(const Job *job, const Matrix *matrix, Slice terms, Slice columns, real *to) {
     for (int64_t done = 0; done < columns.count; done += job->plan.panel) {
-        Span panel = {columns.start + done, smaller(columns.count - done, job->plan.panel)};
+        Slice panel = {columns.start + done, smaller(columns.count - done, job->plan.panel)};
         matrix_pack(matrix, terms, panel, to + done * terms.count, job->plan.panel);
     }
 }
@@ -177,7 +177,7 @@ typedef struct Receiver {
     const Step *step;
 } Receiver;
 
-static void finish_rows(const void *receiver, Span rows, real *sums) {
+static void finish_rows(const void *receiver, Slice rows, real *sums) {
     const Job *job = ((const Receiver *)receiver)->job;
     const Step *step = ((const Receiver *)receiver)->step;
     job->matmul->finish(job->call, &(braze_tile){step->batch, step->rows.start + rows.start, rows.count,
@@ -219,7 +219,7 @@ static void run_swapped_piece(const Job *job, const Step *step, const Step *piec
         return;
     copy_transposed((Rows){product->sums, plan->most_rows}, piece->columns.count,
                     round_up(piece->rows.count, LANES), job->flipped, plan->piece_columns);
-    finish_rows(&(Receiver){job, piece}, (Span){0, piece->rows.count}, job->flipped);
+    finish_rows(&(Receiver){job, piece}, (Slice){0, piece->rows.count}, job->flipped);
 }
 
 // `next` is NULL for the thread's last step.
@@ -241,7 +241,7 @@ static void run_step(const Job *job, const Step *step, const Step *next, bool is
     Step piece = *step;
     for (int64_t done = 0; done < step->columns.count; done += plan->piece_columns) {
         piece.columns =
-            (Span){step->columns.start + done, smaller(step->columns.count - done, plan->piece_columns)};
+            (Slice){step->columns.start + done, smaller(step->columns.count - done, plan->piece_columns)};
         // Between blocks a task keeps the sums of all its columns.
         int64_t kept_columns = plan->terms.parts > 1 ? piece.columns.start - step->task_columns.start : 0;
         product.sums = job->sums + kept_columns * plan->most_rows;

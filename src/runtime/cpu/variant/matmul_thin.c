@@ -36,36 +36,36 @@ static Matrix open_right_columns(const braze_call *call, const braze_matmul *mat
     return matrix_transposed(right);
 }
 
-static void run_task(const braze_call *call, Thin *thin, int64_t batch, Span span) {
+static void run_task(const braze_call *call, Thin *thin, int64_t batch, Slice slice) {
     const braze_matmul *matmul = thin->matmul;
     Matrix left = matrix_open(call, &matmul->left, batch), right = open_right_columns(call, matmul, batch);
     const Matrix *few = thin->few_columns ? &right : &left, *many = thin->few_columns ? &left : &right;
     Dot dot = {.few_count = thin->few_count, .sums_stride = TASK_ROWS};
     for (int64_t k = 0; k < matmul->k; k += thin->block_depth) {
-        Span terms = {k, smaller(matmul->k - k, thin->block_depth)};
+        Slice terms = {k, smaller(matmul->k - k, thin->block_depth)};
         if (thin->ready_batch != batch)
             thin->few_rows =
-                matrix_rows(few, (Span){0, thin->few_count}, terms, thin->few, thin->block_depth);
+                matrix_rows(few, (Slice){0, thin->few_count}, terms, thin->few, thin->block_depth);
         thin->ready_batch = terms.count == matmul->k ? batch : -1;
         dot.few = thin->few_rows;
         dot.accumulate = k > 0;
-        for (int64_t done = 0; done < span.count; done += thin->piece_rows) {
-            Span piece = {span.start + done, smaller(span.count - done, thin->piece_rows)};
+        for (int64_t done = 0; done < slice.count; done += thin->piece_rows) {
+            Slice piece = {slice.start + done, smaller(slice.count - done, thin->piece_rows)};
             bool compact = many->compact.data;
             dot.many = compact
                            ? many->compact
                            : rows_as_lines(matrix_rows(many, piece, terms, thin->many, thin->block_depth));
-            dot.which = (Span){compact ? piece.start : 0, piece.count};
-            dot.terms = (Span){compact ? terms.start : 0, terms.count};
+            dot.which = (Slice){compact ? piece.start : 0, piece.count};
+            dot.terms = (Slice){compact ? terms.start : 0, terms.count};
             dot.sums = thin->sums + done;
             dot_run(&dot);
         }
     }
-    braze_tile tile = {batch, 0, thin->few_count, span.start, span.count, thin->sums, TASK_ROWS};
+    braze_tile tile = {batch, 0, thin->few_count, slice.start, slice.count, thin->sums, TASK_ROWS};
     if (thin->few_columns) {
-        copy_transposed((Rows){thin->sums, TASK_ROWS}, thin->few_count, span.count, thin->flipped,
+        copy_transposed((Rows){thin->sums, TASK_ROWS}, thin->few_count, slice.count, thin->flipped,
                         COLUMN_UNIT);
-        tile = (braze_tile){batch, span.start, span.count, 0, thin->few_count, thin->flipped, COLUMN_UNIT};
+        tile = (braze_tile){batch, slice.start, slice.count, 0, thin->few_count, thin->flipped, COLUMN_UNIT};
     }
     matmul->finish(call, &tile);
 }
@@ -98,8 +98,8 @@ bool matmul_thin(const braze_call *call, const braze_matmul *matmul) {
     if (!scratch_divide(call, scratch, COUNT_OF(scratch)))
         return true;
     for (int64_t task; tasks_claim(&tasks, &task);) {
-        Span span = cut_part(&many, take_digit(&task, many.parts));
-        run_task(call, &thin, task, span);
+        Slice slice = cut_part(&many, take_digit(&task, many.parts));
+        run_task(call, &thin, task, slice);
     }
     return true;
 }

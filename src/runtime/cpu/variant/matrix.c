@@ -94,7 +94,7 @@ void copy_transposed(Rows from, int64_t rows, int64_t columns, real *to, int64_t
     }
 }
 
-static void fetch(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride) {
+static void fetch(const Matrix *matrix, Slice rows, Slice columns, real *to, int64_t stride) {
     braze_tile tile = {matrix->batch, rows.start, rows.count, columns.start, columns.count, to, stride};
     if (matrix->fetch)
         matrix->fetch(matrix->call, &tile);
@@ -102,20 +102,20 @@ static void fetch(const Matrix *matrix, Span rows, Span columns, real *to, int64
         lines_expand(&matrix->compact, rows, columns, to, stride);
 }
 
-static void fetch_transposing(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride) {
+static void fetch_transposing(const Matrix *matrix, Slice rows, Slice columns, real *to, int64_t stride) {
     _Alignas(CACHE_LINE) real piece[PIECE_ROWS * PIECE_COLUMNS];
     for (int64_t j = 0; j < columns.count; j += PIECE_ROWS) {
         for (int64_t i = 0; i < rows.count; i += PIECE_COLUMNS) {
             int64_t height = smaller(columns.count - j, PIECE_ROWS),
                     width = smaller(rows.count - i, PIECE_COLUMNS);
-            fetch(matrix, (Span){columns.start + j, height}, (Span){rows.start + i, width}, piece,
+            fetch(matrix, (Slice){columns.start + j, height}, (Slice){rows.start + i, width}, piece,
                   PIECE_COLUMNS);
             copy_transposed((Rows){piece, PIECE_COLUMNS}, height, width, to + i * stride + j, stride);
         }
     }
 }
 
-void matrix_copy(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride) {
+void matrix_copy(const Matrix *matrix, Slice rows, Slice columns, real *to, int64_t stride) {
     if (rows.count == 0 || columns.count == 0)
         return;
     if (matrix->fetch || matrix->compact.data) {
@@ -132,7 +132,7 @@ void matrix_copy(const Matrix *matrix, Span rows, Span columns, real *to, int64_
 }
 
 // The spare lanes reach no result, but stale bits in them could be subnormal and slow.
-void matrix_pack(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride) {
+void matrix_pack(const Matrix *matrix, Slice rows, Slice columns, real *to, int64_t stride) {
     if (columns.count % LANES != 0)
         for (int64_t i = 0; i < rows.count; i++)
             store(to + i * stride + columns.count / LANES * LANES, splat(0));

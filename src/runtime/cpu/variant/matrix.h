@@ -69,14 +69,15 @@ static inline Lines rows_as_lines(Rows rows) {
 }
 
 // Writes the rectangle row by row, and nothing else.
-void matrix_copy(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride);
+void matrix_copy(const Matrix *matrix, Slice rows, Slice columns, real *to, int64_t stride);
 // The same, and zeros up to the end of each row's last vector.
-void matrix_pack(const Matrix *matrix, Span rows, Span columns, real *to, int64_t stride);
+void matrix_pack(const Matrix *matrix, Slice rows, Slice columns, real *to, int64_t stride);
 // to[j * stride + i] is element (i, j) of `from`.
 void copy_transposed(Rows from, int64_t rows, int64_t columns, real *to, int64_t stride);
 
 // The rectangle where it lies if its rows are contiguous, and otherwise copied to `buffer`.
-static inline Rows matrix_rows(const Matrix *matrix, Span rows, Span columns, real *buffer, int64_t stride) {
+static inline Rows matrix_rows(const Matrix *matrix, Slice rows, Slice columns, real *buffer,
+                               int64_t stride) {
     if (matrix_has_rows(matrix) && columns.count > 0)
         return (Rows){matrix->data + rows.start * matrix->row_stride + columns.start, matrix->row_stride};
     matrix_copy(matrix, rows, columns, buffer, stride);

@@ -29,13 +29,13 @@ static inline Prefetch prefetch_runs(const real *first, int64_t length, int64_t 
     return prefetch_bytes((const char *)first, length * REAL_BYTES, stride * REAL_BYTES, runs);
 }
 
-static inline Prefetch prefetch_lines(const Lines *lines, Span which, Span positions) {
+static inline Prefetch prefetch_lines(const Lines *lines, Slice which, Slice positions) {
     int64_t bytes = coding_bytes(lines->coding);
     return prefetch_bytes(lines->data + which.start * lines->stride + positions.start * bytes,
                           positions.count * bytes, lines->stride, which.count);
 }
 
-static inline Prefetch prefetch_rectangle(const Matrix *matrix, Span rows, Span columns) {
+static inline Prefetch prefetch_rectangle(const Matrix *matrix, Slice rows, Slice columns) {
     if (matrix->fetch || rows.count == 0 || columns.count == 0)
         return (Prefetch){0};
     if (matrix->compact.data)

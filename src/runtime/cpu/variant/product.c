@@ -104,7 +104,7 @@ static void multiply_and_pack(Product *product, int64_t row, int64_t column, con
 #define LIST_TILE(height, width) [(height)-1][(width)-1] = multiply_##height##x##width,
 static TileFunction *const tile_functions[TILE_ROWS][TILE_VECTORS] = {EACH_SHAPE(LIST_TILE)};
 
-static void end_stored_rows(const Product *product, Span rows, const real *sums) {
+static void end_stored_rows(const Product *product, Slice rows, const real *sums) {
     for (int64_t i = 0; i < rows.count; i++) {
         for (int64_t column = 0; column < product->column_count; column += LANES) {
             Vector sum = load(sums + i * product->sums_stride + column);
@@ -142,8 +142,8 @@ void product_run(Product *product) {
             multiply(product, row, column, panel, sums + column);
         }
         if (HAS_ENDINGS && height < USUAL_HEIGHT && product->ending.result)
-            end_stored_rows(product, (Span){row, height}, sums);
+            end_stored_rows(product, (Slice){row, height}, sums);
         if (product->deliver)
-            product->deliver(product->receiver, (Span){row, height}, sums);
+            product->deliver(product->receiver, (Slice){row, height}, sums);
     }
 }

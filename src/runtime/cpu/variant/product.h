@@ -44,7 +44,7 @@ typedef struct Product {
     braze_ending ending;
     // Unless NULL, takes each few rows while their sums are in the first-level cache. `sums` does not keep
     // them.
-    void (*deliver)(const void *receiver, Span rows, real *sums);
+    void (*deliver)(const void *receiver, Slice rows, real *sums);
     const void *receiver;
 } Product;
 

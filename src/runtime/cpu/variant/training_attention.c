@@ -14,7 +14,7 @@ typedef struct Plan {
     const braze_training_attention *attention;
     braze_attention_matrices at;
     int64_t batch;
-    Span queries;
+    Slice queries;
     // The depths in whole vectors.
     int64_t key_stride, value_stride;
     // For the block of queries: as [depth][query], as [query][depth], and the sums of its result.
@@ -29,17 +29,17 @@ static const real *row_of(braze_matrix matrix, int64_t row) {
     return (const real *)matrix.data + row * matrix.stride;
 }
 
-static void pack_rows(braze_matrix from, Span rows, int64_t columns, real *to) {
+static void pack_rows(braze_matrix from, Slice rows, int64_t columns, real *to) {
     Matrix matrix = {.data = from.data, .row_stride = from.stride, .column_stride = 1};
-    matrix_pack(&matrix, rows, (Span){0, columns}, to, round_up(columns, LANES));
+    matrix_pack(&matrix, rows, (Slice){0, columns}, to, round_up(columns, LANES));
 }
 
-static void pack_queries_as_columns(const Plan *plan, braze_matrix from, Span columns, real *to) {
+static void pack_queries_as_columns(const Plan *plan, braze_matrix from, Slice columns, real *to) {
     Matrix transposed = {.data = from.data, .row_stride = 1, .column_stride = from.stride};
     matrix_pack(&transposed, columns, plan->queries, to, QUERIES);
 }
 
-static void store_rows(braze_matrix to, Span rows, int64_t columns, const real *from, real factor) {
+static void store_rows(braze_matrix to, Slice rows, int64_t columns, const real *from, real factor) {
     for (int64_t i = 0; to.data && i < rows.count; i++, from += round_up(columns, LANES))
         for (int64_t j = 0; j < columns; j += LANES)
             store_first((real *)row_of(to, rows.start + i) + j, load(from + j) * factor,
@@ -72,25 +72,25 @@ static void multiply(Scalars left, const real *right, int64_t columns, int64_t s
 }
 
 // The dot products of some rows of `matrix` with the block's queries or gradients.
-static void dot_with_queries(const Plan *plan, braze_matrix matrix, Span keys, int64_t depth,
+static void dot_with_queries(const Plan *plan, braze_matrix matrix, Slice keys, int64_t depth,
                              const real *columns, real *to) {
     multiply((Scalars){row_of(matrix, keys.start), keys.count, depth, matrix.stride, 1}, columns,
              plan->queries.count, QUERIES, to, false);
 }
 
 // Adds to each query's row of `sums` the packed rows of the keys, weighted by its column of `weights`.
-static void add_to_queries(const Plan *plan, const real *weights, Span keys, int64_t stride) {
+static void add_to_queries(const Plan *plan, const real *weights, Slice keys, int64_t stride) {
     multiply((Scalars){weights, plan->queries.count, keys.count, 1, QUERIES},
              plan->packed + keys.start * stride, stride, stride, plan->sums, true);
 }
 
-static void add_to_keys(const Plan *plan, const real *weights, Span keys, const real *rows, int64_t stride,
+static void add_to_keys(const Plan *plan, const real *weights, Slice keys, const real *rows, int64_t stride,
                         real *sums) {
     multiply((Scalars){weights, keys.count, plan->queries.count, QUERIES, 1}, rows, stride, stride,
              sums + keys.start * stride, true);
 }
 
-static bool is_masked_out(const Plan *plan, Span keys) {
+static bool is_masked_out(const Plan *plan, Slice keys) {
     braze_matrix mask = plan->at.mask;
     return mask.data && mask_hides_all((Rows){row_of(mask, plan->queries.start) + keys.start, mask.stride},
                                        plan->queries.count, keys.count);
@@ -101,7 +101,7 @@ static Cut visible_keys(const Plan *plan) {
     return cut_at_most(plan->attention->causal ? smaller(keys, end) : keys, BLOCK_UNIT, KEYS);
 }
 
-static void compute_scores(const Plan *plan, Span keys, real *scores) {
+static void compute_scores(const Plan *plan, Slice keys, real *scores) {
     const braze_training_attention *attention = plan->attention;
     dot_with_queries(plan, plan->at.key, keys, attention->depth, plan->query_columns, scores);
     const real *mask = plan->at.mask.data ? plan->extra : NULL, scale = (real)attention->scale;
@@ -120,7 +120,7 @@ static void compute_scores(const Plan *plan, Span keys, real *scores) {
 }
 
 // Leaves in `extra` what dropout multiplies each weight by.
-static void compute_gains(const Plan *plan, Span keys) {
+static void compute_gains(const Plan *plan, Slice keys) {
     const uint32_t threshold = dropout_threshold(plan->attention->dropout);
     const real gains[] = {0, (real)dropout_gain(plan->attention->dropout)};
     const uint64_t seed = *(const uint64_t *)plan->at.seed.data;
@@ -167,15 +167,15 @@ static void softmax(const Plan *plan, int64_t keys) {
 static void attend(const Plan *plan) {
     const braze_training_attention *attention = plan->attention;
     Cut blocks = visible_keys(plan);
-    pack_queries_as_columns(plan, plan->at.query, (Span){0, attention->depth}, plan->query_columns);
+    pack_queries_as_columns(plan, plan->at.query, (Slice){0, attention->depth}, plan->query_columns);
     for (int64_t block = 0; blocks.size > 0 && block < blocks.parts; block++) {
-        Span keys = cut_part(&blocks, block);
+        Slice keys = cut_part(&blocks, block);
         compute_scores(plan, keys, plan->scores + keys.start * QUERIES);
     }
     softmax(plan, blocks.size);
     memset(plan->sums, 0, (size_t)(QUERIES * plan->value_stride) * sizeof(real));
     for (int64_t block = 0; blocks.size > 0 && block < blocks.parts; block++) {
-        Span keys = cut_part(&blocks, block);
+        Slice keys = cut_part(&blocks, block);
         real *weights = plan->scores + keys.start * QUERIES;
         compute_gains(plan, keys);
         for (int64_t key = 0; key < keys.count; key++)
@@ -207,7 +207,7 @@ void OWN_NAME(dropout_attention_run)(const braze_call *call, const braze_trainin
         plan.queries = cut_part(&queries, take_digit(&task, queries.parts));
         if (plan.batch != task) {
             attention->locate(call, plan.batch = task, &plan.at);
-            pack_rows(plan.at.value, (Span){0, attention->keys}, attention->value_depth, plan.packed);
+            pack_rows(plan.at.value, (Slice){0, attention->keys}, attention->value_depth, plan.packed);
         }
         attend(&plan);
     }
@@ -223,8 +223,8 @@ typedef struct Totals {
 
 static void begin_queries(const Plan *plan, Totals *totals) {
     const braze_training_attention *attention = plan->attention;
-    Span width = {0, attention->value_depth};
-    pack_queries_as_columns(plan, plan->at.query, (Span){0, attention->depth}, plan->query_columns);
+    Slice width = {0, attention->value_depth};
+    pack_queries_as_columns(plan, plan->at.query, (Slice){0, attention->depth}, plan->query_columns);
     pack_queries_as_columns(plan, plan->at.output_gradient, width, plan->gradient_columns);
     pack_rows(plan->at.query, plan->queries, attention->depth, plan->query_rows);
     pack_rows(plan->at.output_gradient, plan->queries, width.count, plan->gradient_rows);
@@ -242,7 +242,7 @@ static void begin_queries(const Plan *plan, Totals *totals) {
     }
 }
 
-static void differentiate_block(const Plan *plan, const Totals *totals, Span keys) {
+static void differentiate_block(const Plan *plan, const Totals *totals, Slice keys) {
     const bool drops = plan->at.seed.data;
     compute_scores(plan, keys, plan->scores);
     dot_with_queries(plan, plan->at.value, keys, plan->attention->value_depth, plan->gradient_columns,
@@ -272,7 +272,7 @@ static void differentiate_block(const Plan *plan, const Totals *totals, Span key
 
 static void differentiate(Plan *plan) {
     const braze_training_attention *attention = plan->attention;
-    Span all_keys = {0, attention->keys};
+    Slice all_keys = {0, attention->keys};
     pack_rows(plan->at.key, all_keys, attention->depth, plan->packed);
     memset(plan->key_sums, 0, (size_t)(all_keys.count * plan->key_stride) * sizeof(real));
     memset(plan->value_sums, 0, (size_t)(all_keys.count * plan->value_stride) * sizeof(real));
@@ -286,7 +286,7 @@ static void differentiate(Plan *plan) {
         begin_queries(plan, &totals);
         Cut blocks = visible_keys(plan);
         for (int64_t block = 0; blocks.size > 0 && block < blocks.parts; block++) {
-            Span keys = cut_part(&blocks, block);
+            Slice keys = cut_part(&blocks, block);
             if (!is_masked_out(plan, keys))
                 differentiate_block(plan, &totals, keys);
         }

@@ -16,9 +16,9 @@ typedef struct Window {
 
 // Copies what the box reads of its image with these taps and channels, `pitch` elements to a pixel.
 Window window_fill(const braze_convolution *convolution, const Matrix *image, const Box *box,
-                   const Span *taps, Span channels, real *to, int64_t pitch);
+                   const Slice *taps, Slice channels, real *to, int64_t pitch);
 // Hands over `sums`, which has a row for each pixel of the box.
-void box_finish(const braze_call *call, const braze_convolution *convolution, const Box *box, Span columns,
+void box_finish(const braze_call *call, const braze_convolution *convolution, const Box *box, Slice columns,
                 real *sums, int64_t stride);
 
 #endif
