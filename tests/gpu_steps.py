@@ -80,6 +80,10 @@ KERNELS = {
         lambda x, w: F.conv2d(x, w, padding=1).relu(),
         scaled((2, 16, 23, 25), (40, 16, 3, 3)),
     ),
+    "few_channels": (
+        lambda x, w: F.conv2d(x, w, stride=2, padding=3).relu(),
+        scaled((2, 3, 48, 50), (16, 3, 7, 7)),
+    ),
     "sigmoid": (lambda x: (x * 30).sigmoid() + F.silu(x), floats((33, 64))),
     "matmul": (lambda x, w, b: F.linear(x, w, b).relu() + 1, scaled((96, 64), (72, 64), (72,))),
     "depthwise": (lambda x, w: F.conv2d(x, w, padding=1, groups=8), scaled((2, 8, 9, 11), (8, 1, 3, 3))),

@@ -115,7 +115,7 @@ SIZED_FOR = {
     **dict.fromkeys(
         ["matrix_vector", "norm_and_products", "two_vectors", "int8_matrix_vector"], r"= load_once\("
     ),
-    **dict.fromkeys(["staged_product", "staged_convolution"], r"BlockTile<\d"),
+    **dict.fromkeys(["staged_product", "staged_convolution", "few_channels"], r"BlockTile<\d"),
     **dict.fromkeys(["decode_attention", "split_attention", "short_attention"], r"attend_alone<\d"),
     "unaligned_rows": r"\bearly = ",
     "int8_product": r"Int8Matmul",

@@ -61,16 +61,18 @@ def test_tiled_transposes(dtype, rows, columns, dynamic):
 @needs_gpu
 @pytest.mark.parametrize(("rows", "columns"), [(90_001, 197), (400, 50_257)])
 def test_timing_launch_shapes_changes_nothing(rows, columns):
-    def fn(x, total):
-        total += x.amax(1)
+    def fn(x, other, total):
+        # A kernel that writes to an input is not timed, so this one must not join the others.
+        total += other.amax(1)
         return x.flip(0).softmax(1), x.square().sum(0)
 
     x = torch.randn(rows, columns, device="cpu")
     total, on_gpu = torch.zeros(rows, device="cuda"), x.cuda()
     compiled = compile_whole(fn)
-    first = compiled(on_gpu, total)
+    first = compiled(on_gpu, on_gpu.clone(), total)
     assert torch.equal(total.cpu(), x.amax(1))
-    for a, again, e in zip(first, compiled(on_gpu, total), fn(x.double(), x[:, 0].double()), strict=True):
+    second, expected = compiled(on_gpu, on_gpu.clone(), total), fn(x.double(), x, x[:, 0].double())
+    for a, again, e in zip(first, second, expected, strict=True):
         assert torch.equal(a, again)
         torch.testing.assert_close(a.cpu(), e.float(), rtol=1e-5, atol=0)
 

@@ -73,14 +73,14 @@ def test_spelled_out_gelu(dtype):
 @dtypes(torch.float16, torch.bfloat16)
 @pytest.mark.parametrize(
     ("rows", "columns", "terms", "dynamic"),
-    [(1024, 64, 32, False), (1031, 24, 144, False), (40_003, 120, 24, False), (1500, 200, 72, True)],
+    [(1024, 64, 32, False), (1031, 24, 152, False), (40_003, 120, 24, False), (1500, 200, 72, True)],
 )
 def test_shallow_matmuls(dtype, rows, columns, terms, dynamic):
     def fn(x, w, other):
         return (
             (F.linear(x, w, other[0]) + other).relu(),
             (x * 0.5) @ w.T.contiguous() * 3,
-            x.T.contiguous().T[:, 1:-7] @ w[:, 3:-5].T * other[:, :1],
+            x.T.contiguous().T[:, 1:-15] @ w[:, 3:-13].T * other[:, :1],
             (x.expand(2, -1, -1) @ torch.stack([w, -w]).mT).abs().transpose(1, 2).contiguous(),
         )
 
