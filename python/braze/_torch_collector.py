@@ -1,29 +1,18 @@
-"""Tracing allocates enough to set off full garbage collections, which walk all of PyTorch and free little."""
+"""Pauses the garbage collector while Dynamo traces."""
 
 import contextlib
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._dynamo.callback import callback_handler
 
+from braze._collector import paused
 from braze._torch_observe import backends_in_use
 
 
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class FramePause:
-    """Extends the pause to Dynamo's own tracing, unless the process uses another backend too."""
+    """Does nothing if the process uses another backend too."""
 
     def __init__(self, backend: Callable[..., Any]) -> None:
         self._backend, self._pause = backend, contextlib.ExitStack()

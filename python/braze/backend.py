@@ -8,29 +8,33 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from braze import (
-    _cut,
-    _layout,
-    _native,
-    _recording,
-    _torch,
-    _torch_collector,
-    _torch_layers,
-    _torch_tracing,
-    _torch_training,
-)
-from braze._early import EarlyCompilation
-from braze._errors import UnsupportedError
-from braze._metrics import Metrics, end_phase, note_fallback
-from braze._options import Options, parse_options
-from braze._program import Arguments, compile_aten, compile_program, inspectors
-from braze._sizes import is_static
-from braze._torch_mends import mend_calls
-from braze._torch_offload import is_offloaded
-from braze._torch_overlap import careful_merging
-from braze._torch_recorder import NeedsAutograd
-from braze._traced_strides import gradient_layouts, mend_strides
-from braze._traced_writes import keep_written_strides, misread_write
+from braze import _collector
+
+# These import much of PyTorch, during the first call.
+with _collector.paused():
+    from braze import (
+        _cut,
+        _layout,
+        _native,
+        _recording,
+        _torch,
+        _torch_collector,
+        _torch_layers,
+        _torch_tracing,
+        _torch_training,
+    )
+    from braze._early import EarlyCompilation
+    from braze._errors import UnsupportedError
+    from braze._metrics import Metrics, end_phase, note_fallback
+    from braze._options import Options, parse_options
+    from braze._program import Arguments, compile_aten, compile_program, inspectors
+    from braze._sizes import is_static
+    from braze._torch_mends import mend_calls
+    from braze._torch_offload import is_offloaded
+    from braze._torch_overlap import careful_merging
+    from braze._torch_recorder import NeedsAutograd
+    from braze._traced_strides import gradient_layouts, mend_strides
+    from braze._traced_writes import keep_written_strides, misread_write
 
 __all__ = ["compile_graph"]
 
@@ -69,7 +73,7 @@ def _compile(
     mend_strides(module)
     mend_calls(module, options.fallback)
     compilers = _Compilers(inputs, options, record)
-    with _torch_collector.paused():
+    with _collector.paused():
         compiled = compilers.directly(module, inputs)
         if not compiled and (write := misread_write(module)):
             return _uncompiled(module, write, options, record)

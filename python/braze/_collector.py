@@ -1,0 +1,17 @@
+"""Importing and tracing allocate enough to set off full garbage collections, which walk all of PyTorch and
+free little."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
