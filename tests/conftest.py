@@ -11,10 +11,11 @@ pytest.register_assert_rewrite("support")
 
 from support import CUDA_TARGETS, compiling_for, use_device  # noqa: E402
 
-# Slow tests whose programs torch 2.11 cannot capture, or exports with a wrong rank.
+# Tests whose programs torch 2.11 cannot capture, or exports with a wrong rank.
 BEYOND_OLDEST_TORCH = re.compile(
     r"""test_buffers_keep_state\[strict | test_chains_and_sequences | test_exported_batch_is_dynamic
     | test_(attention_fast_path | losses_over_classes | pointwise_losses)\[dynamic
+    | test_a_graph_that_makes_a_quantized_tensor
     | test_stacks\[lstm-exported
     | test_(compiled | interpreted | packaged)\[.*(routines | recurrence)""",
     re.VERBOSE,

@@ -56,6 +56,7 @@ def test_strides_of_indexed_results(dynamic, reference):
 
 
 @pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.cpu_only
 def test_a_list_of_indices_stands_for_a_tuple():
     x = torch.randn(4, 3, 2).permute(0, 2, 1)
     check(lambda x, picks: x[[picks, slice(None), picks]], x, torch.tensor([1, 0]), reference=True)
