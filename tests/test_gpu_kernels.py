@@ -100,10 +100,7 @@ def has_driver():
 @pytest.mark.skipif(has_driver(), reason="the driver is installed")
 def test_missing_driver_is_named(monkeypatch):
     compile_graph, run = _native.graph_compile, _native.plan_run
-    gpu = (0, 0, False, False, False)
-    monkeypatch.setattr(
-        _native, "graph_compile", lambda *args: compile_graph(*args[:3], "sm_90", *args[4:6], gpu)
-    )
-    monkeypatch.setattr(_native, "plan_run", lambda *args: run(*args, gpu))
+    monkeypatch.setattr(_native, "graph_compile", lambda *args: compile_graph(*args[:3], "sm_90", *args[4:]))
+    monkeypatch.setattr(_native, "plan_run", lambda *args: run(*args, (0, 0, False, False, False)))
     with pytest.raises(RuntimeError, match=r"needs NVIDIA's driver, but libcuda.so.1 was not found"):
         check(lambda x: x + 1, torch.ones(3))

@@ -168,12 +168,6 @@ typedef struct braze_metrics {
 // $XDG_CACHE_HOME/braze). The program does not refer to the graph. `metrics` may be NULL.
 braze_code braze_compile(braze_graph *graph, const braze_options *options, braze_program **program,
                          const braze_metrics **metrics, braze_status *status);
-// The same, for a program that is about to run on `gpu`, which may be NULL. While the kernels compile, it
-// chooses the algorithms of cuBLASLt and cuDNN, on that stream and in that allocator's memory, as the first
-// run would otherwise.
-braze_code braze_compile_for_gpu(braze_graph *graph, const braze_options *options, const braze_gpu *gpu,
-                                 braze_program **program, const braze_metrics **metrics,
-                                 braze_status *status);
 
 typedef enum braze_form {
     BRAZE_FORM_IR,       // after the passes

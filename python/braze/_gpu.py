@@ -1,7 +1,6 @@
-"""Compiles and runs a program on one of PyTorch's GPUs."""
+"""Runs a program on one of PyTorch's GPUs."""
 
-import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -18,13 +17,6 @@ PlanRun = Callable[["_native.Plan", Host, list[Any], Values], list[Any]]
 
 def target(device: torch.device) -> str:
     return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
-
-
-@contextlib.contextmanager
-def entered(device: torch.device) -> Iterator["_native.GpuSettings"]:
-    """Gives the settings that a run would have now."""
-    with torch.cuda.device(device):
-        yield shared_cuda().settings(device.index)
 
 
 def plan_runner(graph: Graph, mutated: Collection[int]) -> PlanRun:

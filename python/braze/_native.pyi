@@ -152,7 +152,6 @@ def graph_compile(
     target: str | None,
     deterministic: bool,
     phase_ended: Callable[[str], None],
-    gpu: GpuSettings | None = None,
     /,
 ) -> tuple[Program, Report]: ...
 def graph_describe(

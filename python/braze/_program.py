@@ -1,6 +1,5 @@
 """Compiles one ATen graph to a Python function."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -123,10 +122,9 @@ def _compile_for(
     fallback_calls: Sequence[int] = range(len(graph.calls))
     if not options.reference:
         phase_ended = functools.partial(end_phase, record)
-        with _gpu.entered(device) if on_gpu else contextlib.nullcontext() as gpu:
-            code, report = _native.graph_compile(
-                graph.native, graph.origins, options.fallback, target, deterministic, phase_ended, gpu
-            )
+        code, report = _native.graph_compile(
+            graph.native, graph.origins, options.fallback, target, deterministic, phase_ended
+        )
         fallback_calls = report["fallback_calls"]
         _recording.note_program(record, report, graph.origins.calls)
 

@@ -47,14 +47,11 @@ static bool is_cancelled(void *Py_UNUSED(context)) {
 
 PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     braze_graph *graph;
-    PyObject *origins, *settings = Py_None;
+    PyObject *origins;
     int fallback, deterministic;
     braze_options options = {.phase_ended = end_phase, .is_cancelled = is_cancelled};
-    if (!PyArg_ParseTuple(args, "O&OpzpO|O", parse_graph, &graph, &origins, &fallback, &options.target,
-                          &deterministic, &options.context, &settings))
-        return NULL;
-    braze_gpu gpu;
-    if (settings != Py_None && !read_gpu(settings, &gpu))
+    if (!PyArg_ParseTuple(args, "O&OpzpO", parse_graph, &graph, &origins, &fallback, &options.target,
+                          &deterministic, &options.context))
         return NULL;
     options.forbid_fallback = !fallback;
     options.deterministic = deterministic;
@@ -63,8 +60,7 @@ PyObject *native_graph_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     const braze_metrics *metrics;
     braze_status status;
     PyThreadState *thread = PyEval_SaveThread();
-    braze_code code = braze_compile_for_gpu(graph, &options, settings != Py_None ? &gpu : NULL, &program,
-                                            &metrics, &status);
+    braze_code code = braze_compile(graph, &options, &program, &metrics, &status);
     PyEval_RestoreThread(thread);
     if (code != BRAZE_OK)
         return raise_status(origins, &status);

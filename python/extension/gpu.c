@@ -4,22 +4,19 @@
 // Kept for good, as prepared memory may be freed after all else is gone.
 static PyObject *torch_allocate, *torch_free;
 
-// A callback's exception may be on its way up, so both of these set it aside.
-
 // The device is PyTorch's current one. Tuning asks for more than it needs, so a refusal raises nothing here.
 static void *allocate(void *Py_UNUSED(context), int32_t Py_UNUSED(device), void *stream, int64_t bytes) {
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
     PyObject *number =
         PyObject_CallFunction(torch_allocate, "LN", (long long)bytes, PyLong_FromVoidPtr(stream));
     void *memory = number ? PyLong_AsVoidPtr(number) : NULL;
     Py_XDECREF(number);
-    PyErr_Restore(type, error, traceback);
+    PyErr_Clear();
     PyGILState_Release(state);
     return memory;
 }
 
+// A callback's exception may be on its way up.
 static void release(void *Py_UNUSED(context), void *memory) {
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *type, *error, *traceback;

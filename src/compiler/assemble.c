@@ -102,10 +102,10 @@ void assembler_set_buffers(Assembler *assembler, ProgramStep *step, const Argume
         PUSH(assembler->arena, assembler->program.words, positions[i]);
 }
 
-static Span add_bytes(Arena *arena, Program *program, const char *bytes, size_t length) {
-    Span span = {program->bytes.count, (int32_t)length};
+static Span add_bytes(Assembler *assembler, const char *bytes, size_t length) {
+    Span span = {assembler->program.bytes.count, (int32_t)length};
     for (size_t i = 0; i < length; i++)
-        PUSH(arena, program->bytes, bytes[i]);
+        PUSH(assembler->arena, assembler->program.bytes, bytes[i]);
     return span;
 }
 
@@ -113,7 +113,7 @@ Span assembler_add_text(Assembler *assembler, const char *text) {
     size_t length = strlen(text);
     void **known = map_intern(assembler->arena, &assembler->texts, text, length + 1);
     if (!*known) {
-        Span span = add_bytes(assembler->arena, &assembler->program, text, length + 1);
+        Span span = add_bytes(assembler, text, length + 1);
         span.count--;
         *known = arena_copy(assembler->arena, &span, sizeof span);
     }
@@ -150,7 +150,7 @@ static ProgramStep kernel_step(Assembler *assembler, const Kernel *kernel, const
         const Fault *fault = *at;
         const char *message = arena_format(assembler->arena, "%s: %s", fault->origin->name, fault->message);
         ProgramFault entry = {fault->code, fault->origin->call,
-                              add_bytes(assembler->arena, &assembler->program, message, strlen(message))};
+                              add_bytes(assembler, message, strlen(message))};
         PUSH(assembler->arena, assembler->program.faults, entry);
     }
     return step;
@@ -210,7 +210,8 @@ static void add_shapes(Assembler *assembler, const Code *code, const Target *tar
     }
 }
 
-Program assemble_program(const Schedule *schedule, const Code *code, const Target *target) {
+Program assemble_program(const Schedule *schedule, const Code *code, const Text *objects,
+                         const Target *target) {
     const Graph *graph = schedule->graph;
     Assembler assembler = {.arena = graph->arena,
                            .schedule = schedule,
@@ -241,12 +242,9 @@ Program assemble_program(const Schedule *schedule, const Code *code, const Targe
         mark_chains(program, schedule, assembler.kernels.items);
     add_shapes(&assembler, code, target);
     assembler_add_notes(&assembler, code);
-    return *program;
-}
-
-void assemble_objects(Arena *arena, Program *program, const Text *objects, int count) {
-    for (int i = 0; i < count; i++) {
-        Span object = add_bytes(arena, program, objects[i].data, objects[i].length);
-        PUSH(arena, program->objects, object);
+    for (int i = 0; i < code->sources.count; i++) {
+        Span object = add_bytes(&assembler, objects[i].data, objects[i].length);
+        PUSH(graph->arena, program->objects, object);
     }
+    return *program;
 }

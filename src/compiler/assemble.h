@@ -4,8 +4,8 @@
 #include "codegen/generate.h"
 #include "package/program.h"
 
-// Writes a schedule and its code down as a program, which then lacks only an object for each source.
-Program assemble_program(const Schedule *schedule, const Code *code, const Target *target);
-void assemble_objects(Arena *arena, Program *program, const Text *objects, int count);
+// Writes a schedule and its compiled code (an object for each source) down as a program.
+Program assemble_program(const Schedule *schedule, const Code *code, const Text *objects,
+                         const Target *target);
 
 #endif

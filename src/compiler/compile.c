@@ -8,7 +8,6 @@
 #include "compiler/fallback.h"
 #include "compiler/metrics.h"
 #include "compiler/nvrtc.h"
-#include "compiler/plan_ahead.h"
 #include "compiler/toolchain.h"
 #include "ir/check.h"
 #include "ir/print.h"
@@ -21,10 +20,7 @@ typedef struct Compilation {
     braze_graph *captured;
     braze_options options;
     const Target *target;
-    Target gpu_target;
-    // Where the program will first run, if the caller has said.
-    const braze_gpu *gpu;
-    Program assembled;
+    Target gpu;
     Recorder recorder;
     braze_program *program;
     const braze_metrics *metrics;
@@ -87,17 +83,10 @@ static Code make_code(const Compilation *compilation, const Schedule *schedule) 
                          !aten_keeps_sum_order(compilation->captured));
 }
 
-static void plan_libraries(void *context) {
-    const Compilation *compilation = context;
-    int count;
-    plan_ahead(&compilation->assembled, aten_symbols(compilation->captured, &count), compilation->gpu);
-}
-
 static const Text *compile_sources(Compilation *compilation, const Code *code) {
     if (is_for_gpu(compilation))
         return nvrtc_compile(&compilation->arena, compilation->target, code->sources.items,
-                             code->sources.count,
-                             (Errand){compilation->gpu ? plan_libraries : NULL, compilation});
+                             code->sources.count);
     return toolchain_compile(&compilation->arena, compilation->target, code->sources.items,
                              code->sources.count,
                              (Interruption){compilation->options.is_cancelled, compilation->options.context});
@@ -108,16 +97,14 @@ static void build(Compilation *compilation, Text *encoded) {
     record_phase(&compilation->recorder, "schedule");
 
     Code code = make_code(compilation, schedule);
-    Program *program = &compilation->assembled;
-    *program = assemble_program(schedule, &code, compilation->target);
-    add_pauses(program, compilation->captured, schedule->graph);
     record_phase(&compilation->recorder, "generate");
 
     const Text *objects = compile_sources(compilation, &code);
     record_phase(&compilation->recorder, "c_compiler");
 
-    assemble_objects(&compilation->arena, program, objects, code.sources.count);
-    program_encode(program, encoded);
+    Program program = assemble_program(schedule, &code, objects, compilation->target);
+    add_pauses(&program, compilation->captured, schedule->graph);
+    program_encode(&program, encoded);
     if (compilation->source)
         *compilation->source =
             (KernelSource){compilation->target, code.prelude.data, code.functions.data, code.function_count};
@@ -251,9 +238,9 @@ static braze_code perform(Compilation *compilation, const braze_options *options
     compilation->recorder = recorder_start(&compilation->options);
     braze_code code = aten_status(compilation->captured, status);
     const char *name = compilation->options.target;
-    compilation->target = &compilation->gpu_target;
+    compilation->target = &compilation->gpu;
     if (code == BRAZE_OK)
-        code = target_names_gpu(name) ? target_parse_gpu(name, &compilation->gpu_target, status)
+        code = target_names_gpu(name) ? target_parse_gpu(name, &compilation->gpu, status)
                                       : target_choose(name, &compilation->target, status);
     if (code == BRAZE_OK)
         code = arena_try(&compilation->arena, status, work, compilation);
@@ -263,13 +250,7 @@ static braze_code perform(Compilation *compilation, const braze_options *options
 
 braze_code braze_compile(braze_graph *graph, const braze_options *options, braze_program **program,
                          const braze_metrics **metrics, braze_status *status) {
-    return braze_compile_for_gpu(graph, options, NULL, program, metrics, status);
-}
-
-braze_code braze_compile_for_gpu(braze_graph *graph, const braze_options *options, const braze_gpu *gpu,
-                                 braze_program **program, const braze_metrics **metrics,
-                                 braze_status *status) {
-    Compilation compilation = {.captured = graph, .gpu = gpu};
+    Compilation compilation = {.captured = graph};
     braze_code code = perform(&compilation, options, compile, status);
     if (code != BRAZE_OK) {
         braze_program_destroy(compilation.program);

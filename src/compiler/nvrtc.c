@@ -177,7 +177,7 @@ static int compare_lengths(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
-Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int count, Errand errand) {
+Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int count) {
     Build build = {.arena = arena,
                    .compiler = open_compiler(arena, target),
                    .sources = sources,
@@ -191,11 +191,9 @@ Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int
 
     int processors = processor_count(), helpers = 0;
     pthread_t *threads = NEW_ARRAY(arena, pthread_t, processors);
-    while (helpers + 1 < processors && helpers + !errand.run < count &&
+    while (helpers + 1 < processors && helpers + 1 < count &&
            pthread_create(&threads[helpers], NULL, run_jobs, &build) == 0)
         helpers++;
-    if (errand.run)
-        errand.run(errand.context);
     run_jobs(&build);
     while (helpers)
         pthread_join(threads[--helpers], NULL);

@@ -6,14 +6,7 @@
 #include "base/text.h"
 
 void nvrtc_fingerprint(const Target *target, Text *text);
-
-// What the calling thread does while others compile, if anything. It must not unwind.
-typedef struct Errand {
-    void (*run)(void *context);
-    void *context;
-} Errand;
-
 // Gives zero-terminated PTX for a "compute_" target, and for a card that is newer than NVRTC.
-Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int count, Errand errand);
+Text *nvrtc_compile(Arena *arena, const Target *target, const Text *sources, int count);
 
 #endif

@@ -3,7 +3,6 @@
 #include "harness.h"
 
 #include "base/files.h"
-#include "compiler/plan_ahead.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/libraries.h"
 #include "runtime/cuda/nvidia.h"
@@ -377,40 +376,6 @@ static void only_attention_does_without_its_library(UNUSED void **state) {
     assert_string_equal(status.message, "no cuDNN");
 }
 
-// Plans a program of one matmul, whose rows are a symbol, and returns how often the library was asked.
-static int searches_ahead(GpuMatmul matmul, braze_symbol rows) {
-    enum { WORDS = sizeof(GpuMatmul) / sizeof(int64_t) };
-    matmul.result.sizes[1] = matmul.left.sizes[1] = INT64_MIN;
-    int64_t parameters[WORDS];
-    memcpy(parameters, &matmul, sizeof matmul);
-    ProgramSize sizes[WORDS];
-    int32_t words[WORDS];
-    for (int i = 0; i < WORDS; i++) {
-        words[i] = i;
-        sizes[i] = parameters[i] == INT64_MIN ? (ProgramSize){.kind = SIZE_SYMBOL}
-                                              : (ProgramSize){parameters[i], .kind = SIZE_CONSTANT};
-    }
-    Program program = {.header.symbol_count = 1,
-                       .sizes = {sizes, WORDS, WORDS},
-                       .words = {words, WORDS, WORDS},
-                       .steps = {&(ProgramStep){STEP_MATMUL, .parameters = {0, WORDS}}, 1, 1}};
-    card.searches = 0;
-    plan_ahead(&program, &rows, &gpu);
-    assert_int_equal(card.held, 0);
-    return card.searches;
-}
-
-static void a_first_run_finds_what_was_planned_ahead(UNUSED void **state) {
-    GpuMatmul matmul = product(1, 5, 4, 9, 7);
-    assert_int_equal(searches_ahead(matmul, (braze_symbol){.example = 5}), 0);
-    card.free_bytes = (size_t)8 << 30;
-    assert_int_equal(searches_ahead(matmul, (braze_symbol){.example = 5, .late = true}), 0);
-    int searches = searches_ahead(matmul, (braze_symbol){.example = 5});
-    assert_true(searches > 0);
-    assert_int_equal(run(matmul), FASTEST);
-    assert_int_equal(card.searches, searches);
-}
-
 int main(void) {
     char cache[] = "/tmp/braze-libraries-XXXXXX";
     if (!mkdtemp(cache) || setenv("BRAZE_CACHE_DIR", cache, 1))
@@ -421,7 +386,6 @@ int main(void) {
         cmocka_unit_test_setup(tuning_finds_the_fastest_once, reset),
         cmocka_unit_test_setup(no_tuning_when_deterministic_or_capturing, reset),
         cmocka_unit_test_setup(short_of_memory_takes_little_workspace_and_forgets_it, reset),
-        cmocka_unit_test_setup(a_first_run_finds_what_was_planned_ahead, reset),
         cmocka_unit_test_setup(only_attention_does_without_its_library, reset),
         cmocka_unit_test_setup(every_layout_and_degenerate_size, reset),
     };

@@ -21,32 +21,27 @@ typedef struct Planning {
     PlanSet *set;
 } Planning;
 
-const LibraryPlan **plans_make(Arena *arena, const Program *program, const int64_t *sizes, int begin, int end,
-                               const braze_gpu *gpu) {
+static void plan_steps(void *context) {
+    Planning *planning = context;
+    Arena *arena = &planning->arena;
+    PlanSet *set = planning->set;
+    const Execution *execution = planning->run->execution;
+    const Program *program = execution->program;
     LIST(LibraryRequest) requests = {0};
-    for (int i = begin; i < end; i++) {
+    for (int i = set->begin; i < set->end; i++) {
         const ProgramStep *step = &program->steps.items[i];
         if (!step_calls_library(step))
             continue;
         int64_t *parameters = NEW_ARRAY(arena, int64_t, step->parameters.count);
         for (int j = 0; j < step->parameters.count; j++)
-            parameters[j] = sizes[program->words.items[step->parameters.first + j]];
-        PUSH(arena, requests, (LibraryRequest){(StepKind)step->kind, parameters, gpu});
+            parameters[j] = execution->sizes[program->words.items[step->parameters.first + j]];
+        PUSH(arena, requests, (LibraryRequest){(StepKind)step->kind, parameters, planning->run->gpu});
     }
+
     const LibraryPlan **plans = NEW_ARRAY(arena, const LibraryPlan *, requests.count);
     braze_status status;
     if (library_plan(requests.items, requests.count, plans, &status) != BRAZE_OK)
         arena_rethrow(arena, &status);
-    return plans;
-}
-
-static void fill_set(void *context) {
-    Planning *planning = context;
-    PlanSet *set = planning->set;
-    const Execution *execution = planning->run->execution;
-    const Program *program = execution->program;
-    const LibraryPlan **plans =
-        plans_make(&planning->arena, program, execution->sizes, set->begin, set->end, planning->run->gpu);
     for (int i = set->begin; i < set->end; i++) {
         const LibraryPlan *plan = step_calls_library(&program->steps.items[i]) ? *plans++ : NULL;
         set->plans[i - set->begin] = plan;
@@ -99,7 +94,7 @@ static braze_code find_or_plan(GpuRun *run, PlanSet *set, int64_t *workspace_byt
 
     Planning planning = {.run = run, .set = set};
     braze_code code =
-        found ? BRAZE_OK : arena_try(&planning.arena, run->execution->status, fill_set, &planning);
+        found ? BRAZE_OK : arena_try(&planning.arena, run->execution->status, plan_steps, &planning);
     arena_free(&planning.arena);
     if (!found && code == BRAZE_OK) {
         *workspace_bytes = take_plans(run, set);
