@@ -4,8 +4,9 @@
 #include "aten/shapes.h"
 
 #include <inttypes.h>
+
 Node *late_scalar(const Call *call, Expr *value) {
-    return shape_pin(graph_map(call->graph, &(Dims){0}, value));
+    return graph_pin_contiguous(call->graph, graph_map(call->graph, &(Dims){0}, value));
 }
 
 Expr *late_only_element(const Call *call, const char *name) {

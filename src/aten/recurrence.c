@@ -18,7 +18,8 @@ bool clock_tick(Clock *clock) {
     if (!clock->remaining--)
         return false;
     Graph *graph = clock->count->graph;
-    clock->count = shape_pin(graph_map(graph, &(Dims){0}, plus(node_element(clock->count), 1)));
+    clock->count =
+        graph_pin_contiguous(graph, graph_map(graph, &(Dims){0}, plus(node_element(clock->count), 1)));
     Expr *count = node_element(clock->count), *length = expr_cast(clock->length, DTYPE_I64);
     clock->position =
         expr_position(clock->reverse ? subtract(plus(length, -1), count) : count, clock->length);
@@ -58,7 +59,7 @@ Gates gates_of(Cell cell, Node *inputs, Node *recalled) {
 
 // Pinned, so that nothing of one step is fused into the next and all steps stay alike.
 static Node *state_node(const Call *call, const Dims *sizes, Expr *element) {
-    return shape_pin(graph_map(call->graph, sizes, expr_cast(element, call->dtype)));
+    return graph_pin_contiguous(call->graph, graph_map(call->graph, sizes, expr_cast(element, call->dtype)));
 }
 
 State recurrence_step(const Recurrence *recurrence, Node *inputs, State state) {

@@ -51,7 +51,8 @@ static Node *for_each_gate(Graph *graph, const Gates *gates, Expr *const *values
     Expr *elements[MAX_GATES];
     for (int i = 0; i < gates->count; i++)
         elements[i] = node_load(graph_map(graph, &gates->sizes, values[i]), &index);
-    return shape_pin(graph_map(graph, &sizes, taps_choose(elements, gates->count, axes.at[2])));
+    return graph_pin_contiguous(graph,
+                                graph_map(graph, &sizes, taps_choose(elements, gates->count, axes.at[2])));
 }
 
 static Derivatives derivatives_of(const Recurrence *recurrence, State before, State after) {
@@ -108,7 +109,7 @@ static Node *add_product(Node *base, Node *left, Node *right) {
 }
 
 static Node *settled(Node *model, Expr *element) {
-    return shape_pin(graph_map(model->graph, &model->sizes, element));
+    return graph_pin_contiguous(model->graph, graph_map(model->graph, &model->sizes, element));
 }
 
 static State unproject(const Recurrence *recurrence, State slopes) {

@@ -163,11 +163,6 @@ Node *shape_with_part(Node *node, Expr *position, Node *part, Expr *guard) {
     return graph_scatter(node->graph, node, &loop);
 }
 
-Node *shape_pin(Node *node) {
-    Dims strides = dims_contiguous_strides(&node->sizes);
-    return graph_pin(node->graph, node, &strides);
-}
-
 Node *shape_sum(Node *node, uint32_t along) {
     Rows rows = rows_along(node->graph, &node->sizes, along);
     return rows_node(&rows, rows_reduce(&rows, OP_ADD, widen(rows_element(&rows, node))));

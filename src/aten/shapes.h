@@ -33,8 +33,6 @@ Node *shape_cast(Node *node, Dtype dtype);
 Node *shape_part(Node *node, Expr *position);
 // `node` with that part replaced, if `guard` is NULL or holds.
 Node *shape_with_part(Node *node, Expr *position, Node *part, Expr *guard);
-// A new contiguous copy, which nothing is fused across.
-Node *shape_pin(Node *node);
 // Over the dimensions whose bits are set. Narrow floats give float32.
 Node *shape_sum(Node *node, uint32_t along);
 

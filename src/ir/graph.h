@@ -234,6 +234,7 @@ Node *graph_extern_result(Graph *graph, Node *call, int number, Dtype dtype, con
 
 // A new pinned copy, distinct from every other node.
 Node *graph_pin(Graph *graph, Node *node, const Dims *strides);
+Node *graph_pin_contiguous(Graph *graph, Node *node);
 
 // ---- for passes ----
 

@@ -46,6 +46,11 @@ Node *graph_pin(Graph *graph, Node *node, const Dims *strides) {
     return graph_add(graph, &pin);
 }
 
+Node *graph_pin_contiguous(Graph *graph, Node *node) {
+    Dims strides = dims_contiguous_strides(&node->sizes);
+    return graph_pin(graph, node, &strides);
+}
+
 Node *graph_reduce(Graph *graph, Op combine, const Dims *domain, int parallel, Expr *body) {
     Node reduce = loop_node(NODE_REDUCE, domain, parallel, body);
     reduce.loop.combine = combine;

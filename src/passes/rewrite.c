@@ -139,11 +139,6 @@ Node *graph_cast(Graph *graph, Node *source, Dtype dtype) {
                                   : graph_map(graph, &source->sizes, expr_cast(node_element(source), dtype));
 }
 
-Node *graph_pin_contiguous(Graph *graph, Node *source) {
-    Dims strides = dims_contiguous_strides(&source->sizes);
-    return graph_pin(graph, source, &strides);
-}
-
 Node *graph_arrange(Graph *graph, Node *source, const int *order) {
     Dims strides = dims_strides_in_order(&source->sizes, order);
     return graph_pin(graph, source, &strides);

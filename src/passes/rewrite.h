@@ -49,7 +49,6 @@ Node *graph_view(Graph *graph, Node *source, const Dims *sizes, const Dims *inde
 // The first `size` positions of a dimension, from `start` on; those past the end are zeros.
 Node *graph_window(Graph *graph, Node *source, int dimension, Expr *start, Expr *size);
 Node *graph_cast(Graph *graph, Node *source, Dtype dtype);
-Node *graph_pin_contiguous(Graph *graph, Node *source);
 // A copy whose dimensions lie in memory in this order, outermost first.
 Node *graph_arrange(Graph *graph, Node *source, const int *order);
 // A convolution's weights as a GPU reads them, with the channels of each tap side by side.

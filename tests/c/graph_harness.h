@@ -44,8 +44,7 @@ static inline Node *add_input(Graph *graph, Dtype dtype, Dims sizes) {
 }
 
 static inline Node *pin(Node *node) {
-    Dims strides = dims_contiguous_strides(&node->sizes);
-    return graph_pin(node->graph, node, &strides);
+    return graph_pin_contiguous(node->graph, node);
 }
 
 static inline void add_output(Node *pinned) {

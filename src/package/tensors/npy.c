@@ -1,6 +1,8 @@
 // NumPy's .npy: a magic string, a version, a length, a Python dict as text, and then the elements.
 #include "package/tensors/tensors.h"
 
+#include "base/text.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,7 +37,7 @@ static _Noreturn void expected(const Parser *parser, const char *what) {
 
 static bool accept(Parser *parser, const char *token) {
     parser->next += strspn(parser->next, " \t\r\n");
-    bool found = strncmp(parser->next, token, strlen(token)) == 0;
+    bool found = has_prefix(parser->next, token);
     parser->next += found ? strlen(token) : 0;
     return found;
 }
