@@ -1,12 +1,18 @@
 """What the nodes of Dynamo's graph call and give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from braze import _torch
+
+
+def all_nodes(module: GraphModule) -> Iterator[Node]:
+    """Those of nested graphs too."""
+    for part in _torch.graph_modules(module):
+        yield from part.graph.nodes
 
 
 def examples(numbers: Sequence[Any]) -> list[int]:

@@ -88,6 +88,11 @@ def _readings(items: Sequence[object]) -> Iterator[tuple[str, Symbolic]]:
             yield code.format(i, d), number
 
 
+def _reads_item(code: str) -> bool:
+    """Whether the number is the item itself, and not part of a tensor's layout."""
+    return code.endswith("]")
+
+
 def _is_truth(expression: sympy.Basic) -> bool:
     return expression.kind == sympy.core.kind.BooleanKind and not expression.is_Symbol
 
@@ -110,10 +115,10 @@ class Sizes:
         self._numbers: set[sympy.Symbol] = set()
 
     def bind_arguments(self, arguments: Sequence[object]) -> None:
-        self._bind(self.arguments, list(_readings(arguments)))
-        tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+        readings = list(_readings(arguments))
+        self._bind(self.arguments, readings)
         self._numbers = set(self._stages).difference(
-            *(_torch.expression(number).free_symbols for _, number in _readings(tensors))
+            *(_torch.expression(number).free_symbols for code, number in readings if not _reads_item(code))
         )
 
     def bind_results(self, results: Sequence[object]) -> Stage | None:
@@ -124,7 +129,7 @@ class Sizes:
         unread = self._bind(stage, list(_readings(results)))
         # PyTorch rewrites a number that the user asserted equal to another, and the assertion with it.
         for code, number in unread:
-            if code.endswith("]") and not isinstance(number, torch.SymFloat):
+            if _reads_item(code) and not isinstance(number, torch.SymFloat):
                 text = _torch.python_text(_torch.expression(number))
                 stage.lines.append(f"expect({code} == ({text}), {f'that it equals {text}'!r})")
         return stage if stage.lines else None

@@ -10,12 +10,13 @@ from torch._functorch._aot_autograd import runtime_wrappers
 from torch.fx import GraphModule
 
 from braze import _layout, _torch
+from braze._dynamo_nodes import all_nodes
 
 
 def _can_merge(module: GraphModule, inputs: Sequence[Any]) -> bool:
     """Merging fails on symbolic sizes, and makes a foreach operator read all before it writes any."""
     return not any(isinstance(x, torch.SymInt) for x in inputs) and not any(
-        "_foreach_" in str(node.target) for part in _torch.graph_modules(module) for node in part.graph.nodes
+        "_foreach_" in str(node.target) for node in all_nodes(module)
     )
 
 

@@ -6,7 +6,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from braze import _layout, _torch
-from braze._dynamo_nodes import called_name, examples, fake_of, memory_order
+from braze._dynamo_nodes import all_nodes, called_name, examples, fake_of, memory_order
 
 _WRITERS = {"setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor"}
 
@@ -66,9 +66,7 @@ def _fills_storage(x: torch.Tensor) -> bool:
 
 def misread_write(module: GraphModule) -> str | None:
     """A write that AOTAutograd would turn into functional operators with another meaning, if there is one."""
-    nodes = [
-        x for part in _torch.graph_modules(module) for x in part.graph.nodes if _layout.is_strided(fake_of(x))
-    ]
+    nodes = [x for x in all_nodes(module) if _layout.is_strided(fake_of(x))]
     for node in nodes:
         # It zeroes whatever lies between the windows.
         if called_name(node) == "unfold" and any(map(_is_written, _views(node))):

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ with _collector.paused():
         _torch_tracing,
         _torch_training,
     )
+    from braze._dynamo_nodes import all_nodes, called_name
     from braze._early import EarlyCompilation
     from braze._errors import UnsupportedError
     from braze._metrics import Metrics, end_phase, note_fallback
@@ -67,7 +68,7 @@ def _compile(
         return _torch.flatten_lists(
             module, inputs, functools.partial(_compile, options=options, record=record)
         )
-    if any(node.target in _QUANTIZERS for node in _calls(module)):
+    if any(node.target in _QUANTIZERS for node in all_nodes(module)):
         # PyTorch traces it as a float tensor.
         return _uncompiled(module, "a quantized tensor", options, record)
     mend_strides(module)
@@ -213,17 +214,12 @@ def _first_order(backward: _torch.Boxed) -> _torch.Boxed:
     return run
 
 
-def _calls(module: GraphModule) -> Iterator[Node]:
-    for part in _torch.graph_modules(module):
-        yield from (node for node in part.graph.nodes if node.op in ("call_function", "call_method"))
-
-
 def _names_storage_offset(module: GraphModule) -> bool:
     """Such a graph is right only while its inputs start where they did, which Dynamo does not guard."""
     return any(
-        "as_strided" in getattr(node.target, "__name__", str(node.target))
+        "as_strided" in called_name(node)
         and (len(node.args) > 3 or node.kwargs.get("storage_offset") is not None)
-        for node in _calls(module)
+        for node in all_nodes(module)
     )
 
 
