@@ -90,6 +90,11 @@ NEED_TWO_ROWS = {
     "select_copy": lambda x: torch.select_copy(x, 0, 1),
     "diagonal_scatter": lambda x: x.diagonal_scatter(torch.ones(2)),
     "topk": lambda x: x.topk(2, 0).values,
+    "unfold": lambda x: x.unfold(0, 2, 1),
+    "avg_pool1d": lambda x: torch.avg_pool1d(x.T, 2),
+    "conv1d": lambda x: torch.conv1d(x.T[None], torch.ones(3, 2, 2)),
+    "max_pool1d_with_indices": lambda x: torch.max_pool1d_with_indices(x.T, 2),
+    "pad": lambda x: nn.functional.pad(x.T, (2, 0), "circular"),
     "kthvalue": lambda x: x.kthvalue(2, 0).values,
     "multinomial": lambda x: x.T.exp().multinomial(2) * 0,
     "gather": lambda x: x.gather(1, first_column()),
@@ -103,6 +108,14 @@ def test_a_size_below_two_is_refused_where_the_trace_relied_on_two(name):
     model = check(NEED_TWO_ROWS[name], sample(4, 2), dynamic=({0: Dim.DYNAMIC},))
     with pytest.raises(ValueError, match=f"aten.{name}.*as many elements as it did at export"):
         model(sample(1, 2))
+
+
+def test_one_element_is_enough_for_a_window_or_a_margin_that_fits():
+    def fn(x):
+        return torch.avg_pool1d(x.T, 2, padding=1), nn.functional.pad(x.T, (1, 1), "circular")
+
+    x = sample(1, 2)
+    assert_close(check(fn, sample(4, 2), dynamic=({0: Dim.DYNAMIC},))(x), fn(x))
 
 
 Pair = collections.namedtuple("Pair", "left right")

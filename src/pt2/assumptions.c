@@ -95,14 +95,31 @@ static Expr *diagonal_fits(const Case *c) {
     return truth_equal(c->part->at[c->part->rank - 1], maximum(minimum(rows, columns), zero));
 }
 
-static Expr *mirror_fits(const Case *c) {
-    const Value *mode = step_input(c->step, "mode"), *margins = step_input(c->step, "padding");
-    if (mode && mode->literal.kind == BRAZE_ARGUMENT_STRING && strcmp(mode->literal.string, "reflect") == 0)
-        margins = step_input(c->step, "pad");
+static bool has_mode(const Step *step, const char *name) {
+    const Value *mode = step_input(step, "mode");
+    return mode && mode->literal.kind == BRAZE_ARGUMENT_STRING && strcmp(mode->literal.string, name) == 0;
+}
+
+// A mirror image leaves out the edge, and a circle goes round at most once.
+static Expr *margins_fit(const Case *c) {
+    bool wraps = has_mode(c->step, "circular");
+    const Value *margins = step_input(c->step, wraps || has_mode(c->step, "reflect") ? "pad" : "padding");
     Expr *fits = expr_index(c->reader->pool, 1);
     for (int i = 0; margins && i < margins->items.count && i / 2 < c->self->rank; i++) {
         Expr *margin = value_size(c->reader, &margins->items.items[i]);
-        fits = margin ? minimum(fits, truth_less(margin, c->self->at[c->self->rank - 1 - i / 2])) : fits;
+        Expr *size = c->self->at[c->self->rank - 1 - i / 2];
+        fits = margin ? minimum(fits, (wraps ? truth_at_most : truth_less)(margin, size)) : fits;
+    }
+    return fits;
+}
+
+// There is a window along each dimension that has elements.
+static Expr *window_fits(const Case *c) {
+    Expr *one = expr_index(c->reader->pool, 1), *fits = one;
+    for (int i = 0; i < c->self->rank && i < c->part->rank; i++) {
+        Expr *size = c->self->at[i], *windows = c->part->at[i];
+        if (windows != size && windows->op != OP_CONSTANT && !(size->uses & USES_LATE_SYMBOL))
+            fits = minimum(fits, truth_at_most(minimum(size, one), windows));
     }
     return fits;
 }
@@ -117,11 +134,14 @@ void assumptions_require(const Scope *scope, const Step *step, const Layout *res
         {"topk kthvalue multinomial", choice_fits},
         {"gather scatter scatter_ scatter_add scatter_add_ scatter_reduce scatter_reduce_", index_fits},
         {"diagonal diagonal_copy diagonal_scatter", diagonal_fits},
-        {"pad reflection_pad1d reflection_pad2d reflection_pad3d", mirror_fits},
+        {"pad reflection_pad1d reflection_pad2d reflection_pad3d", margins_fit},
+        {"unfold unfold_copy avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d", window_fits},
+        {"max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices", window_fits},
+        {"conv1d conv2d conv3d convolution", window_fits},
     };
     Reader *reader = scope->reader;
-    const Dims *source = sizes_of(step, "src");
-    const Case c = {reader, step, sizes_of(step, "self"), source ? source : &result->sizes};
+    const Dims *self = sizes_of(step, "self"), *source = sizes_of(step, "src");
+    const Case c = {reader, step, self ? self : sizes_of(step, "input"), source ? source : &result->sizes};
     if (!c.self || !c.self->rank)
         return;
     for (int i = 0; i < COUNT_OF(rules); i++) {
