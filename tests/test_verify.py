@@ -136,6 +136,12 @@ def test_says_when_nothing_was_compiled():
     assert "no compiled step ran" in str(braze.verify(torch.compiler.disable(torch.sin), torch.ones(2)))
 
 
+def test_sees_compiled_steps_under_a_profiler():
+    with torch.profiler.profile():
+        result = braze.verify(torch.sin, torch.ones(2))
+    assert result.ok and result.note is None
+
+
 def test_difference_that_no_graph_shows():
     result = braze.verify(lambda x: x + torch.compiler.is_compiling(), torch.ones(3))
     assert (result.ok, result.output, result.operator) == (False, "output", None)

@@ -33,26 +33,45 @@ PyObject *native_profile_stop(PyObject *Py_UNUSED(module), PyObject *wanted) {
     return json ? take_json(json) : PyBytes_FromString("");
 }
 
-static void tell_observer(void *observer, const char *name) {
+// Observers nest, as when braze.verify runs under torch.profiler.
+typedef struct Observer {
+    PyObject *function;
+    struct Observer *outer;
+} Observer;
+
+static _Thread_local Observer *innermost;
+
+static void tell_observers(void *first, const char *name) {
     PyGILState_STATE state = PyGILState_Ensure();
     // A fallback call's exception may be on its way up.
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    PyObject *none = PyObject_CallFunction(observer, "z", name);
-    if (!none)
-        PyErr_WriteUnraisable(observer);
-    Py_XDECREF(none);
+    for (const Observer *observer = first; observer; observer = observer->outer) {
+        PyObject *none = PyObject_CallFunction(observer->function, "z", name);
+        if (!none)
+            PyErr_WriteUnraisable(observer->function);
+        Py_XDECREF(none);
+    }
     PyErr_Restore(type, error, traceback);
     PyGILState_Release(state);
 }
 
+static void set_innermost(Observer *observer) {
+    innermost = observer;
+    braze_observe_steps(observer ? tell_observers : NULL, observer);
+}
+
 PyObject *native_observe_steps(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *observer, *function, *arguments;
-    if (!PyArg_ParseTuple(args, "OOO!", &observer, &function, &PyTuple_Type, &arguments))
+    Observer observer = {.outer = innermost};
+    PyObject *function, *arguments;
+    if (!PyArg_ParseTuple(args, "OOO!", &observer.function, &function, &PyTuple_Type, &arguments))
         return NULL;
-    braze_observe_steps(tell_observer, observer);
+    // A fallback call may run another program, whose steps the same function then hears of once.
+    if (innermost && innermost->function == observer.function)
+        return PyObject_CallObject(function, arguments);
+    set_innermost(&observer);
     PyObject *result = PyObject_CallObject(function, arguments);
-    braze_observe_steps(NULL, NULL);
+    set_innermost(observer.outer);
     return result;
 }
 
