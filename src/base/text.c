@@ -50,10 +50,24 @@ void text_line(Text *text, const char *format, ...) {
     text_append(text, "\n", 1);
 }
 
-double parse_real(Arena *arena, const char *string, char **end) {
+static locale_t plain_locale(Arena *arena) {
     locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
     if (!plain)
-        arena_fail(arena, BRAZE_OUT_OF_MEMORY, "out of memory while reading a number");
+        arena_fail(arena, BRAZE_OUT_OF_MEMORY, "out of memory while converting a number");
+    return plain;
+}
+
+void text_print_real(Text *text, int digits, double real) {
+    char printed[32];
+    locale_t plain = plain_locale(text->arena), before = uselocale(plain);
+    (void)snprintf(printed, sizeof printed, "%.*g", digits, real);
+    uselocale(before);
+    freelocale(plain);
+    text_print(text, "%s", printed);
+}
+
+double parse_real(Arena *arena, const char *string, char **end) {
+    locale_t plain = plain_locale(arena);
     double real = strtod_l(string, end, plain);
     freelocale(plain);
     return real;

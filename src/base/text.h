@@ -28,7 +28,9 @@ static inline const char *after_prefix(const char *string, const char *prefix) {
     return has_prefix(string, prefix) ? string + strlen(prefix) : NULL;
 }
 
-// As strtod, but with a decimal point whatever the process's locale. Runs under arena_try.
+// As %g with up to 17 digits and strtod, but with a decimal point whatever the process's locale. They run
+// under arena_try.
+void text_print_real(Text *text, int digits, double real);
 double parse_real(Arena *arena, const char *string, char **end);
 
 #endif

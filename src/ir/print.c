@@ -32,7 +32,7 @@ static void print_constant(Text *text, const Expr *expr) {
     if (expr->dtype == DTYPE_BOOL)
         text_print(text, "%s", expr->integer ? "true" : "false");
     else if (dtype_is_float(expr->dtype))
-        text_print(text, "%.*g", expr->dtype == DTYPE_F64 ? 17 : 9, expr->value.real);
+        text_print_real(text, expr->dtype == DTYPE_F64 ? 17 : 9, expr->value.real);
     else
         text_print(text, expr->dtype == DTYPE_U64 ? "%" PRIu64 : "%" PRId64, expr->integer);
     if (expr->dtype != DTYPE_BOOL && expr->dtype != DTYPE_INDEX)
