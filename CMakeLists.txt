@@ -75,7 +75,8 @@ set(cpu src/codegen/cpu)
 braze_embed(cpu_prelude include/braze/kernel.h ${cpu}/vector_target.h ${cpu}/vector.h ${cpu}/vector_cast.h
             ${cpu}/vector_memory.h ${cpu}/vector_math.h)
 set(cuda src/codegen/cuda)
-braze_embed(cuda_prelude ${cuda}/vector.cuh ${cuda}/vector_memory.cuh ${cuda}/team.cuh ${cuda}/overlap.cuh)
+braze_embed(cuda_prelude ${cuda}/vector.cuh ${cuda}/vector_memory.cuh ${cuda}/overlap.cuh)
+braze_embed(cuda_team ${cuda}/team.cuh)
 set(special src/ir/special/common.h src/ir/special/bessel.h src/ir/special/error.h src/ir/special/gamma.h
             src/ir/special/polynomials.h)
 braze_embed(cpu_special ${cpu}/vector_special.h ${special})

@@ -45,6 +45,7 @@ KERNELS = {
     "short_rows": (lambda x: x.softmax(-1), floats((37, 50))),
     "long_rows": (lambda x: F.layer_norm(x, (4100,)), floats((5, 4100))),
     "unaligned_rows": (lambda x: (x * 4).log_softmax(-1), floats((9, 2051))),
+    "column_statistics": (lambda x: F.group_norm(x.permute(0, 3, 1, 2), 4), floats((2, 47, 45, 40))),
     "columns": (lambda x: x.mean(0), floats((700, 45))),
     "split": (lambda x: (x.square().mean(), x.argmax()), floats((300_001,))),
     "scan": (lambda x: x.float().cumsum(-1), scaled((3, 1500))),
@@ -67,6 +68,13 @@ KERNELS = {
     "int8_product": (
         lambda x, w: F.linear(x, w.to(x.dtype)) / 128,
         lambda dtype: [*scaled((21, 512))(dtype), torch.randint(-128, 128, (75, 512), dtype=torch.int8)],
+    ),
+    "scaled_int8_product": (
+        lambda x, s, w: F.linear(x, (w.to(x.dtype).view(75, 16, 32) * s).view(75, 512)) / 128,
+        lambda dtype: [
+            *scaled((21, 512), (75, 16, 1))(dtype),
+            torch.randint(-128, 128, (75, 512), dtype=torch.int8),
+        ],
     ),
     "shallow_product": (
         lambda x, w, y: (F.linear(x, w) + y).relu(),

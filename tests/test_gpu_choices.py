@@ -61,6 +61,8 @@ def test_only_large_kernels_that_can_be_repeated_get_other_shapes():
     assert count(lambda x: x.softmax(1), 8192, trains=True) == 1
     assert count(lambda x: x.softmax(1), 64) == 1
     assert count(lambda x: x.copy_(x.softmax(1)), 8192) == 1
+    # A smaller team could not keep the three rows in registers.
+    assert count(lambda x: (F.silu(F.rms_norm(x + x.flip(0), [4096])) * x).softmax(1), 8192) == 2
 
 
 def test_a_transpose_goes_through_shared_memory():
@@ -118,7 +120,8 @@ SIZED_FOR = {
     **dict.fromkeys(["staged_product", "staged_convolution", "few_channels"], r"BlockTile<\d"),
     **dict.fromkeys(["decode_attention", "split_attention", "short_attention"], r"attend_alone<\d"),
     "unaligned_rows": r"\bearly = ",
-    "int8_product": r"Int8Matmul",
+    "column_statistics": r"#define TEAM_STRIDE (?!1\n)",
+    **dict.fromkeys(["int8_product", "scaled_int8_product"], r"Int8Matmul"),
     "shallow_product": r"WarpTile<format",
     "tiled_attention": r"attend<8,",
     "tensor_core_attention": r"attend_on_tensor_cores<\d",

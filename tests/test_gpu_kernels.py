@@ -7,6 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from braze import _native
+from descriptions import describe_for_gpu
 from gpu_steps import KERNELS
 from operators import dtypes
 from support import assert_close, check, compile_whole, compiling_for, needs_gpu
@@ -25,6 +26,25 @@ def test_compiles(name, dtype, dynamic, targets):
         torch.compile(fn, backend="braze", dynamic=dynamic)(*make(dtype))
     assert list(objects) == list(targets)
     assert all(objects.values())
+
+
+def all_samples(arguments):
+    return [fn(*args) for (fn, _), args in zip(KERNELS.values(), arguments, strict=True)]
+
+
+@pytest.mark.cpu_only
+def test_kernels_of_all_kinds_share_sources():
+    arguments = [make(torch.bfloat16) for _, make in KERNELS.values()]
+    objects = describe_for_gpu(_native.FORM_OBJECTS, all_samples, arguments).splitlines()
+    assert 1 < len(objects) < len(KERNELS) / 2
+
+
+@needs_gpu
+def test_kernels_that_share_sources_run():
+    arguments = [[x.cpu() for x in make(torch.bfloat16)] for _, make in KERNELS.values()]
+    actual = compile_whole(all_samples)(pytree.tree_map(torch.Tensor.cuda, arguments))
+    for ours, expected in zip(actual, all_samples(arguments), strict=True):
+        assert_close(pytree.tree_map(torch.Tensor.cpu, ours), expected)
 
 
 @needs_gpu

@@ -1,5 +1,6 @@
 #include "codegen/cpu/cpu.h"
 #include "codegen/cuda/cuda.h"
+#include "codegen/cuda/sources.h"
 #include "ir/gradients.h"
 
 #include <inttypes.h>
@@ -143,21 +144,15 @@ static void share_out_cpu_sources(Code *code, const FunctionList *functions, int
     }
 }
 
-// Each kernel configures the prelude its own way, and so is a source of its own.
-static void make_gpu_sources(Code *code, const FunctionList *functions) {
-    Arena *arena = code->functions.arena;
+static void share_out_gpu_sources(Code *code, const FunctionList *functions) {
     text_print(&code->prelude, "%s\n", cuda_prelude);
     add_special_functions(code, cuda_special);
-    FOR_EACH (at, *functions) {
-        Function *function = *at;
-        const char *text = function->text.data;
-        const char *mark = strstr(text, PRELUDE_MARK);
-        Text source = text_create(arena);
-        text_print(&source, "%.*s%s%s", (int)(mark - text), text, code->prelude.data,
-                   mark + strlen(PRELUDE_MARK));
-        function->source = code->sources.count;
-        PUSH(arena, code->sources, source);
-    }
+    Text *kernels = NEW_ARRAY(code->functions.arena, Text, functions->count);
+    for (int i = 0; i < functions->count; i++)
+        kernels[i] = functions->items[i]->text;
+    const int *source_of = share_out_gpu_kernels(code, kernels, functions->count);
+    for (int i = 0; i < functions->count; i++)
+        functions->items[i]->source = source_of[i];
 }
 
 Code generate_code(const Schedule *schedule, const Target *target, bool deterministic, bool tunable) {
@@ -193,7 +188,7 @@ Code generate_code(const Schedule *schedule, const Target *target, bool determin
     FOR_EACH (function, functions)
         text_print(&code.functions, "%s", (*function)->compiled.data);
     if (on_gpu(&emitter))
-        make_gpu_sources(&code, &functions);
+        share_out_gpu_sources(&code, &functions);
     else
         share_out_cpu_sources(&code, &functions, emitter.lanes);
     for (int i = 0; i < count; i++)

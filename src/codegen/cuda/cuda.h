@@ -1,5 +1,5 @@
 // Writes a kernel as CUDA C, or describes it to a library. Either way it sets the step's parameters.
-// The text starts with the macros that the prelude needs, up to PRELUDE_MARK.
+// The text starts with the macros that the prelude needs, LANES first, up to PRELUDE_MARK.
 #ifndef BRAZE_CODEGEN_CUDA_CUDA_H
 #define BRAZE_CODEGEN_CUDA_CUDA_H
 

@@ -187,15 +187,26 @@ static bool is_worth_tuning(const Nest *nest) {
            !(sums_in_one_sweep(kernel) && sweeps_along_rows(nest) && streamed_weights(nest).count);
 }
 
+static bool rows_fit_registers(const Nest *nest, const Expr *trips) {
+    int64_t lanes = 0;
+    FOR_EACH (stage, nest->kernel->stages)
+        lanes += outlives_its_pass(nest->kernel, stage) ? nest->emitter->lanes : 0;
+    return !lanes || trips->high <= MAX_KEPT_VALUES / lanes;
+}
+
+// The longest unrolled sweeps take a second to compile, as do those that must compute their rows again.
+static bool is_slow_to_compile(const Nest *nest, int team) {
+    const Expr *trips = expr_ceil_div(all_sweep_trips(nest), expr_index(nest->sweep_trips->pool, team));
+    return trips->high <= MAX_UNROLLED_TRIPS &&
+           (trips->low > MAX_UNROLLED_TRIPS / 2 ||
+            (rows_fit_registers(nest, nest->sweep_trips) && !rows_fit_registers(nest, trips)));
+}
+
 void offer_other_teams(const Nest *nest) {
     KernelCode *code = nest->emitter->code;
     const int teams[] = {2 * nest->team, nest->team / 2};
     for (int i = 0; !code->team && nest->team > 1 && i < COUNT_OF(teams) && is_worth_tuning(nest); i++) {
-        // The longest unrolled sweeps take a second to compile.
-        const Expr *trips =
-            expr_ceil_div(all_sweep_trips(nest), expr_index(nest->sweep_trips->pool, teams[i]));
-        if (teams[i] > (sweeps_along_rows(nest) ? 2 * MAX_TEAM : WARP) ||
-            (trips->low > MAX_UNROLLED_TRIPS / 2 && trips->high <= MAX_UNROLLED_TRIPS))
+        if (teams[i] > (sweeps_along_rows(nest) ? 2 * MAX_TEAM : WARP) || is_slow_to_compile(nest, teams[i]))
             continue;
         KernelCode other = {.team = teams[i], .faults = code->faults, .alternative = code->alternative};
         code->alternative = arena_copy(nest->emitter->arena, &other, sizeof other);

@@ -9,6 +9,8 @@ enum {
     // Loads that a thread should have in flight.
     TRIPS_IN_FLIGHT = 4,
     MAX_UNROLLED_TRIPS = 32,
+    // The most values that a thread keeps between sweeps.
+    MAX_KEPT_VALUES = 96,
 };
 
 // The trips through axes [begin, end), and those that a whole team makes in a sweep.

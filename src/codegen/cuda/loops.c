@@ -4,8 +4,7 @@
 #include "codegen/cuda/loop_shape.h"
 #include "package/gpu_steps.h"
 
-// The most values that a thread keeps between sweeps.
-enum { MAX_KEPT_VALUES = 96, MAX_PREFETCHED_TRIPS = 8 };
+enum { MAX_PREFETCHED_TRIPS = 8 };
 
 bool define_axes(const Nest *nest, const char *trip, int begin, int end) {
     Emitter *emitter = nest->emitter;
