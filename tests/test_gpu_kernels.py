@@ -36,7 +36,8 @@ def all_samples(arguments):
 def test_kernels_of_all_kinds_share_sources():
     arguments = [make(torch.bfloat16) for _, make in KERNELS.values()]
     objects = describe_for_gpu(_native.FORM_OBJECTS, all_samples, arguments).splitlines()
-    assert 1 < len(objects) < len(KERNELS) / 2
+    kernels = describe_for_gpu(_native.FORM_SOURCE, all_samples, arguments).count("__global__")
+    assert 1 < len(objects) < kernels / 2
 
 
 @needs_gpu
