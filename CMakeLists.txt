@@ -64,10 +64,7 @@ target_link_libraries(braze_compiler PUBLIC braze_runtime)
 
 # Defines <symbol> in the compiler as the text of these files, in order.
 function(braze_embed symbol)
-    foreach(name IN LISTS ARGN)
-        file(GLOB path CONFIGURE_DEPENDS ${name})
-        list(APPEND paths ${path})
-    endforeach()
+    list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE paths)
     braze_generate(braze_compiler embed ${symbol} ${paths})
 endfunction()
 
@@ -89,11 +86,11 @@ braze_embed(cuda_tensor_attention ${cuda}/tensor_cores.cuh ${cuda}/attention.cuh
 braze_embed(cuda_sort ${cuda}/sort.cuh)
 braze_embed(cuda_shallow_matmul ${cuda}/tensor_cores.cuh ${cuda}/shallow_matmul.cuh)
 braze_embed(cuda_staged_product ${cuda}/tensor_cores.cuh ${cuda}/staged_product.cuh)
+braze_embed(cuda_training_attention ${cuda}/training_attention.cuh)
 set(project src/compiler/project)
 braze_embed(project_cmake ${project}/CMakeLists.txt.in)
 braze_embed(project_header ${project}/model.h.in)
 braze_embed(project_package ${project}/package.c.in)
-braze_embed(cuda_training_attention ${cuda}/training_attention.cuh)
 
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS include/*.h src/*)
 braze_generate(braze_compiler build_id braze_build_id ${all_sources})
@@ -123,6 +120,11 @@ if((SKBUILD OR BRAZE_DEVELOP) AND NOT BRAZE_SANITIZE AND NOT CMAKE_CROSSCOMPILIN
     else()
         set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/braze)
     endif()
+endif()
+
+if(BRAZE_DEVELOP)
+    add_executable(bench_routines bench/routines.c)
+    target_link_libraries(bench_routines PRIVATE braze_runtime)
 endif()
 
 if(BRAZE_TESTS)

@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip
 PARALLEL_PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto
 SOURCES := CMakeLists.txt $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc' \
     ! -path 'python/braze/*/*')
-C_FILES := $(shell find examples include src python/extension tests -name '*.[ch]')
+C_FILES := $(shell find bench examples include src python/extension tests -name '*.[ch]')
 CONFIGURE := cmake -S . -G Ninja
 DEBUGGABLE := -DCMAKE_BUILD_TYPE=RelWithDebInfo
 
@@ -80,7 +80,7 @@ lint: lint-c lint-python
 lint-c: build/develop/build.ninja
 	sh scripts/system-packages.sh clang-format clang-tidy libomp-dev
 	clang-format --dry-run --Werror $(C_FILES)
-	run-clang-tidy -quiet -p build/develop '^$(CURDIR)/(examples|python|src|tests)/'
+	run-clang-tidy -quiet -p build/develop '^$(CURDIR)/(bench|examples|python|src|tests)/'
 
 lint-python: install .venv/lint.group
 	$(BIN)/ruff format --check

@@ -31,6 +31,7 @@ from pathlib import Path
 import torch
 
 import braze
+import memory
 import workloads
 
 PRESENT, NEW_TOKENS, PREFILL, TURNS = 48, 32, 128, 9
@@ -58,7 +59,7 @@ def used_bytes(device):
     if device == "cuda":
         free, total = torch.cuda.mem_get_info()
         return total - free
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0])
+    return memory.status_mib("VmRSS") * 2**20
 
 
 def bandwidth(device, decoder):

@@ -48,12 +48,11 @@ import time
 
 import memory
 import tables
+from engines import SUFFIXES, with_engine
 
 NEW_TOKENS = 32
 TURNS = 7
 TURN_SECONDS = 0.4
-INDUCTOR_MODES = {"inductor": None, "inductor_graphs": "reduce-overhead", "inductor_tuned": "max-autotune"}
-SUFFIXES = {"live", "dynamic", "warm", "package"}
 ENLARGEMENTS = {"batch", "length"}
 COMPARED_ELEMENTS = 1 << 22
 
@@ -73,79 +72,6 @@ def median_seconds(step, device, duration=TURN_SECONDS):
     while len(times) < 2 or time.perf_counter() < deadline:
         times.append(seconds(step, device))
     return statistics.median(times)
-
-
-def export_onnx(model, inputs):
-    import torch
-
-    path = os.path.join(tempfile.gettempdir(), "model.onnx")
-    torch.onnx.export(model, inputs, path, verbose=False)
-    return path
-
-
-def onnxruntime_session(model, inputs):
-    import onnxruntime
-    import torch
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(export_onnx(model, inputs), options)
-    names = [x.name for x in session.get_inputs()]
-    return lambda *xs: torch.from_numpy(
-        session.run(None, {n: x.numpy() for n, x in zip(names, xs, strict=True)})[0]
-    )
-
-
-def openvino_request(model, inputs):
-    # Otherwise the import reports to OpenVINO's makers.
-    sys.modules["openvino_telemetry"] = None
-    import openvino
-    import torch
-
-    # By default it computes in bfloat16 where the processor has that.
-    settings = {
-        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
-    compiled = openvino.Core().compile_model(export_onnx(model, inputs), "CPU", settings)
-    infer = compiled.create_infer_request().infer
-    return lambda *xs: torch.from_numpy(
-        infer([x.numpy() for x in xs], share_inputs=True, share_outputs=True)[0]
-    )
-
-
-def loaded_package(model, inputs):
-    import torch
-
-    import braze
-
-    path = os.path.join(tempfile.gettempdir(), "model.brz")
-    return braze.load(braze.package(torch.export.export(model, inputs), path))
-
-
-def with_engine(engine, fn, inputs):
-    import torch
-    import torch._inductor.config
-
-    engine, *suffixes = engine.split("+")
-    if engine == "eager":
-        return fn
-    if engine == "onnxruntime":
-        return onnxruntime_session(fn, inputs)
-    if engine == "openvino":
-        return openvino_request(fn, inputs)
-    if "package" in suffixes:
-        return loaded_package(fn, inputs)
-    dynamic = True if "dynamic" in suffixes else None
-    if engine == "dynamo_only":
-        return torch.compile(fn, backend="eager", dynamic=dynamic)
-    freeze = not torch.is_grad_enabled() and "live" not in suffixes
-    if engine in INDUCTOR_MODES:
-        torch._inductor.config.freezing = freeze
-        return torch.compile(fn, mode=INDUCTOR_MODES[engine], dynamic=dynamic)
-    options = {"freeze": freeze} if engine == "braze" else None
-    return torch.compile(fn, backend=engine, dynamic=dynamic, options=options)
 
 
 def enlarge(inputs, batch, length):
@@ -276,7 +202,9 @@ class Child:
     """The process that runs one workload under one engine."""
 
     def __init__(self, stack, name, engine, args):
-        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        folder = args.caches or stack.enter_context(tempfile.TemporaryDirectory())
+        scratch = os.path.abspath(os.path.join(folder, name, engine))
+        os.makedirs(scratch, exist_ok=True)
         caches = ["TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "BRAZE_CACHE_DIR"]
         self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         command = [sys.executable, __file__, name, "--serve", f"--engines={engine}"]
@@ -349,6 +277,11 @@ def main():
     parser.add_argument("--batch", type=int, default=1, metavar="N", help="N times the batch")
     parser.add_argument("--length", type=int, default=1, metavar="N", help="N times the tokens")
     parser.add_argument("--float64", action="store_true", help="measure errors against float64")
+    parser.add_argument(
+        "--caches",
+        metavar="FOLDER",
+        help="keep the compile caches there, for a later run to go on from",
+    )
     parser.add_argument("--turn-seconds", type=float, default=TURN_SECONDS)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

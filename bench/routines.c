@@ -1,18 +1,18 @@
 // Times the CPU routines on one thread, against the multiply-add rate that the same core reaches.
 //
-//   cc -O2 -Iinclude -Isrc bench/routines.c build/libbraze_runtime.a -lm -o build/bench_routines
-//   build/bench_routines [target [part of a case's name]]
+//   make test-c
+//   build/develop/bench_routines [TARGET [PART OF A CASE'S NAME]]
 //
 // As in a real model, weights come from memory on every call while activations stay in cache.
 #include "runtime/cpu/routines.h"
+#include "base/arena.h"
 #include "runtime/cpu/tasks.h"
+#include "runtime/profile/ceilings.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 enum { WEIGHT_ELEMENTS = 96 << 20, ACTIVATION_ELEMENTS = 8 << 20, SCRATCH_BYTES = 4 << 20, ROUNDS = 15 };
 // A model with layers this small stays in cache as a whole.
@@ -31,35 +31,6 @@ static double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
-// Twelve independent chains hide the latency of a multiply-add on every core in use.
-#define DEFINE_PEAK(name, bytes, attributes)                                                               \
-    __attribute__((attributes)) static double name(void) {                                                 \
-        typedef float Vector __attribute__((vector_size(bytes)));                                          \
-        enum { CHAINS = 12, STEPS = 300000 };                                                              \
-        Vector sums[CHAINS], factor = (Vector){0} + input[0];                                              \
-        memcpy(sums, input, sizeof sums);                                                                  \
-        double start = now();                                                                              \
-        for (int step = 0; step < STEPS; step++) {                                                         \
-            _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * factor + factor; \
-        }                                                                                                  \
-        double time = now() - start;                                                                       \
-        memcpy(output, sums, sizeof sums);                                                                 \
-        return 2.0 * CHAINS * STEPS * (bytes) / sizeof(float) / time;                                      \
-    }
-DEFINE_PEAK(peak_16, 16, noinline)
-#if defined(__x86_64__)
-DEFINE_PEAK(peak_32, 32, target("avx2,fma"))
-DEFINE_PEAK(peak_64, 64, target("avx512f"))
-#endif
-
-static double measure_peak(void) {
-#if defined(__x86_64__)
-    if (target->vector_bytes > 16)
-        return target->vector_bytes == 64 ? peak_64() : peak_32();
-#endif
-    return peak_16();
 }
 
 static void *scratch(const braze_call *call, int64_t bytes) {
@@ -138,9 +109,9 @@ static void time_matmuls(void) {
                                         {1, 1, 1000, 2048},  {1, 1, 1536, 576},   {1, 8, 1536, 576},
                                         {1, 8, 64, 64},      {1, 1500, 384, 384}, {1, 1024, 1024, 1024},
                                         {1, 4096, 1, 256},   {96, 32, 32, 32},    {1000, 4, 4, 4}};
-    for (size_t i = 0; i < COUNT(shapes) * COUNT(forms); i++) {
-        size_t form = i % COUNT(forms);
-        const int64_t *shape = shapes[i / COUNT(forms)], batch = shape[0], m = shape[1], n = shape[2],
+    for (int i = 0; i < COUNT_OF(shapes) * COUNT_OF(forms); i++) {
+        int form = i % COUNT_OF(forms);
+        const int64_t *shape = shapes[i / COUNT_OF(forms)], batch = shape[0], m = shape[1], n = shape[2],
                       k = shape[3];
         int64_t panel = form == 0 ? target_panel_width(target, 4, n, false) : 0;
         braze_matmul matmul = {BRAZE_REAL_F32,
@@ -153,7 +124,7 @@ static void time_matmuls(void) {
                                panel,
                                .finish = finish};
         braze_scaling scaling = {32, input, NULL, .scale_stride = k / 32};
-        matmul.right.element = (int32_t)smaller(larger((int64_t)form - 2, 0), BRAZE_ELEMENT_I8);
+        matmul.right.element = (int32_t)smaller(larger(form - 2, 0), BRAZE_ELEMENT_I8);
         matmul.right.scaling = form == 6 ? &scaling : NULL;
         input_pitch = m * k;
         weight_pitch = k * round_up(n, larger(panel, 1)) / (form > 4 ? 4 : form > 2 ? 2 : 1);
@@ -179,7 +150,7 @@ static void time_convolutions(void) {
                   {1, 3000, 384, 384, 3, 2}, {112, 112, 32, 0, 3, 1},    {112, 112, 96, 0, 3, 2},
                   {56, 56, 144, 0, 3, 1},    {28, 28, 192, 0, 3, 1},     {14, 14, 576, 0, 3, 1},
                   {7, 7, 960, 0, 3, 1},      {56, 56, 96, 0, 7, 1},      {14, 14, 384, 0, 7, 1}};
-    for (size_t i = 0; i < COUNT(shapes); i++) {
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
         int64_t inputs = shapes[i].inputs, taps = shapes[i].taps, stride = shapes[i].stride;
         bool depthwise = shapes[i].outputs == 0, planar = inputs == 3;
         output_stride = depthwise ? inputs : shapes[i].outputs;
@@ -214,7 +185,7 @@ static void time_attention(void) {
     static const int64_t shapes[][4] = {{32, 32, 32, 2},     {64, 64, 64, 1},   {128, 128, 64, 0},
                                         {128, 128, 64, 3},   {197, 197, 64, 0}, {1500, 1500, 64, 0},
                                         {1024, 1024, 64, 1}, {1, 1024, 64, 2}};
-    for (size_t i = 0; i < COUNT(shapes); i++) {
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
         int64_t queries = shapes[i][0], keys = shapes[i][1], depth = shapes[i][2], mask = shapes[i][3];
         // Heads are interleaved, as a linear layer leaves them, except in a decoder's cache.
         braze_operand heads = {locate_input, queries > 1 ? HEADS * depth : depth, 1, .fetch = NULL};
@@ -268,10 +239,7 @@ int main(int count, char **arguments) {
     input = filled(ACTIVATION_ELEMENTS);
     output = filled(ACTIVATION_ELEMENTS);
     scratch_memory = filled(SCRATCH_BYTES / sizeof(float));
-    for (int round = 0; round < 5 * ROUNDS; round++) {
-        double rate = measure_peak();
-        peak = rate > peak ? rate : peak;
-    }
+    peak = cpu_flops_per_second(target->id, 1, BRAZE_FLOAT32);
     printf("%s: peak %.1f GFLOP/s\n", target->name, peak * 1e-9);
     time_matmuls();
     time_convolutions();

@@ -19,6 +19,7 @@ import braze
 import measure
 import memory
 import workloads
+from engines import with_engine
 
 FP8 = {"size_in_mb": 1 / 16, "allowed_dtypes": [torch.float32, torch.bfloat16]}
 MIB = 2**20
@@ -45,10 +46,10 @@ def resnet18(large):
 workloads.WORKLOADS |= {"bert_train": bert, "resnet18_train": resnet18}
 
 
-def with_engine(engine, model):
+def compiled(engine, model):
     if engine == "braze_fp8":
         return torch.compile(model, backend="braze", options={"activation_quantization": FP8})
-    return measure.with_engine(engine, model, ())
+    return with_engine(engine, model, ())
 
 
 def saved_mib(step, model):
@@ -83,7 +84,7 @@ def compare(name, engines, device):
     steps, sizes = {}, {}
     for engine in engines:
         earlier = len(braze.metrics())
-        step = steps[engine] = measure.training_step(with_engine(engine, model), model, inputs)
+        step = steps[engine] = measure.training_step(compiled(engine, model), model, inputs)
         step()
         scratch_bytes = max((graph.scratch_bytes for graph in braze.metrics()[earlier:]), default=0)
         sizes[engine] = saved_mib(step, model), peak_mib(step, model, device, scratch_bytes)

@@ -12,8 +12,10 @@ from torch import nn
 import braze
 
 PREFIX = Path(braze.__file__).parent
-# A development build keeps the command in the package, and a wheel among its scripts.
-COMMAND = PREFIX / "bin/braze" if (PREFIX / "bin").exists() else Path(sysconfig.get_path("scripts"), "braze")
+# A development build keeps the command in the package, and a wheel among its scripts, which
+# `pip install --target` puts beside the package.
+_FOLDERS = [PREFIX / "bin", PREFIX.parent / "bin", sysconfig.get_path("scripts")]
+COMMAND = next(filter(Path.exists, (Path(folder, "braze") for folder in _FOLDERS)))
 EXAMPLE = Path(__file__).parent.parent / "examples/run_package"
 
 
