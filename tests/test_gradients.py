@@ -149,8 +149,7 @@ def assert_same_gradients(actual, expected, inputs):
         assert_close(a.double() / e.abs().max(), e.double() / e.abs().max(), limit)
 
 
-@one_quick_path
-def test_attention(path):
+def check_attention(**options):
     def fn(q, k, v, mask):
         return (
             F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
@@ -161,7 +160,20 @@ def test_attention(path):
     q, k, v = leaves((2, 4, 70, 24), (2, 2, 110, 24), (2, 2, 110, 24))
     mask = torch.rand(2, 1, 70, 110) < 0.7
     mask[0, :, :, 60:] = False
-    check(fn, q, k, v, mask, **path)
+    check(fn, q, k, v, mask, **options)
+
+
+@one_quick_path
+def test_attention(path):
+    check_attention(**path)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("target", ["portable", "x86-64-v3"])
+def test_attention_with_narrower_vectors(target):
+    if target != "portable" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        pytest.skip("it needs AVX2")
+    check_attention(target=target)
 
 
 @dtypes(torch.bfloat16, torch.float16, torch.float64)
