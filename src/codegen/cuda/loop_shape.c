@@ -187,19 +187,20 @@ static bool is_worth_tuning(const Nest *nest) {
            !(sums_in_one_sweep(kernel) && sweeps_along_rows(nest) && streamed_weights(nest).count);
 }
 
-static bool rows_fit_registers(const Nest *nest, const Expr *trips) {
-    int64_t lanes = 0;
-    FOR_EACH (stage, nest->kernel->stages)
-        lanes += outlives_its_pass(nest->kernel, stage) ? nest->emitter->lanes : 0;
-    return !lanes || trips->high <= MAX_KEPT_VALUES / lanes;
+bool rows_fit_registers(const Nest *nest, int rows, const Expr *trips) {
+    enum { MAX_KEPT_VALUES = 96 };
+    return !rows || trips->high <= MAX_KEPT_VALUES / (rows * nest->emitter->lanes);
 }
 
 // The longest unrolled sweeps take a second to compile, as do those that must compute their rows again.
 static bool is_slow_to_compile(const Nest *nest, int team) {
     const Expr *trips = expr_ceil_div(all_sweep_trips(nest), expr_index(nest->sweep_trips->pool, team));
-    return trips->high <= MAX_UNROLLED_TRIPS &&
-           (trips->low > MAX_UNROLLED_TRIPS / 2 ||
-            (rows_fit_registers(nest, nest->sweep_trips) && !rows_fit_registers(nest, trips)));
+    int rows = 0;
+    FOR_EACH (stage, nest->kernel->stages)
+        rows += outlives_its_pass(nest->kernel, stage);
+    bool loses_rows =
+        rows_fit_registers(nest, rows, nest->sweep_trips) && !rows_fit_registers(nest, rows, trips);
+    return trips->high <= MAX_UNROLLED_TRIPS && (trips->low > MAX_UNROLLED_TRIPS / 2 || loses_rows);
 }
 
 void offer_other_teams(const Nest *nest) {

@@ -9,8 +9,6 @@ enum {
     // Loads that a thread should have in flight.
     TRIPS_IN_FLIGHT = 4,
     MAX_UNROLLED_TRIPS = 32,
-    // The most values that a thread keeps between sweeps.
-    MAX_KEPT_VALUES = 96,
 };
 
 // The trips through axes [begin, end), and those that a whole team makes in a sweep.
@@ -23,6 +21,8 @@ ExprList streamed_weights(const Nest *nest);
 // Sets the emitter's `lanes`, `lane_step` and `row_offset`.
 void choose_lanes(Emitter *emitter);
 Block choose_block(const Nest *nest);
+// Whether a thread can keep its part of so many rows between sweeps of that many trips.
+bool rows_fit_registers(const Nest *nest, int rows, const Expr *trips);
 // Gives the kernel's code its alternatives, once it is written.
 void offer_other_teams(const Nest *nest);
 

@@ -173,12 +173,11 @@ static void emit_team_scan(const Nest *nest, int pass) {
 static void keep_rows_in_registers(const Nest *nest) {
     Emitter *emitter = nest->emitter;
     const Expr *trips = nest->sweep_trips;
-    int64_t values = 0;
+    int rows = 0;
     FOR_EACH (stage, nest->kernel->stages) {
         if (!is_unrolled(nest) || !outlives_its_pass(nest->kernel, stage))
             continue;
-        values += trips->integer * emitter->lanes;
-        if (values > MAX_KEPT_VALUES)
+        if (!rows_fit_registers(nest, ++rows, trips))
             return;
         const char *row = carry_of(nest, stage)->row =
             FORMAT(emitter, "row%d", (int)(stage - nest->kernel->stages.items));
