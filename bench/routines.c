@@ -6,13 +6,14 @@
 // As in a real model, weights come from memory on every call while activations stay in cache.
 #include "runtime/cpu/routines.h"
 #include "base/arena.h"
+#include "base/clock.h"
 #include "runtime/cpu/tasks.h"
 #include "runtime/profile/ceilings.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { WEIGHT_ELEMENTS = 96 << 20, ACTIVATION_ELEMENTS = 8 << 20, SCRATCH_BYTES = 4 << 20, ROUNDS = 15 };
 // A model with layers this small stays in cache as a whole.
@@ -26,12 +27,6 @@ static float *all_weights, *weights, *input, *output;
 static void *scratch_memory;
 static int64_t input_pitch, weight_pitch, output_pitch, output_stride;
 static double peak;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 static void *scratch(const braze_call *call, int64_t bytes) {
     (void)call;
@@ -72,7 +67,7 @@ static void report(const char *name, Routine *routine, void *description, int64_
                        .finished = &finished};
     double best = 1e9;
     for (int round = 0; round < ROUNDS; round++) {
-        double start = now();
+        double start = clock_seconds();
         for (int64_t i = 0; i < calls; i++) {
             weights += weight_count > TINY_WEIGHTS ? round_up(weight_count, 16) : 0;
             if (weights + weight_count + ACTIVATION_ELEMENTS > all_weights + WEIGHT_ELEMENTS)
@@ -80,7 +75,7 @@ static void report(const char *name, Routine *routine, void *description, int64_
             finished = 0;
             routine(&call, description);
         }
-        double time = (now() - start) / (double)calls;
+        double time = (clock_seconds() - start) / (double)calls;
         best = time < best ? time : best;
     }
     printf("%-44s %9.1f us %4.0f%% of peak %5.1f GB/s of weights\n", name, best * 1e6,
@@ -239,7 +234,8 @@ int main(int count, char **arguments) {
     input = filled(ACTIVATION_ELEMENTS);
     output = filled(ACTIVATION_ELEMENTS);
     scratch_memory = filled(SCRATCH_BYTES / sizeof(float));
-    peak = cpu_flops_per_second(target->id, 1, BRAZE_FLOAT32);
+    for (int round = 0; round < ROUNDS; round++)
+        peak = fmax(peak, cpu_flops_per_second(target->id, 1, BRAZE_FLOAT32));
     printf("%s: peak %.1f GFLOP/s\n", target->name, peak * 1e-9);
     time_matmuls();
     time_convolutions();
