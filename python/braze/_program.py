@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _flow, _gpu, _layout, _native, _recording, _torch
+from braze import _flow, _gpu, _layout, _native, _recording, _torch, _torch_frame_end
+from braze._background import BackgroundCompilation, Compiled
 from braze._errors import UnsupportedError
 from braze._fallback import Fallback, in_pytorch
 from braze._graph import Graph, Value, find_device
@@ -23,6 +24,8 @@ from braze._transfer import CallTransfers, upload
 from braze._windows import Window, add_windows
 
 _FORMS = {"ir.txt": _native.FORM_IR, "schedule.txt": _native.FORM_SCHEDULE, "kernels.c": _native.FORM_SOURCE}
+# NVRTC goes on while Dynamo builds its guards. Ctrl-C can stop a C compiler only from the caller's thread.
+_COMPILED_BESIDE_GUARDS = {"cuda"}
 
 
 @dataclass
@@ -50,9 +53,9 @@ def compile_aten(
     except UnsupportedError:
         if not options.fallback:
             raise
-        return _publish(
-            _run_in_pytorch(module, arguments.mutated, record), module, arguments, options, record
-        )
+        function = _run_in_pytorch(module, arguments.mutated, record)
+        _recording.finish(record, "load")
+        return _inspected(function, module, arguments, options, record)
 
 
 def compile_program(
@@ -61,7 +64,8 @@ def compile_program(
     """Raises UnsupportedError where `compile_aten` would leave the whole graph to PyTorch."""
     widened, windows = add_windows(module, arguments.mutated)
     function = _compile(widened, arguments, options, record)
-    return _publish(_windowed(function, windows) if windows else function, module, arguments, options, record)
+    function = _windowed(function, windows) if windows else function
+    return _inspected(function, module, arguments, options, record)
 
 
 def _windowed(function: _torch.Boxed, windows: Sequence[Window]) -> _torch.Boxed:
@@ -72,10 +76,9 @@ def _windowed(function: _torch.Boxed, windows: Sequence[Window]) -> _torch.Boxed
     return run
 
 
-def _publish(
+def _inspected(
     function: _torch.Boxed, module: GraphModule, arguments: Arguments, options: Options, record: Metrics
 ) -> _torch.Boxed:
-    _recording.finish(record, "load")
     for inspect in inspectors:
         function = inspect(function, module, arguments, options, record)
     return function
@@ -118,16 +121,55 @@ def _compile_for(
     if folder := os.environ.get("BRAZE_DUMP_DIR"):
         _dump(graph, target, deterministic, Path(folder))
 
+    load = functools.partial(_load, graph, arguments, options, record)
+    compile_graph = functools.partial(
+        _native.graph_compile, graph.native, graph.origins, options.fallback, target, deterministic
+    )
+    phase_ended = functools.partial(end_phase, record)
+    if options.reference:
+        function = load(None)
+    elif _overlaps_guards(device, record):
+        compilation = BackgroundCompilation(compile_graph, phase_ended)
+        if compilation.goes_on_after_generating():
+            return _torch_frame_end.postpone(functools.partial(_load_late, load, compilation, record))
+        function = load(compilation.result())
+    else:
+        function = load(compile_graph(phase_ended))
+    _recording.finish(record, "load")
+    return function
+
+
+def _overlaps_guards(device: torch.device, record: Metrics) -> bool:
+    return (
+        device.type in _COMPILED_BESIDE_GUARDS
+        and record.is_forward
+        and not inspectors
+        and _torch_frame_end.can_postpone()
+    )
+
+
+def _load_late(
+    load: Callable[[Compiled], _torch.Boxed], compilation: BackgroundCompilation, record: Metrics
+) -> _torch.Boxed:
+    with _recording.noting_failure(record):
+        function = load(compilation.result())
+    # The time since the last phase was Dynamo's.
+    _recording.finish(record, None)
+    return function
+
+
+def _load(
+    graph: Graph, arguments: Arguments, options: Options, record: Metrics, compiled: Compiled | None
+) -> _torch.Boxed:
+    """Without a program, the interpreter runs the graph."""
     code: _native.Graph | _native.Program = graph.native
     fallback_calls: Sequence[int] = range(len(graph.calls))
-    if not options.reference:
-        phase_ended = functools.partial(end_phase, record)
-        code, report = _native.graph_compile(
-            graph.native, graph.origins, options.fallback, target, deterministic, phase_ended
-        )
+    if compiled:
+        code, report = compiled
         fallback_calls = report["fallback_calls"]
         _recording.note_program(record, report, graph.origins.calls)
 
+    device = graph.device
     inputs = [_declare(position, value, arguments) for position, value in graph.inputs.items()]
     inputs += [(0 if _layout.is_plain(x, device) else _native.INPUT_OPAQUE, 0) for x in graph.constants]
     inputs += [(0, 0)] * graph.is_seeded
@@ -136,7 +178,7 @@ def _compile_for(
     plan = _native.plan_create(code, inputs, tuple(graph.sizes.names), output_count, options.fallback)
     host = Host(device, graph.origins, _fallbacks(graph, fallback_calls), frozen, record)
     mutated = {index for index, (flags, _) in enumerate(inputs) if flags & _native.INPUT_MUTATED}
-    plan_run = _gpu.plan_runner(graph, mutated) if on_gpu else _native.plan_run
+    plan_run = _gpu.plan_runner(graph, mutated) if device != _layout.CPU else _native.plan_run
     function = _runner(graph, plan_run, plan, host, arguments.guarded)
     return _unwrapping(function, graph.numbers) if graph.numbers else function
 

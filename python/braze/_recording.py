@@ -197,12 +197,13 @@ def note_program(record: Metrics, report: "_native.Report", calls: list[tuple[st
     _metrics.listings.append(Listing(record, report["program_id"], report["listing"], calls))
 
 
-def finish(record: Metrics, last_phase: str) -> None:
+def finish(record: Metrics, last_phase: str | None) -> None:
     """Makes the record one of braze.metrics(), unless it already is."""
     with _dynamo.lock:
         if any(other is record for other in records):
             return
-        end_phase(record, last_phase)
+        if last_phase:
+            end_phase(record, last_phase)
         if record.is_forward:
             _dynamo.take_breaks(record)
         records.append(record)

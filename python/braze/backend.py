@@ -19,6 +19,7 @@ with _collector.paused():
         _recording,
         _torch,
         _torch_collector,
+        _torch_frame_end,
         _torch_layers,
         _torch_tracing,
         _torch_training,
@@ -175,6 +176,8 @@ class _Compilers:
         return forward, backward
 
     def backward(self, module: GraphModule) -> _torch.Boxed:
+        # With symbolic sizes this runs before the frame ends. The forward graph's record must come first.
+        _torch_frame_end.catch_up()
         with _recording.backward(self.record, module) as record:
             record.quantization_rewrites = self.record.quantization_rewrites
             with self._early.awaited(record) if self._early else contextlib.nullcontext():
