@@ -153,9 +153,9 @@ def note_fallback(record: Metrics, name: str) -> None:
         record.fallback_ops.append(name)
 
 
-def end_phase(record: Metrics, name: str) -> None:
-    """A phase begins where the last one ended, so the phases add up to the total."""
-    seconds = clock() - record.start_time - record.total_seconds
+def end_phase(record: Metrics, name: str, since: float | None = None) -> None:
+    """By default a phase begins where the last one ended. The phases add up to the total."""
+    seconds = clock() - record.start_time - record.total_seconds if since is None else clock() - since
     record.phase_seconds[name] = record.phase_seconds.get(name, 0.0) + seconds
     record.total_seconds = sum(record.phase_seconds.values())
 

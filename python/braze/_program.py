@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from braze import _flow, _gpu, _layout, _native, _recording, _torch, _torch_frame_end
+from braze import _flow, _gpu, _layout, _metrics, _native, _recording, _torch, _torch_frame_end
 from braze._background import BackgroundCompilation, Compiled
 from braze._errors import UnsupportedError
 from braze._fallback import Fallback, in_pytorch
@@ -152,9 +152,11 @@ def _load_late(
     load: Callable[[Compiled], _torch.Boxed], compilation: BackgroundCompilation, record: Metrics
 ) -> _torch.Boxed:
     with _recording.noting_failure(record):
-        function = load(compilation.result())
-    # The time since the last phase was Dynamo's.
-    _recording.finish(record, None)
+        compiled = compilation.result()
+        # The time since the last phase was Dynamo's.
+        resumed = _metrics.clock()
+        function = load(compiled)
+    _recording.finish(record, "load", resumed)
     return function
 
 

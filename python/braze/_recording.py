@@ -197,13 +197,12 @@ def note_program(record: Metrics, report: "_native.Report", calls: list[tuple[st
     _metrics.listings.append(Listing(record, report["program_id"], report["listing"], calls))
 
 
-def finish(record: Metrics, last_phase: str | None) -> None:
+def finish(record: Metrics, last_phase: str, since: float | None = None) -> None:
     """Makes the record one of braze.metrics(), unless it already is."""
     with _dynamo.lock:
         if any(other is record for other in records):
             return
-        if last_phase:
-            end_phase(record, last_phase)
+        end_phase(record, last_phase, since)
         if record.is_forward:
             _dynamo.take_breaks(record)
         records.append(record)
